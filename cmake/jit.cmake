@@ -1,0 +1,1 @@
+# The compiler of users' kernels.

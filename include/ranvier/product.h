@@ -1,0 +1,98 @@
+// One product, described by run-time values: the prebuilt way into the three primitives.
+//
+// With a weight w per entry, x indexed by row and y by column, the primitives are the three
+// partial derivatives of  sum over entries p of  w[p] x[row(p)] y[col(p)].  Each is therefore the
+// derivative of the others.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "ranvier/core/connectivity.h"
+#include "ranvier/core/vectors.h"
+
+namespace ranvier {
+
+enum class Primitive : uint8_t {
+  kPush,        ///< result[b, col(p)] += w[p] by_row[b, row(p)]
+  kPull,        ///< result[b, row(p)] += w[p] by_col[b, col(p)]
+  kPerSynapse,  ///< result[p] = sum over b of by_row[b, row(p)] by_col[b, col(p)]
+};
+
+enum class Format : uint8_t {
+  kCompressed,  ///< As `CompressedRows`.
+  kFixed,       ///< As `FixedRows`, with entries / rows in each row.
+};
+
+enum class WeightKind : uint8_t { kShared, kPerSynapse };
+
+/// A contiguous array for each group.
+struct ArrayRef {
+  const void* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int64_t group_stride = 0;  ///< Elements from one group's array to the next; 0 shares one.
+
+  const void* of_group(int64_t group) const {
+    return static_cast<const std::byte*>(data) + group * group_stride * size_of(dtype);
+  }
+};
+
+struct MatrixRef {
+  Format format = Format::kCompressed;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t entries = 0;
+  ArrayRef indices;  ///< Any integer type; int32 is fastest.
+  ArrayRef indptr;   ///< Any integer type. Compressed rows only.
+  ArrayRef weights;  ///< Any floating-point type. Per-synapse products have none.
+  WeightKind weight_kind = WeightKind::kPerSynapse;
+};
+
+struct OperandRef {
+  ArrayRef array;
+  Reading reading = Reading::kValues;
+};
+
+/// `groups` independent products of one shape, each with `batch` vectors that share its matrix.
+struct Product {
+  Primitive primitive = Primitive::kPush;
+  MatrixRef matrix;
+  OperandRef by_row;       ///< Vectors of `rows` neurons. Pull has none.
+  OperandRef by_col;       ///< Vectors of `cols` neurons. Push has none.
+  void* result = nullptr;  ///< Each group's result in turn. All of it is overwritten.
+  DType result_dtype = DType::kFloat32;
+  int64_t batch = 1;
+  BatchAxis batch_axis = BatchAxis::kFirst;  ///< Of the operands and the result alike.
+  int64_t groups = 1;
+
+  VectorShape row_shape() const { return {matrix.rows, batch, batch_axis}; }
+  VectorShape col_shape() const { return {matrix.cols, batch, batch_axis}; }
+
+  /// Elements in one group's result.
+  int64_t result_size() const {
+    if (primitive == Primitive::kPerSynapse) return matrix.entries;
+    return batch * (primitive == Primitive::kPush ? matrix.cols : matrix.rows);
+  }
+
+  /// Sums are taken in float64 for a float64 result and in float32 otherwise, and rounded once.
+  DType sum_dtype() const {
+    return result_dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  }
+};
+
+/// Throws InvalidArgument unless the sizes and types make sense. Reads no array.
+void check_description(const Product& product);
+
+namespace cpu {
+
+class Executor;
+
+/// Bytes of scratch memory that `run` needs. Reads no pointer of `product`.
+size_t scratch_bytes(const Product& product);
+
+/// Computes the product. Throws InvalidArgument, naming its position and value, for a bad index
+/// or offset in a row that is read. `executor` may be null; it never changes the result.
+void run(const Product& product, std::span<std::byte> scratch, Executor* executor = nullptr);
+
+}  // namespace cpu
+}  // namespace ranvier

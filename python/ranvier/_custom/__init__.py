@@ -1,0 +1,3 @@
+"""Users' kernels as JAX operations."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Which backend runs a kernel."""
+
+__all__: list[str] = []

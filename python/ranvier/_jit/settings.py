@@ -1,0 +1,3 @@
+"""Which compiler builds users' kernels, and for which GPUs."""
+
+__all__: list[str] = []

@@ -1,0 +1,66 @@
+"""The engine's shared library, through its C interface (src/capi/status.h)."""
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ranvier import _errors
+
+ENGINE_DIR = Path(__file__).parent / "_engine"
+Strings = ctypes.POINTER(ctypes.c_char_p)
+
+_BUILTIN_ERRORS = {"InvalidArgument": ValueError, "OutOfMemory": MemoryError}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """The library, loaded on first use."""
+    path = ENGINE_DIR / "lib" / "libranvier_jax.so"
+    if not path.exists():
+        raise ImportError(
+            f"Ranvier's engine is missing from {path}. Install the package with pip, or run "
+            "`make build` in a source checkout."
+        )
+    engine = ctypes.CDLL(str(path))
+    engine.ranvier_last_error.restype = Strings
+    return engine
+
+
+def read_strings(strings: Any) -> list[str]:
+    """Copies a list that the engine lent."""
+    present = itertools.takewhile(lambda text: text is not None, strings)
+    return [text.decode(errors="replace") for text in present]
+
+
+def _last_error() -> Exception:
+    kind, message, *fields = read_strings(library().ranvier_last_error())
+    error_type = _BUILTIN_ERRORS.get(kind) or getattr(_errors, kind, RuntimeError)
+    return error_type(message, **dict(zip(fields[::2], fields[1::2], strict=True)))
+
+
+def function(name: str, *argtypes: Any) -> Callable[..., None]:
+    """A function of the engine that raises the matching Python exception when it fails."""
+
+    @functools.cache
+    def resolve() -> Any:
+        native = library()[name]
+        native.argtypes = argtypes
+        return native
+
+    def call(*args: Any) -> None:
+        if resolve()(*args):
+            raise _last_error()
+
+    return call
+
+
+@functools.cache
+def ffi_target(symbol: str, platform: str) -> str:
+    """Registers a handler of the engine with XLA, once, and returns the target's name."""
+    jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(library()[symbol]), platform=platform)
+    return symbol

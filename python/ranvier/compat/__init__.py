@@ -1,0 +1,3 @@
+"""Other libraries' names, as thin forwards."""
+
+__all__: list[str] = []

@@ -1,0 +1,75 @@
+#include "xla/product_call.h"
+
+#include <cstring>
+
+#include "ranvier/error.h"
+
+namespace ranvier::xla {
+namespace {
+
+/// Field for field, `Signature` of python/ranvier/_ops/lowering.py. An absent array's type is -1.
+struct Signature {
+  int64_t primitive, format, rows, cols, entries, weight_kind;
+  int64_t groups, batch, batch_axis, row_reading, col_reading;
+  int64_t indices, indptr, weights, by_row, by_col, result;
+};
+
+Signature decode(std::span<const int64_t> fields) {
+  Signature signature{};
+  if (fields.size_bytes() != sizeof(signature)) {
+    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+  }
+  std::memcpy(&signature, fields.data(), sizeof(signature));
+  return signature;
+}
+
+/// Builds the product, taking each array that is present from `next_array(dtype)`.
+template <class NextArray>
+Product assemble(const Signature& s, NextArray next_array) {
+  const auto array = [&](int64_t dtype) {
+    return dtype < 0 ? ArrayRef{} : next_array(static_cast<DType>(dtype));
+  };
+  const Product product{.primitive = static_cast<Primitive>(s.primitive),
+                        .matrix = {.format = static_cast<Format>(s.format),
+                                   .rows = s.rows,
+                                   .cols = s.cols,
+                                   .entries = s.entries,
+                                   .indices = array(s.indices),
+                                   .indptr = array(s.indptr),
+                                   .weights = array(s.weights),
+                                   .weight_kind = static_cast<WeightKind>(s.weight_kind)},
+                        .by_row = {array(s.by_row), static_cast<Reading>(s.row_reading)},
+                        .by_col = {array(s.by_col), static_cast<Reading>(s.col_reading)},
+                        .result_dtype = static_cast<DType>(s.result),
+                        .batch = s.batch,
+                        .batch_axis = static_cast<BatchAxis>(s.batch_axis),
+                        .groups = s.groups};
+  return product;
+}
+
+}  // namespace
+
+Product describe_product(std::span<const int64_t> signature) {
+  const Product product =
+      assemble(decode(signature), [](DType dtype) { return ArrayRef{nullptr, dtype}; });
+  check_description(product);
+  return product;
+}
+
+Product bind_product(const Call& call) {
+  int64_t next = 0;
+  Product product = assemble(decode(call.int64_array("signature")), [&](DType dtype) {
+    const XLA_FFI_Buffer& buffer = call.arg(next++);
+    const int64_t groups = buffer.dims[0];
+    return ArrayRef{buffer.data, dtype, groups > 1 ? element_count(buffer) / groups : 0};
+  });
+  product.result = call.ret(0).data;
+  return product;
+}
+
+std::span<std::byte> scratch_of(const Call& call) {
+  const XLA_FFI_Buffer& buffer = call.ret(1);
+  return {static_cast<std::byte*>(buffer.data), static_cast<size_t>(element_count(buffer))};
+}
+
+}  // namespace ranvier::xla
