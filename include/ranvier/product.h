@@ -22,15 +22,25 @@ enum class Primitive : uint8_t {
 enum class Format : uint8_t {
   kCompressed,  ///< As `CompressedRows`.
   kFixed,       ///< As `FixedRows`, with entries / rows in each row.
+  kCoordinate,  ///< Entry p joins `row_indices[p]` to `indices[p]`, in any order.
+  kDense,       ///< All rows x cols entries, row-major, and no index array. For sparse readings.
+  kGenerated,   ///< Drawn from `generator` as it is read; `entries` is 0. Push and pull only.
 };
 
-enum class WeightKind : uint8_t { kShared, kPerSynapse };
+enum class WeightKind : uint8_t {
+  kShared,      ///< One value for all entries.
+  kPerSynapse,  ///< One value per entry. Stored formats only.
+  kUniform,     ///< Two values a, b: an entry weighs a + b u, u uniform on [0, 1). Generated only.
+  kNormal,      ///< The same with a standard normal u.
+};
 
-/// A contiguous array for each group.
+/// A contiguous array for each group, or by default none.
 struct ArrayRef {
   const void* data = nullptr;
-  DType dtype = DType::kFloat32;
+  DType dtype = DType::kNone;
   int64_t group_stride = 0;  ///< Elements from one group's array to the next; 0 shares one.
+
+  bool present() const { return dtype != DType::kNone; }
 
   const void* of_group(int64_t group) const {
     return static_cast<const std::byte*>(data) + group * group_stride * size_of(dtype);
@@ -46,6 +56,20 @@ struct MatrixRef {
   ArrayRef indptr;   ///< Any integer type. Compressed rows only.
   ArrayRef weights;  ///< Any floating-point type. Per-synapse products have none.
   WeightKind weight_kind = WeightKind::kPerSynapse;
+  ArrayRef row_indices;  ///< Any integer type. Coordinates only.
+  ArrayRef generator;    ///< Three uint32: the seed's low and high word, the float32 probability.
+
+  /// Optional, for compressed and fixed rows; any integer type. Entry p has the weight, and the
+  /// per-synapse result, at `permutation[p]`, which must be below `entries`. A per-synapse product
+  /// takes it only with `accumulate`, and needs its values to be distinct.
+  ArrayRef permutation;
+
+  /// Optional, for compressed and fixed rows; any integer types. The columns are then a ring of
+  /// `slots` blocks of cols / slots neurons, and entry p reaches neuron `indices[p]` of block
+  /// (step + delays[p]) mod slots, the modulus being non-negative. `step` holds one value.
+  ArrayRef delays;
+  ArrayRef step;
+  int64_t slots = 1;
 };
 
 struct OperandRef {
@@ -59,11 +83,25 @@ struct Product {
   MatrixRef matrix;
   OperandRef by_row;       ///< Vectors of `rows` neurons. Pull has none.
   OperandRef by_col;       ///< Vectors of `cols` neurons. Push has none.
-  void* result = nullptr;  ///< Each group's result in turn. All of it is overwritten.
+  void* result = nullptr;  ///< Each group's result in turn.
   DType result_dtype = DType::kFloat32;
   int64_t batch = 1;
   BatchAxis batch_axis = BatchAxis::kFirst;  ///< Of the operands and the result alike.
   int64_t groups = 1;
+
+  /// Optional, for a push of a sparse reading: `rows` int32 ids and one int32 count. If the count
+  /// is positive, only the first `count` ids are looked at; they must be distinct. Rows that are
+  /// not among them are silent.
+  ArrayRef active_rows;
+  ArrayRef active_count;
+
+  /// Adds to what `result` holds. Where a sparse reading is silent, nothing need be touched. For
+  /// push and per-synapse products.
+  bool accumulate = false;
+
+  /// Optional, for an accumulating per-synapse product: a lower and an upper bound of the result's
+  /// type. Afterwards every result r, touched or not, is min(max(r, lower), upper); NaN stays.
+  ArrayRef bounds;
 
   VectorShape row_shape() const { return {matrix.rows, batch, batch_axis}; }
   VectorShape col_shape() const { return {matrix.cols, batch, batch_axis}; }

@@ -39,7 +39,7 @@ def read_strings(strings: Any) -> list[str]:
 
 def _last_error() -> Exception:
     kind, message, *fields = read_strings(library().ranvier_last_error())
-    error_type = _BUILTIN_ERRORS.get(kind) or getattr(_errors, kind, RuntimeError)
+    error_type: Any = _BUILTIN_ERRORS.get(kind) or getattr(_errors, kind, RuntimeError)
     return error_type(message, **dict(zip(fields[::2], fields[1::2], strict=True)))
 
 

@@ -11,7 +11,9 @@ namespace {
 struct Signature {
   int64_t primitive, format, rows, cols, entries, weight_kind;
   int64_t groups, batch, batch_axis, row_reading, col_reading;
-  int64_t indices, indptr, weights, by_row, by_col, result;
+  int64_t slots, accumulate, result;
+  int64_t indices, indptr, weights, row_indices, generator, permutation, delays, step;
+  int64_t by_row, by_col, active_rows, active_count, bounds;
 };
 
 Signature decode(std::span<const int64_t> fields) {
@@ -37,13 +39,23 @@ Product assemble(const Signature& s, NextArray next_array) {
                                    .indices = array(s.indices),
                                    .indptr = array(s.indptr),
                                    .weights = array(s.weights),
-                                   .weight_kind = static_cast<WeightKind>(s.weight_kind)},
+                                   .weight_kind = static_cast<WeightKind>(s.weight_kind),
+                                   .row_indices = array(s.row_indices),
+                                   .generator = array(s.generator),
+                                   .permutation = array(s.permutation),
+                                   .delays = array(s.delays),
+                                   .step = array(s.step),
+                                   .slots = s.slots},
                         .by_row = {array(s.by_row), static_cast<Reading>(s.row_reading)},
                         .by_col = {array(s.by_col), static_cast<Reading>(s.col_reading)},
                         .result_dtype = static_cast<DType>(s.result),
                         .batch = s.batch,
                         .batch_axis = static_cast<BatchAxis>(s.batch_axis),
-                        .groups = s.groups};
+                        .groups = s.groups,
+                        .active_rows = array(s.active_rows),
+                        .active_count = array(s.active_count),
+                        .accumulate = s.accumulate != 0,
+                        .bounds = array(s.bounds)};
   return product;
 }
 

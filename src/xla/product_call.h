@@ -2,7 +2,8 @@
 //
 // The attribute "signature" holds all that is known when the call is lowered. The arguments are
 // the arrays that the product reads, in the order of Product's fields, each with a leading axis
-// of 1 or of the number of groups. The results are the product's, then its scratch memory.
+// of 1 or of the number of groups. An accumulating product has one more, which XLA aliases with
+// the result. The results are the product's, then its scratch memory.
 #pragma once
 
 #include <span>

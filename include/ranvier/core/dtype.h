@@ -20,6 +20,7 @@ enum class DType : uint8_t {
   kUInt32,
   kUInt64,
   kBool,
+  kNone,  ///< The type of an array that is absent.
 };
 
 RANVIER_HOST_DEVICE constexpr bool is_floating(DType dtype) { return dtype <= DType::kBFloat16; }
@@ -30,7 +31,7 @@ RANVIER_HOST_DEVICE constexpr bool is_integer(DType dtype) {
 
 /// Bytes per element.
 RANVIER_HOST_DEVICE constexpr int64_t size_of(DType dtype) {
-  constexpr int8_t kSizes[] = {2, 4, 8, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
+  constexpr int8_t kSizes[] = {2, 4, 8, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1, 0};
   return kSizes[static_cast<int>(dtype)];
 }
 
@@ -38,7 +39,7 @@ RANVIER_HOST_DEVICE constexpr int64_t size_of(DType dtype) {
 RANVIER_HOST_DEVICE constexpr const char* name_of(DType dtype) {
   constexpr const char* kNames[] = {"float16", "float32", "float64", "bfloat16", "int8",
                                     "int16",   "int32",   "int64",   "uint8",    "uint16",
-                                    "uint32",  "uint64",  "bool"};
+                                    "uint32",  "uint64",  "bool",    "absent"};
   return kNames[static_cast<int>(dtype)];
 }
 

@@ -26,13 +26,32 @@ struct VectorShape {
   }
 };
 
-/// An operand. Events may have any element type; values are floating-point.
+/// An operand. Events may have any element type; values are floating-point. `shape` counts
+/// neurons and vectors even where the array is packed.
 struct Input {
   const void* data = nullptr;
   DType dtype = DType::kFloat32;
   VectorShape shape;
   Reading reading = Reading::kValues;
+
+  /// Whether a packed operand has an event there.
+  RANVIER_HOST_DEVICE bool bit(int64_t vector, int64_t neuron) const {
+    const auto* words = static_cast<const uint32_t*>(data);
+    VectorShape packed = shape;
+    if (reading == Reading::kBits) {
+      packed.size = ceil_div<int64_t>(shape.size, 32);
+      return (words[packed.offset(vector, neuron / 32)] >> (neuron % 32)) & 1U;
+    }
+    packed.batch = ceil_div<int64_t>(shape.batch, 32);
+    return (words[packed.offset(vector / 32, neuron)] >> (vector % 32)) & 1U;
+  }
 };
+
+/// What an element of an unpacked operand counts as. Under a sparse reading, 0 means silent.
+template <class Sum, class T>
+RANVIER_HOST_DEVICE Sum count_as(T element, Reading reading) {
+  return reading == Reading::kEvents ? static_cast<Sum>(is_event(element)) : convert<Sum>(element);
+}
 
 /// A floating-point result. Products overwrite all of it.
 struct Output {
