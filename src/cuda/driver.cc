@@ -1,0 +1,216 @@
+#include "cuda/driver.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <type_traits>
+
+#include "ranvier/error.h"
+
+namespace ranvier::cuda::driver {
+namespace {
+
+using ranvier::detail::concat;
+
+// Values of cuda.h's enumerations.
+constexpr int kMultiprocessorCount = 16;
+constexpr int kCapabilityMajor = 75;
+constexpr int kCapabilityMinor = 76;
+constexpr int kMaxDynamicSharedBytes = 8;
+constexpr int kCaptureModeRelaxed = 2;
+
+std::atomic<const Api*> substituted{nullptr};
+
+std::string error_name(const Api& cu, int result) {
+  const char* name = nullptr;
+  const bool is_known = cu.cuGetErrorName(result, &name) == 0 && name != nullptr;
+  return is_known ? name : concat("CUDA error ", result);
+}
+
+Api load() {
+  const auto refuse = [](const std::string& cause) {
+    return Error("CUDANotInstalledError",
+                 cause + ". Use an NVIDIA GPU with a driver for CUDA 12 or later.");
+  };
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw refuse(concat("The CUDA driver is missing (", dlerror(), ")"));
+  const auto bind = [&](auto& entry, const char* symbol, bool required = true) {
+    entry = reinterpret_cast<std::remove_reference_t<decltype(entry)>>(dlsym(library, symbol));
+    if (entry == nullptr && required) throw refuse(concat("The CUDA driver lacks ", symbol));
+  };
+  Api cu{};
+  bind(cu.cuInit, "cuInit");
+  bind(cu.cuGetErrorName, "cuGetErrorName");
+  bind(cu.cuDriverGetVersion, "cuDriverGetVersion");
+  bind(cu.cuDeviceGetCount, "cuDeviceGetCount");
+  bind(cu.cuDeviceGet, "cuDeviceGet");
+  bind(cu.cuDeviceGetAttribute, "cuDeviceGetAttribute");
+  bind(cu.cuDevicePrimaryCtxGetState, "cuDevicePrimaryCtxGetState");
+  bind(cu.cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain");
+  bind(cu.cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease_v2");
+  bind(cu.cuStreamGetCtx, "cuStreamGetCtx");
+  bind(cu.cuCtxPushCurrent, "cuCtxPushCurrent_v2");
+  bind(cu.cuCtxPopCurrent, "cuCtxPopCurrent_v2");
+  bind(cu.cuCtxGetDevice, "cuCtxGetDevice");
+  bind(cu.cuCtxGetId, "cuCtxGetId");
+  bind(cu.cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode");
+  bind(cu.cuModuleLoadData, "cuModuleLoadData");
+  bind(cu.cuModuleGetFunction, "cuModuleGetFunction");
+  bind(cu.cuFuncSetAttribute, "cuFuncSetAttribute");
+  bind(cu.cuFuncGetParamInfo, "cuFuncGetParamInfo", /*required=*/false);
+  bind(cu.cuLaunchKernel, "cuLaunchKernel");
+  bind(cu.cuMemsetD8Async, "cuMemsetD8Async");
+  bind(cu.cuMemcpyDtoDAsync, "cuMemcpyDtoDAsync_v2");
+  if (const int result = cu.cuInit(0); result != 0) {
+    throw refuse(concat("The CUDA driver did not start (", error_name(cu, result), ")"));
+  }
+  return cu;
+}
+
+Device describe(int handle) {
+  const auto attribute = [&](int which) {
+    int value = 0;
+    check(api().cuDeviceGetAttribute(&value, which, handle), "Querying a GPU");
+    return value;
+  };
+  return {handle, 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor),
+          attribute(kMultiprocessorCount)};
+}
+
+/// Loading allocates, which would invalidate a strict capture in progress on this thread.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() : cu_(api()) { cu_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { cu_.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  const Api& cu_;
+  int mode_ = kCaptureModeRelaxed;
+};
+
+}  // namespace
+
+const Api& api() {
+  if (const Api* replacement = substituted.load()) return *replacement;
+  static const Api real = load();
+  return real;
+}
+
+void substitute(const Api* replacement) { substituted = replacement; }
+
+void check(int result, const std::string& action, const char* kind) {
+  if (result != 0)
+    throw Error(kind, concat(action, " failed with ", error_name(api(), result), "."));
+}
+
+int version() {
+  int value = 0;
+  check(api().cuDriverGetVersion(&value), "Reading the driver's version");
+  return value;
+}
+
+std::vector<Device> devices() {
+  int count = 0;
+  check(api().cuDeviceGetCount(&count), "Counting GPUs");
+  std::vector<Device> found;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    int handle = 0;
+    check(api().cuDeviceGet(&handle, ordinal), "Finding a GPU");
+    found.push_back(describe(handle));
+  }
+  return found;
+}
+
+bool is_in_use(const Device& device) {
+  unsigned flags = 0;
+  int active = 0;
+  check(api().cuDevicePrimaryCtxGetState(device.handle, &flags, &active), "Querying a GPU");
+  return active != 0;
+}
+
+Scope::Scope(Stream stream) {
+  if (const int result = api().cuStreamGetCtx(stream, &context_); result != 0) {
+    throw Error("KernelExecutionError",
+                concat("The stream has no CUDA context (", error_name(api(), result),
+                       "). Pass a live stream; for the default one, call cudaSetDevice first."));
+  }
+  check(api().cuCtxPushCurrent(context_), "Entering the stream's context");
+}
+
+Scope::Scope(const Device& device) : retained_(device.handle) {
+  check(api().cuDevicePrimaryCtxRetain(&context_, retained_), "Opening a GPU");
+  const int result = api().cuCtxPushCurrent(context_);
+  if (result != 0) api().cuDevicePrimaryCtxRelease(retained_);
+  check(result, "Entering a GPU's context");
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): a constructor has already loaded the driver.
+Scope::~Scope() {
+  api().cuCtxPopCurrent(&context_);
+  if (retained_ >= 0) api().cuDevicePrimaryCtxRelease(retained_);
+}
+
+Device Scope::device() const {
+  int handle = 0;
+  check(api().cuCtxGetDevice(&handle), "Finding the GPU");
+  return describe(handle);
+}
+
+uint64_t Scope::context_id() const {
+  unsigned long long id = 0;
+  check(api().cuCtxGetId(context_, &id), "Naming a context");
+  return id;
+}
+
+Function Module::function(const Scope& scope, const std::string& name) {
+  const uint64_t context = scope.context_id();
+  const std::scoped_lock lock(mutex_);
+  Loaded& loaded = loaded_[context];
+  if (const auto found = loaded.functions.find(name); found != loaded.functions.end()) {
+    return found->second;
+  }
+  const RelaxedCapture relaxed;
+  if (loaded.module == nullptr) {
+    const int architecture = scope.device().architecture;
+    if (!images_.contains(architecture)) images_.emplace(architecture, build_(architecture));
+    void* module = nullptr;
+    check(api().cuModuleLoadData(&module, images_[architecture].c_str()),
+          concat("Loading the code of ", name, " for sm_", architecture), "KernelLoadError");
+    loaded.module = module;
+  }
+  Function function = nullptr;
+  check(api().cuModuleGetFunction(&function, loaded.module, name.c_str()),
+        concat("Finding the kernel ", name), "KernelLoadError");
+  return loaded.functions[name] = function;
+}
+
+void launch(Function function, const LaunchShape& shape, void** arguments, Stream stream,
+            const std::string& name) {
+  const Api& cu = api();
+  const auto& [grid, block, shared_bytes] = shape;
+  int result = 0;
+  if (shared_bytes > 48 * 1024) {
+    result =
+        cu.cuFuncSetAttribute(function, kMaxDynamicSharedBytes, static_cast<int>(shared_bytes));
+  }
+  if (result == 0) {
+    result = cu.cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                               shared_bytes, stream, arguments, nullptr);
+  }
+  if (result == 0) return;
+  check(result, concat("Launching ", name, " with grid (", grid[0], ", ", grid[1], ", ", grid[2],
+                       "), block (", block[0], ", ", block[1], ", ", block[2], ") and ",
+                       shared_bytes, " bytes of shared memory"));
+}
+
+void fill(void* target, uint8_t value, size_t bytes, Stream stream) {
+  if (bytes > 0) check(api().cuMemsetD8Async(target, value, bytes, stream), "A fill");
+}
+
+void copy(void* target, const void* source, size_t bytes, Stream stream) {
+  if (bytes > 0) check(api().cuMemcpyDtoDAsync(target, source, bytes, stream), "A copy");
+}
+
+}  // namespace ranvier::cuda::driver
