@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engine/random_lanes.h"
+#include "engine/row_blocks.h"
 #include "ranvier/cpu/isa.h"
 #include "ranvier/error.h"
 
@@ -129,6 +130,24 @@ int draw_run(const GeneratedRows& matrix, WeightKind kind, GeneratedCursor& curs
   }
 #endif
   return fill_run<BlockDrawer>(matrix, draw, cursor, targets, draws);
+}
+
+void write_dense(const GeneratedRows& matrix, WeightKind kind, uint8_t* pattern, float* draws,
+                 Executor* executor) {
+  const int64_t cols = matrix.cols;
+  const bool has_draws = kind != WeightKind::kShared;
+  for_row_blocks(executor, matrix.rows, static_cast<double>(cols), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      std::fill_n(pattern + row * cols, cols, 0);
+      if (has_draws) std::fill_n(draws + row * cols, cols, 0.0F);
+      for_each_run(matrix, kind, row, [&](const int32_t* targets, const float* u, int count) {
+        for (int i = 0; i < count; ++i) {
+          pattern[row * cols + targets[i]] = 1;
+          if (has_draws) draws[row * cols + targets[i]] = u[i];
+        }
+      });
+    }
+  });
 }
 
 }  // namespace ranvier::cpu

@@ -34,4 +34,20 @@ struct GeneratedCursor {
 int draw_run(const GeneratedRows& matrix, WeightKind kind, GeneratedCursor& cursor,
              int32_t* targets, float* draws);
 
+/// Calls `visit(targets, draws, count)` for each run of a row.
+template <class Visit>
+void for_each_run(const GeneratedRows& matrix, WeightKind kind, int64_t row, const Visit& visit) {
+  alignas(64) int32_t targets[kRunBuffer];
+  alignas(64) float draws[kRunBuffer];
+  for (GeneratedCursor cursor{row}; !cursor.done;) {
+    const int count = draw_run(matrix, kind, cursor, targets, draws);
+    visit(targets, draws, count);
+  }
+}
+
+/// Writes the whole matrix, row-major: 1 or 0 to `pattern`, and u or 0 to `draws`, which kShared
+/// leaves untouched.
+void write_dense(const GeneratedRows& matrix, WeightKind kind, uint8_t* pattern, float* draws,
+                 Executor* executor = nullptr);
+
 }  // namespace ranvier::cpu
