@@ -1,0 +1,277 @@
+"""`XLACustomKernel`: one JAX operation with kernels for several platforms and backends."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+from jax.interpreters import ad, batching, mlir
+
+from ranvier._custom import registry
+from ranvier._custom.backends import Backends, KernelEntry, KernelGenerator
+from ranvier._custom.benchmark import BenchmarkConfig, benchmark_backends
+from ranvier._custom.benchmark_result import BenchmarkResult
+from ranvier._custom.names import PLATFORMS, check_backend, platform_of
+from ranvier._custom.primitive import KernelPrimitive, flatten_outs
+from ranvier._custom.rules import Rule, check_callable, defjvp, general_batching_rule
+from ranvier._errors import BenchmarkDataFnNotProvidedError
+
+
+class XLACustomKernel:
+    """A JAX operation made of users' kernels.
+
+    A kernel is registered as a *generator*, `kg(outs=..., **keywords)`, which runs when a call is
+    compiled and returns a traceable function of the inputs. The backend of a call is, in order:
+    its `backend=` keyword, the choice of `config.set_backend`, and the default. Only the default
+    falls back, to the other backends in the order of registration, and only when a package, a
+    compiler or a driver is missing.
+
+    Args:
+        name: the name in programs, errors and `get_registry()`.
+        doc: becomes `__doc__`.
+    """
+
+    def __init__(self, name: str, doc: str | None = None) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"XLACustomKernel: the name must be a string, got {name!r}.")
+        self.name = name
+        if doc is not None:
+            self.__doc__ = doc
+        self.primitive = KernelPrimitive(name)
+        self._backends = Backends(name)
+        self._tags: frozenset[str] = frozenset()
+        self._call: Callable[..., Any] | None = None
+        self._benchmark_data: Callable[..., Iterable[BenchmarkConfig]] | None = None
+        ad.primitive_jvps[self.primitive] = self._lacking("JVP", "def_jvp_rule2 or def_jvp_rule")
+        ad.primitive_transposes[self.primitive] = self._lacking("transpose", "def_transpose_rule")
+        # The rule of every platform that has no kernel.
+        mlir.register_lowering(self.primitive, functools.partial(self._lower, None))
+        registry.register(self)
+
+    def __repr__(self) -> str:
+        backends = {platform: list(names) for platform, names in self._backends.entries.items()}
+        return f"XLACustomKernel({self.name!r}, backends={backends})"
+
+    def __call__(self, *ins: Any, outs: Any, **kwargs: Any) -> Any:
+        """Applies the operation.
+
+        Args:
+            ins: the input arrays.
+            outs: a pytree of objects with `shape` and `dtype`. The result has its structure.
+            kwargs: hashable values for the generator and the rules, and optionally `backend`.
+        """
+        if kwargs.get("backend") is not None:
+            check_backend(kwargs["backend"])
+        avals, tree = flatten_outs(outs, self.name)
+        return jax.tree.unflatten(tree, self.primitive.call(ins, outs=avals, **kwargs))
+
+    def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
+        target = platform or platform_of((ctx.platforms or ctx.module_context.platforms)[0])
+        outs, _ = flatten_outs(ctx.avals_out, self.name)
+
+        def trace(*ins: Any) -> Sequence[Any]:
+            return self._backends.trace(target, ins, outs, params)
+
+        return mlir.lower_fun(trace, multiple_results=True)(ctx, *operands)
+
+    # Kernels
+
+    def def_kernel(
+        self, backend: str, platform: str, kg: KernelGenerator, asdefault: bool = False
+    ) -> None:
+        """Adds or replaces the kernel generator of `backend` on "cpu", "gpu" or "tpu".
+
+        A platform's default is the last backend added with `asdefault`, or else its first.
+        """
+        check_backend(backend)
+        platform = platform_of(platform)
+        check_callable(kg, f"{self.name}: the kernel generator")
+        if platform not in PLATFORMS:
+            raise ValueError(f"{self.name}: the platform must be in {PLATFORMS}, got {platform!r}.")
+        self._backends.add(KernelEntry(backend, platform, kg), asdefault)
+        mlir.register_lowering(self.primitive, functools.partial(self._lower, platform), platform)
+        self.primitive.forget_programs()
+
+    def def_numba_kernel(self, kg: KernelGenerator, asdefault: bool = False) -> None:
+        """Adds the CPU backend "numba"."""
+        self.def_kernel("numba", "cpu", kg, asdefault)
+
+    def def_warp_kernel(self, kg: KernelGenerator, asdefault: bool = False) -> None:
+        """Adds the GPU backend "warp"."""
+        self.def_kernel("warp", "gpu", kg, asdefault)
+
+    def def_triton_kernel(self, kg: KernelGenerator, asdefault: bool = False) -> None:
+        """Adds the GPU backend "triton"."""
+        self.def_kernel("triton", "gpu", kg, asdefault)
+
+    def def_cuda_raw_kernel(self, kg: KernelGenerator, asdefault: bool = False) -> None:
+        """Adds the GPU backend "cuda_raw"."""
+        self.def_kernel("cuda_raw", "gpu", kg, asdefault)
+
+    def def_numba_cuda_kernel(self, kg: KernelGenerator, asdefault: bool = False) -> None:
+        """Adds the GPU backend "numba_cuda"."""
+        self.def_kernel("numba_cuda", "gpu", kg, asdefault)
+
+    def def_pallas_kernel(
+        self, platform: str, kg: KernelGenerator, asdefault: bool = False
+    ) -> None:
+        """Adds the backend "pallas" on "gpu" or "tpu"."""
+        if platform_of(platform) not in ("gpu", "tpu"):
+            raise ValueError(
+                f"{self.name}: Pallas runs on 'gpu' or 'tpu', got {platform!r}. To interpret a "
+                "Pallas kernel on the CPU, register it with def_kernel."
+            )
+        self.def_kernel("pallas", platform, kg, asdefault)
+
+    def set_default(self, platform: str, backend: str) -> None:
+        """Makes one of the platform's backends its default."""
+        names = self.available_backends(platform)
+        if backend not in names:
+            raise ValueError(
+                f"{self.name} has no {platform} backend {backend!r}. Choose among {names}."
+            )
+        if backend != self.get_default(platform):
+            self._backends.defaults[platform_of(platform)] = backend
+            self.primitive.forget_programs()
+
+    def get_default(self, platform: str) -> str | None:
+        """The platform's default backend, or `None` if it has no kernel."""
+        return self._backends.defaults.get(platform_of(platform))
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        """A new dict from each platform to its default backend."""
+        return dict(self._backends.defaults)
+
+    def available_backends(self, platform: str) -> list[str]:
+        """The platform's backends, in the order of registration."""
+        return self._backends.names(platform_of(platform))
+
+    # Rules
+
+    def _lacking(self, rule: str, methods: str) -> Rule:
+        def refuse(*args: Any, **params: Any) -> None:
+            raise NotImplementedError(
+                f"{self.name} has no {rule} rule, which this derivative needs. Define one with "
+                f"{methods}, or pass the inputs through jax.lax.stop_gradient."
+            )
+
+        return refuse
+
+    def _install(self, table: Any, rule: Rule) -> None:
+        check_callable(rule, f"{self.name}: a rule")
+        table[self.primitive] = rule
+        self.primitive.forget_programs()
+
+    def def_batching_rule(self, fun: Rule) -> None:
+        """Sets `fun(args, axes, **params) -> (outs, out_axes)`, the rule of `vmap`."""
+        self._install(batching.primitive_batchers, fun)
+
+    def register_general_batching(self) -> None:
+        """Restores the first rule of `vmap`, which loops over the batch."""
+        self.def_batching_rule(functools.partial(general_batching_rule, self.primitive))
+
+    def def_jvp_rule(self, fun: Rule) -> None:
+        """Sets `fun(primals, tangents, **params) -> (outs, out_tangents)`."""
+        self._install(ad.primitive_jvps, fun)
+
+    def def_jvp_rule2(self, *jvp_rules: Rule | None) -> None:
+        """Sets one derivative rule per input; see `defjvp`."""
+        defjvp(self, *jvp_rules)
+
+    def def_transpose_rule(self, fun: Rule) -> None:
+        """Sets `fun(cotangents, *args, **params)`, which returns a cotangent or `None` per input.
+
+        `grad` needs it when a JVP rule applies this operation to a tangent.
+        """
+        check_callable(fun, f"{self.name}: a rule")
+
+        def transpose(cotangents: Any, *args: Any, **params: Any) -> Any:
+            result = fun(cotangents, *args, **params)
+            if not isinstance(result, tuple | list) or len(result) != len(args):
+                got = len(result) if isinstance(result, tuple | list) else type(result).__name__
+                raise ValueError(
+                    f"{self.name}: the transpose rule must return a tuple or list of {len(args)} "
+                    f"cotangents, with None for the inputs that are known; got {got}."
+                )
+            return result
+
+        self._install(ad.primitive_transposes, transpose)
+
+    # Tags and timing
+
+    def def_tags(self, *tags: str) -> None:
+        """Replaces the tags by which `get_primitives_by_tags` finds the operation."""
+        self._tags = frozenset(tags)
+
+    @property
+    def tags(self) -> frozenset[str]:
+        """The tags that `def_tags` set."""
+        return self._tags
+
+    def def_call(self, fn: Callable[..., Any]) -> None:
+        """Sets the function behind `call` and `benchmark`, which passes it `backend=`."""
+        check_callable(fn, f"{self.name}: the call function")
+        self._call = fn
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the function that `def_call` set."""
+        return self._call_function()(*args, **kwargs)
+
+    def _call_function(self) -> Callable[..., Any]:
+        if self._call is None:
+            raise ValueError(f"{self.name} has no call function. Set one with def_call.")
+        return self._call
+
+    def def_benchmark_data(self, fn: Callable[..., Iterable[BenchmarkConfig]]) -> None:
+        """Sets `fn(platform=...)`, which gives the `BenchmarkConfig`s of `benchmark`."""
+        check_callable(fn, f"{self.name}: the benchmark data function")
+        self._benchmark_data = fn
+
+    def benchmark(
+        self,
+        *,
+        platform: str,
+        n_warmup: int = 5,
+        n_runs: int = 20,
+        n_batch_per_run: int = 1,
+        compare_results: bool = True,
+        rtol: float = 1e-3,
+        atol: float = 1e-3,
+        verbose: bool = False,
+        catch_errors: bool = True,
+        backends: Sequence[str] | None = None,
+    ) -> BenchmarkResult:
+        """Times each backend, under `jit`, on each configuration of `def_benchmark_data`.
+
+        Args:
+            platform: where to run.
+            n_warmup, n_runs, n_batch_per_run: as for `benchmark_function`.
+            compare_results: fail a backend whose outputs differ, beyond `rtol` and `atol`, from
+                those of the first that ran. The default backend runs first.
+            verbose: print each record as it is measured.
+            catch_errors: record a backend's failure and go on; otherwise raise it.
+            backends: the ones to time; all of the platform's by default.
+        """
+        call = self._call_function()
+        if self._benchmark_data is None:
+            raise BenchmarkDataFnNotProvidedError(
+                f"{self.name} has no inputs to benchmark. Give it some with def_benchmark_data."
+            )
+        names = self.available_backends(platform)
+        chosen = names if backends is None else list(backends)
+        if not chosen or not set(chosen) <= set(names):
+            raise ValueError(
+                f"{self.name}: cannot benchmark {chosen}; its {platform} backends are {names}."
+            )
+        records = benchmark_backends(
+            call,
+            self._benchmark_data(platform=platform),
+            platform,
+            sorted(chosen, key=lambda name: name != self.get_default(platform)),
+            counts=(n_warmup, n_runs, n_batch_per_run),
+            tolerances=(rtol, atol) if compare_results else None,
+            verbose=verbose,
+            catch_errors=catch_errors,
+        )
+        return BenchmarkResult(records, self.name)

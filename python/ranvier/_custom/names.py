@@ -1,0 +1,17 @@
+"""The names of platforms and backends."""
+
+PLATFORMS = ("cpu", "gpu", "tpu")
+
+
+def platform_of(name: str) -> str:
+    """The platform that `name` spells. JAX's "cuda" and "rocm" are both "gpu"."""
+    if not isinstance(name, str):
+        raise TypeError(f"A platform is a string such as 'cpu' or 'gpu', got {name!r}.")
+    return "gpu" if name in ("cuda", "rocm") else name
+
+
+def check_backend(backend: object) -> None:
+    if not isinstance(backend, str):
+        raise TypeError(f"A backend is a string such as 'numba', got {backend!r}.")
+    if not backend:
+        raise ValueError("A backend's name cannot be empty. Pass None to use the default.")

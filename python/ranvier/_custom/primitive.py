@@ -1,0 +1,131 @@
+"""The JAX primitive under every user's kernel."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+from jax.tree_util import PyTreeDef
+
+from ranvier._custom.rules import general_batching_rule
+
+Avals = tuple[ShapedArray, ...]
+
+
+def _has_shape_and_dtype(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+def flatten_outs(outs: Any, caller: str) -> tuple[Avals, PyTreeDef]:
+    """The shapes and types that a pytree of outputs describes, and its structure."""
+    leaves, tree = jax.tree.flatten(outs, is_leaf=_has_shape_and_dtype)
+    if not leaves or not all(map(_has_shape_and_dtype, leaves)):
+        raise TypeError(
+            f"{caller}: `outs` must hold at least one object with `shape` and `dtype`, such as "
+            f"jax.ShapeDtypeStruct((3,), jnp.float32), and nothing else; got {outs!r}."
+        )
+    avals = tuple(
+        ShapedArray(tuple(leaf.shape), jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves
+    )
+    for aval in avals:
+        if any(isinstance(extent, int) and extent < 0 for extent in aval.shape):
+            raise ValueError(f"{caller}: an output cannot have the shape {aval.shape}.")
+    return avals, tree
+
+
+def describe(arrays: Sequence[Any]) -> str:
+    """Types and shapes for a message: `(float32[3], int32[])`."""
+    each = (f"{array.dtype}[{','.join(map(str, array.shape))}]" for array in arrays)
+    return f"({', '.join(each)})"
+
+
+def _varying_axes(avals: Sequence[Any]) -> frozenset[Any]:
+    """The axes of an enclosing `shard_map` along which any of the values differs."""
+    return functools.reduce(operator.or_, (a.manual_axis_type.varying for a in avals), frozenset())
+
+
+def _vary_alike(args: Sequence[Any]) -> Sequence[Any]:
+    """Marks each input as varying wherever another does.
+
+    The transpose of that mark sums a shared input's gradient over the devices, so users' rules
+    need know nothing of `shard_map`.
+    """
+    mesh_axes = jax.sharding.get_abstract_mesh().axis_names
+    if not mesh_axes:
+        return args
+    avals = [jax.typeof(arg) for arg in args]
+    varying = _varying_axes(avals)
+    lacking = [varying - aval.manual_axis_type.varying for aval in avals]
+    return [
+        jax.lax.pcast(arg, tuple(a for a in mesh_axes if a in axes), to="varying") if axes else arg
+        for arg, axes in zip(args, lacking, strict=True)
+    ]
+
+
+class KernelPrimitive(Primitive):
+    """A primitive whose results are those that its `outs` parameter describes.
+
+    It runs eagerly, batches by looping and works in `shard_map`; its owner adds the lowering.
+    """
+
+    multiple_results = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._was_used = False
+        self._compiled = jax.jit(self._bind_static, static_argnums=0)
+        self.def_impl(self._run_eagerly)
+        self.def_outputs(lambda *avals, outs, **params: outs)
+        batching.primitive_batchers[self] = functools.partial(general_batching_rule, self)
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        self._was_used = True
+        return super().bind(*_vary_alike(args), **params)
+
+    def call(self, ins: Sequence[Any], **params: Any) -> Sequence[jax.Array]:
+        """Binds the primitive to what a user passed."""
+        for name, value in params.items():
+            try:
+                hash(value)
+            except TypeError as error:
+                raise TypeError(
+                    f"{self.name}: keyword {name!r} is static, so it must be hashable, but got a "
+                    f"{type(value).__name__}. Use a tuple, or pass arrays positionally."
+                ) from error
+        return self.bind(
+            *(x if isinstance(x, jax.Array) else jnp.asarray(x) for x in ins), **params
+        )
+
+    def def_outputs(self, rule: Any) -> None:
+        """Sets `rule(*input_avals, **params)`, which gives each result's shape and type."""
+
+        def abstract_eval(*avals: Any, **params: Any) -> list[ShapedArray]:
+            placement: dict[str, Any] = {}
+            if varying := _varying_axes(avals):
+                mesh = next(a.sharding.mesh for a in avals if a.manual_axis_type.varying)
+                placement["sharding"] = jax.NamedSharding(mesh, jax.P())
+                placement["manual_axis_type"] = jax.sharding.ManualAxisType(varying=varying)
+            outs, _ = flatten_outs(rule(*avals, **params), self.name)
+            return [ShapedArray(out.shape, out.dtype, **placement) for out in outs]
+
+        self.def_abstract_eval(abstract_eval)
+        self.forget_programs()
+
+    def forget_programs(self) -> None:
+        """Makes a changed kernel or rule take effect. JAX can only forget all programs at once."""
+        if self._was_used:
+            jax.clear_caches()
+
+    def _bind_static(self, params: tuple[tuple[str, Any, type], ...], *args: Any) -> Any:
+        return self.bind(*args, **{name: value for name, value, _ in params})
+
+    def _run_eagerly(self, *args: Any, **params: Any) -> Any:
+        # The type keeps 1, 1.0 and True apart, which compare equal.
+        static = tuple((name, params[name], type(params[name])) for name in sorted(params))
+        with jax.disable_jit(False):
+            return self._compiled(static, *args)

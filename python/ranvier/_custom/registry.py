@@ -1,0 +1,30 @@
+"""Every `XLACustomKernel` of the process, by name."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ranvier._custom.kernel import XLACustomKernel
+
+_operations: dict[str, "XLACustomKernel"] = {}
+
+
+def register(operation: "XLACustomKernel") -> None:
+    """The newest operation of a name is the listed one, so a notebook cell can run twice."""
+    _operations[operation.name] = operation
+
+
+def get_registry() -> dict[str, "XLACustomKernel"]:
+    """A new dict from each operation's name to the operation."""
+    return dict(_operations)
+
+
+def get_all_primitive_names() -> list[str]:
+    """The operations' names, sorted."""
+    return sorted(_operations)
+
+
+def get_primitives_by_tags(tags: Iterable[str]) -> dict[str, "XLACustomKernel"]:
+    """The operations that have all of `tags`."""
+    wanted = {tags} if isinstance(tags, str) else set(tags)
+    return {name: op for name, op in _operations.items() if wanted <= op.tags}
