@@ -17,7 +17,7 @@ function(ranvier_add_test name)
   endif()
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src
     ${PROJECT_SOURCE_DIR}/tests/cpp)
-  target_link_libraries(test_${name} PRIVATE ranvier GTest::gtest_main)
+  target_link_libraries(test_${name} PRIVATE ranvier GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
 endfunction()
 

@@ -29,4 +29,14 @@ struct SynapseWeights {
   RANVIER_HOST_DEVICE T at(int64_t entry) const { return values[entry]; }
 };
 
+/// Weights kept in another order than the entries, as under a reverse index.
+template <class T, class Index>
+struct PermutedWeights {
+  static constexpr bool kShared = false;
+  const T* stored;
+  const Index* places;  ///< Must be valid: kernels do not check them.
+
+  RANVIER_HOST_DEVICE T at(int64_t entry) const { return stored[places[entry]]; }
+};
+
 }  // namespace ranvier

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -37,6 +38,7 @@ struct Loop {
   std::mutex failure_mutex;
   std::exception_ptr failure;
   int64_t failure_index = INT64_MAX;
+  std::fenv_t arithmetic{};  // The caller's rounding and flushing, which helpers adopt.
 
   void work() {
     for (int64_t index = next++; index < count; index = next++) {
@@ -55,7 +57,11 @@ struct Loop {
 
   static void help(void* owner) {
     const std::unique_ptr<std::shared_ptr<Loop>> loop(static_cast<std::shared_ptr<Loop>*>(owner));
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&(*loop)->arithmetic);
     (*loop)->work();
+    std::fesetenv(&own);
   }
 };
 
@@ -65,6 +71,7 @@ struct Loop {
   loop->count = count;
   loop->call = call;
   loop->body = body;
+  std::fegetenv(&loop->arithmetic);
   const int64_t helpers = std::min<int64_t>(executor.threads(), count) - 1;
   for (int64_t i = 0; i < helpers; ++i) {
     executor.schedule(&Loop::help, new std::shared_ptr<Loop>(loop));

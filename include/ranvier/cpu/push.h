@@ -1,0 +1,140 @@
+// Push: each active row adds its weights to its targets.
+#pragma once
+
+#include "ranvier/cpu/active.h"
+#include "ranvier/cpu/parts.h"
+#include "ranvier/cpu/rows.h"
+
+namespace ranvier::cpu::detail {
+
+/// sums[target] += weight(k). Meanwhile fetches the same stretch of a later row, a line at a time:
+/// asking for a whole row at once would stall on the queue of misses.
+template <class Sum, class Weight>
+void scatter(const Run<Sum>& run, const Weight& weight, Footprint& ahead, Sum* sums) {
+  const int32_t* targets = run.targets;
+  const auto fetch = [&] {
+    prefetch(ahead.indices);
+    if (ahead.weights != 0) prefetch(ahead.weights);
+  };
+  int64_t k = 0;
+  for (; k + 16 <= run.size; k += 16) {
+    fetch();
+    ahead.indices += 16 * ahead.index_bytes;
+    ahead.weights += 16 * ahead.weight_bytes;
+#pragma GCC unroll 16
+    for (int64_t j = 0; j < 16; ++j) sums[static_cast<uint32_t>(targets[k + j])] += weight(k + j);
+  }
+  fetch();
+  for (; k < run.size; ++k) sums[static_cast<uint32_t>(targets[k])] += weight(k);
+}
+
+/// Pushes the rows whose bits are set in a range of words, for one vector of `x`.
+template <RowSource Rows, class Sum = typename Rows::Sum>
+void push_vector(const Rows& matrix, const Input& x, int64_t vector, const uint64_t* bits,
+                 int64_t word, int64_t end_word, Sum* sums) {
+  // Rows queue up so that each is known well before its turn: first its offsets are fetched, then
+  // the start of its entries, then all of them.
+  constexpr int kQueue = 256;
+  const int64_t distance =
+      std::clamp<int64_t>(kPrefetchEntries / row_cost(matrix), 1, kMaxPrefetchRows);
+  int32_t queue[kQueue + 64];
+  RunBuffer<Sum> buffer;
+  Run<Sum> run;
+  int64_t queued = 0;
+  while (word < end_word) {
+    const int64_t known = queued;
+    for (; word < end_word && queued < kQueue; ++word) {
+      for_each_bit(bits, word, word + 1, [&](int64_t row) {
+        matrix.prefetch_offsets(row);
+        queue[queued++] = static_cast<int32_t>(row);
+      });
+    }
+    const auto fetch_start = [&](int64_t i) {
+      const Footprint where = matrix.footprint(queue[std::min(i, queued - 1)]);
+      prefetch(where.indices);
+      if (where.weights != 0) prefetch(where.weights);
+    };
+    for (int64_t i = known; i < std::min(queued, 2 * distance); ++i) fetch_start(i);
+    const int64_t ready = word < end_word ? queued - 2 * distance : queued;
+    for (int64_t i = 0; i < ready; ++i) {
+      fetch_start(i + 2 * distance);
+      Footprint ahead = matrix.footprint(queue[std::min(i + distance, queued - 1)]);
+      const Sum value = is_binary(x.reading) ? Sum{1} : element<Sum>(x, vector, queue[i]);
+      for (auto cursor = matrix.open(queue[i]); matrix.next(cursor, buffer, run);) {
+        if (const Sum* weights = run.weights) {
+          scatter(run, [&](int64_t k) { return weights[k] * value; }, ahead, sums);
+        } else {
+          scatter(run, [step = run.shared * value](int64_t) { return step; }, ahead, sums);
+        }
+      }
+    }
+    std::copy(queue + ready, queue + queued, queue);
+    queued -= ready;
+  }
+}
+
+/// Pushes a range of rows for one tile of values.
+template <class Neuron, RowSource Rows, class Sum = typename Rows::Sum>
+void push_tile(const Rows& matrix, const Sum* x, int64_t begin, int64_t end, Sum* sums) {
+  constexpr int64_t kLanes = Neuron::kCount;
+  RunBuffer<Sum> buffer;
+  Run<Sum> run;
+  for (int64_t row = begin; row < end; ++row) {
+    Neuron source;
+    source.load(x + row * kLanes);
+    for (auto cursor = matrix.open(row); matrix.next(cursor, buffer, run);) {
+      for (int64_t k = 0; k < run.size; ++k) {
+        Sum* place = sums + run.targets[k] * kLanes;
+        Neuron target;
+        target.load(place);
+        target.add(source, run.weight(k));
+        target.store(place);
+      }
+    }
+  }
+}
+
+/// Events go one vector at a time, since few rows are active in more than one.
+template <class Sum>
+int push_lanes(const Input& x) {
+  return is_sparse(x.reading) ? 1 : lanes_for<Sum>(x.shape.batch);
+}
+
+/// `entries` may be an upper bound.
+template <class Sum>
+size_t push_scratch_bytes(int64_t entries, const Input& x, const Sink& y) {
+  const int lanes = push_lanes<Sum>(x);
+  const int64_t work = capped_product(entries + x.shape.size, x.shape.batch);
+  return PartialSums<Sum>(y, lanes, work).scratch_bytes() +
+         (lanes == 1 ? ActiveMask::scratch_bytes(x.shape)
+                     : Tiles<Sum>::scratch_bytes(x.shape, lanes));
+}
+
+template <RowSource Rows, class Sum = typename Rows::Sum>
+void push(const Rows& matrix, const Input& x, const ActiveList& list, const Sink& y,
+          Resources resources) {
+  const int lanes = push_lanes<Sum>(x);
+  if (lanes > 1) {
+    const Tiles<Sum> tiles = stage<Sum>(x, lanes, resources);
+    PartialSums<Sum> sums(y, lanes, capped_product(matrix.entries() + matrix.rows(), tiles.count));
+    sums.run(resources, [&](int64_t tile, int64_t part, Sum* out) {
+      with_lanes<Sum>(lanes, [&]<class Neuron>(TypeTag<Neuron>) {
+        push_tile<Neuron>(matrix, tiles.tile(tile), matrix.rows() * part / sums.parts(),
+                          matrix.rows() * (part + 1) / sums.parts(), out);
+      });
+    });
+    return;
+  }
+  const ActiveMask active = find_active(x, list, resources);
+  PartialSums<Sum> sums(y, 1, capped_product(active.total, row_cost(matrix)));
+  sums.run(resources, [&](int64_t vector, int64_t part, Sum* out) {
+    if (active.total == 0) return;
+    int64_t bounds[kMaxParts + 1];
+    active.split(vector, sums.parts(), bounds);
+    with_isa([&](auto /*isa*/) {
+      push_vector(matrix, x, vector, active.of(vector), bounds[part], bounds[part + 1], out);
+    });
+  });
+}
+
+}  // namespace ranvier::cpu::detail

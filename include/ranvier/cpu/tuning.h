@@ -1,0 +1,39 @@
+// The CPU kernels' thresholds. Timings are from `make bench` and its C++ counterpart on two cores
+// of an AMD EPYC (Zen 4).
+#pragma once
+
+#include <cstdint>
+
+namespace ranvier::cpu::detail {
+
+/// Rows are read in runs of at most this many entries, so that converted copies stay in L1.
+inline constexpr int kRunLength = 512;
+
+/// The least work that is worth another thread, in entries of a sparse matrix: about 10 us, which
+/// is what waking one costs.
+inline constexpr int64_t kTaskEntries = 16384;
+
+/// The same for work that streams through memory, in elements.
+inline constexpr int64_t kTaskElements = 65536;
+
+/// The most tasks that one loop is cut into. Enough to even out skewed rows.
+inline constexpr int64_t kMaxTasks = 128;
+
+/// A push is cut into parts with private sums. Each part must have this many entries per column,
+/// to pay for clearing and adding its copy, and there are at most kMaxParts.
+inline constexpr int64_t kPartEntriesPerColumn = 2;
+inline constexpr int64_t kMaxParts = 8;
+
+/// A push prefetches the row that lies about this many entries ahead, within these limits.
+inline constexpr int64_t kPrefetchEntries = 600;
+inline constexpr int kMaxPrefetchRows = 12;
+
+/// Batches of values are processed in tiles: a neuron's values for several vectors, side by side.
+inline constexpr int kWideTileBytes = 64;
+inline constexpr int kNarrowTileBytes = 16;
+
+/// A per-synapse product visits a row's active vectors one by one if at most one in this many is
+/// active, and whole tiles otherwise.
+inline constexpr int64_t kSparseBatchRatio = 12;
+
+}  // namespace ranvier::cpu::detail

@@ -1,0 +1,134 @@
+#include "engine/any_rows.h"
+
+#include "ranvier/cpu/isa.h"
+
+namespace ranvier::cpu::detail {
+namespace {
+
+static_assert(kRunBuffer * sizeof(int32_t) <= sizeof(RunBuffer<float>::targets));
+
+template <class Narrow>
+const Narrow* read_any(const char* name, const ArrayRef& array, int64_t first, int64_t count,
+                       int64_t limit, Narrow* buffer) {
+  return visit_integer(array.dtype, [&]<class T>(TypeTag<T>) {
+    return read_indices(name, static_cast<const T*>(array.data), first, count, limit, buffer);
+  });
+}
+
+/// The non-negative remainder.
+template <class T>
+int64_t wrap(T value, int64_t slots) {
+  if (static_cast<uint64_t>(+value) < static_cast<uint64_t>(slots))
+    return static_cast<int64_t>(+value);
+  if constexpr (std::is_unsigned_v<T>) {
+    return static_cast<int64_t>(value % static_cast<uint64_t>(slots));
+  } else {
+    return (value % slots + slots) % slots;
+  }
+}
+
+}  // namespace
+
+const int32_t* read_neurons(const char* name, const ArrayRef& array, int64_t first, int64_t count,
+                            int64_t limit, int32_t* buffer) {
+  return read_any(name, array, first, count, limit, buffer);
+}
+
+const int64_t* read_places(const ArrayRef& permutation, int64_t first, int64_t count,
+                           int64_t entries, int64_t* buffer) {
+  return read_any("perm", permutation, first, count, entries, buffer);
+}
+
+template <class Sum>
+AnyRows<Sum>::AnyRows(const MatrixRef& matrix)
+    : matrix_(matrix), entries_(matrix.entries), offset_bytes_(size_of(matrix.indptr.dtype)) {
+  if (matrix.format == Format::kGenerated) {
+    generated_ =
+        generated_rows(rows(), cols(), static_cast<const uint32_t*>(matrix.generator.data));
+    entries_ = static_cast<int64_t>(generated_.expected_fan_out() * static_cast<double>(rows()));
+  } else if (rows() > 0 && matrix.format != Format::kCoordinate) {
+    fan_out_ = matrix.entries / rows();
+    check_ends(rows(), span(0), span(rows() - 1), matrix.entries);
+  }
+  if (matrix.indices.dtype == DType::kInt32 && !matrix.delays.present()) {
+    plain_indices_ = static_cast<const int32_t*>(matrix.indices.data);
+  }
+  // Any address will do for a generated matrix, but a valid one is the cheapest to prefetch.
+  origin_.indices = address_of(matrix.indices.present() ? matrix.indices.data : this, 0, 0);
+  origin_.index_bytes = size_of(matrix.indices.dtype);
+  if (!matrix.weights.present()) return;
+  if (matrix.weight_kind != WeightKind::kPerSynapse) {
+    visit_floating(matrix.weights.dtype, [&]<class T>(TypeTag<T>) {
+      const T* values = static_cast<const T*>(matrix.weights.data);
+      coefficients_[0] = convert<Sum>(values[0]);
+      if (matrix.weight_kind != WeightKind::kShared) coefficients_[1] = convert<Sum>(values[1]);
+    });
+    return;
+  }
+  const ArrayRef& streamed = matrix.permutation.present() ? matrix.permutation : matrix.weights;
+  origin_.weights = address_of(streamed.data, 0, 0);
+  origin_.weight_bytes = size_of(streamed.dtype);
+  if (streamed.dtype == dtype_of<Sum>()) plain_weights_ = static_cast<const Sum*>(streamed.data);
+}
+
+template <class Sum>
+Span AnyRows<Sum>::convert_span(int64_t row) const {
+  return {integer_at(matrix_.indptr, row), integer_at(matrix_.indptr, row + 1)};
+}
+
+template <class Sum>
+const int32_t* AnyRows<Sum>::convert_targets(int64_t first, int64_t count, int32_t* buffer) const {
+  const char* name = matrix_.format == Format::kCoordinate ? "col" : "indices";
+  if (!matrix_.delays.present())
+    return read_neurons(name, matrix_.indices, first, count, cols(), buffer);
+  const int64_t slots = matrix_.slots;
+  const int64_t block = cols() / slots;
+  const int32_t* neurons = read_neurons(name, matrix_.indices, first, count, block, buffer);
+  const int64_t now = visit_integer(matrix_.step.dtype, [&]<class T>(TypeTag<T>) {
+    return wrap(*static_cast<const T*>(matrix_.step.data), slots);
+  });
+  visit_integer(matrix_.delays.dtype, [&]<class T>(TypeTag<T>) {
+    const T* delays = static_cast<const T*>(matrix_.delays.data) + first;
+    for (int64_t k = 0; k < count; ++k) {
+      const int64_t slot = now + wrap(delays[k], slots);
+      buffer[k] = static_cast<int32_t>((slot < slots ? slot : slot - slots) * block + neurons[k]);
+    }
+  });
+  return buffer;
+}
+
+template <class Sum>
+const Sum* AnyRows<Sum>::convert_weights(int64_t first, int64_t count, Sum* buffer) const {
+  Run<Sum> run{.first = first, .size = count};
+  visit_floating(matrix_.weights.dtype, [&]<class T>(TypeTag<T>) {
+    const T* values = static_cast<const T*>(matrix_.weights.data);
+    if (!matrix_.permutation.present()) {
+      return with_isa([&](auto /*isa*/) { read_weights(SynapseWeights<T>{values}, run, buffer); });
+    }
+    int64_t room[kRunLength];
+    const int64_t* places = read_places(matrix_.permutation, first, count, matrix_.entries, room);
+    run.first = 0;
+    read_weights(PermutedWeights<T, int64_t>{values, places}, run, buffer);
+  });
+  return run.weights;
+}
+
+template <class Sum>
+bool AnyRows<Sum>::draw(GeneratedCursor& cursor, RunBuffer<Sum>& buffer, Run<Sum>& run) const {
+  if (cursor.done) return false;
+  alignas(kCacheLine) float draws[kRunBuffer];
+  const int count = draw_run(generated_, matrix_.weight_kind, cursor, buffer.targets, draws);
+  run = {.targets = buffer.targets, .shared = coefficients_[0], .size = count};
+  if (matrix_.weight_kind == WeightKind::kShared) return true;
+  with_isa([&, a = coefficients_[0], b = coefficients_[1]](auto /*isa*/) {
+    Sum* __restrict weights = buffer.weights;
+    for (int k = 0; k < count; ++k) weights[k] = a + b * draws[k];
+  });
+  run.weights = buffer.weights;
+  return true;
+}
+
+template class AnyRows<float>;
+template class AnyRows<double>;
+
+}  // namespace ranvier::cpu::detail
