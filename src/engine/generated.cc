@@ -12,9 +12,11 @@ namespace {
 
 using ranvier::detail::concat;
 
-/// Rows expected to be shorter than this are drawn a block at a time, which starts sooner than a
-/// vector of blocks. Matrices with `extra_bits` are all among them.
-constexpr double kShortRow = 1.5;
+/// The least mean row length for each vector width; a narrower drawer finishes sooner. On a Zen 5,
+/// one pass takes 48 ns for a block, 67 ns on AVX2 and 83 ns on AVX-512. Vectors never meet
+/// `extra_bits`, which come only with rows far shorter than these.
+constexpr double kLeastForAvx2 = 2;
+constexpr double kLeastForAvx512 = 28;
 
 /// A drawer's `next` writes the chunk's next kCount entries, advances the cursor's column, and
 /// returns how many lie in the chunk.
@@ -122,11 +124,13 @@ int draw_run(const GeneratedRows& matrix, WeightKind kind, GeneratedCursor& curs
                     : kind == WeightKind::kUniform ? Draw::kUniform
                                                    : Draw::kNone;
 #ifdef __x86_64__
-  if (current_isa() != Isa::kBaseline && matrix.expected_fan_out() >= kShortRow) {
+  const double fan_out = matrix.expected_fan_out();
+  if (current_isa() != Isa::kBaseline && fan_out >= kLeastForAvx2) {
     const auto fill = [&](auto set) {
       return fill_run<VectorDrawer<decltype(set)::kIsa>>(matrix, draw, cursor, targets, draws);
     };
-    return current_isa() == Isa::kAvx512 ? detail::on_avx512(fill) : detail::on_avx2(fill);
+    const bool is_wide = current_isa() == Isa::kAvx512 && fan_out >= kLeastForAvx512;
+    return is_wide ? detail::on_avx512(fill) : detail::on_avx2(fill);
   }
 #endif
   return fill_run<BlockDrawer>(matrix, draw, cursor, targets, draws);

@@ -1,0 +1,3 @@
+"""Generated connectivity: matrices that are drawn from a seed as they are read."""
+
+__all__: list[str] = []
