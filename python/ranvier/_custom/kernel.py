@@ -11,7 +11,7 @@ from ranvier._custom import registry
 from ranvier._custom.backends import Backends, KernelEntry, KernelGenerator
 from ranvier._custom.benchmark import BenchmarkConfig, benchmark_backends
 from ranvier._custom.benchmark_result import BenchmarkResult
-from ranvier._custom.names import PLATFORMS, check_backend, platform_of
+from ranvier._custom.names import PLATFORMS, check_backend, lowering_platform, platform_of
 from ranvier._custom.primitive import KernelPrimitive, flatten_outs
 from ranvier._custom.rules import Rule, check_callable, defjvp, general_batching_rule
 from ranvier._errors import BenchmarkDataFnNotProvidedError
@@ -66,7 +66,7 @@ class XLACustomKernel:
         return jax.tree.unflatten(tree, self.primitive.call(ins, outs=avals, **kwargs))
 
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
-        target = platform or platform_of((ctx.platforms or ctx.module_context.platforms)[0])
+        target = platform or lowering_platform(ctx)
         outs, _ = flatten_outs(ctx.avals_out, self.name)
 
         def trace(*ins: Any) -> Sequence[Any]:

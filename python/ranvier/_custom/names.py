@@ -1,5 +1,7 @@
 """The names of platforms and backends."""
 
+from typing import Any
+
 PLATFORMS = ("cpu", "gpu", "tpu")
 
 
@@ -8,6 +10,11 @@ def platform_of(name: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"A platform is a string such as 'cpu' or 'gpu', got {name!r}.")
     return "gpu" if name in ("cuda", "rocm") else name
+
+
+def lowering_platform(ctx: Any) -> str:
+    """The platform that a lowering rule was called for."""
+    return platform_of((ctx.platforms or ctx.module_context.platforms)[0])
 
 
 def check_backend(backend: object) -> None:

@@ -1,0 +1,108 @@
+// Runs machine code that was compiled inside this process, such as a Numba kernel.
+//
+// A program names its kernel by a key rather than by an address, so that its text is the same in
+// every run and JAX's compilation cache can hold it. Kernels are never unregistered: nothing says
+// when the last program that calls one has gone.
+#include <array>
+#include <cstdint>
+#include <mutex>
+#include <shared_mutex>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "capi/status.h"
+#include "ranvier/error.h"
+#include "xla/call.h"
+
+namespace ranvier::xla {
+namespace {
+
+// These two limits and the types below are mirrored in python/ranvier/_custom/numba_entry.py.
+constexpr int64_t kMaxArrays = 256;
+constexpr size_t kMessageBytes = 4096;
+
+/// A row-major array, whose element type and rank the kernel knows.
+struct Array {
+  void* data;
+  const int64_t* shape;
+};
+
+struct NativeKernel {
+  /// Calls `code` on the inputs, then the outputs. Returns 0, or 1 after writing a message.
+  int32_t (*entry)(void* code, const Array* arrays, char* message);
+  void* code;
+  /// If not null, called first on the same thread, with `threads`.
+  void (*set_threads)(int64_t);
+  int64_t threads;
+  /// Nonzero if the kernel's thread pool serves only one caller at a time.
+  int64_t exclusive;
+};
+
+class KernelTable {
+ public:
+  void add(int64_t key, const NativeKernel& kernel) {
+    const std::unique_lock lock(mutex_);
+    if (!kernels_.try_emplace(key, kernel).second) {
+      throw Error("KernelRegistrationError", detail::concat("Kernel key ", key, " is taken."));
+    }
+  }
+
+  NativeKernel find(int64_t key) const {
+    const std::shared_lock lock(mutex_);
+    const auto found = kernels_.find(key);
+    if (found == kernels_.end()) {
+      throw InvalidArgument(
+          "This program calls a Numba kernel that another process compiled; trace it again here.");
+    }
+    return found->second;
+  }
+
+ private:
+  mutable std::shared_mutex mutex_;
+  std::unordered_map<int64_t, NativeKernel> kernels_;
+};
+
+/// Never destroyed, since XLA's threads may still be running kernels when the process exits.
+KernelTable& table() {
+  static auto* const instance = new KernelTable;
+  return *instance;
+}
+
+void run(Call& call) {
+  const auto key = call.int64_array("kernel");
+  const int64_t inputs = call.arg_count();
+  const int64_t count = inputs + call.ret_count();
+  if (key.size() != 1 || count > kMaxArrays) {
+    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+  }
+  const NativeKernel kernel = table().find(key[0]);
+
+  std::array<Array, kMaxArrays> arrays;
+  for (int64_t i = 0; i < count; ++i) {
+    const XLA_FFI_Buffer& buffer = i < inputs ? call.arg(i) : call.ret(i - inputs);
+    arrays[i] = {buffer.data, buffer.dims};
+  }
+
+  static std::mutex exclusive_pool;
+  std::unique_lock turn(exclusive_pool, std::defer_lock);
+  if (kernel.exclusive != 0) turn.lock();
+  if (kernel.set_threads != nullptr) kernel.set_threads(kernel.threads);
+
+  std::array<char, kMessageBytes> message;
+  message[0] = '\0';
+  if (kernel.entry(kernel.code, arrays.data(), message.data()) != 0) {
+    throw std::runtime_error(message.data());
+  }
+}
+
+}  // namespace
+
+RANVIER_EXPORT int ranvier_add_native_kernel(int64_t key, const void* kernel) {
+  return capi::guarded([&] { table().add(key, *static_cast<const NativeKernel*>(kernel)); });
+}
+
+RANVIER_EXPORT XLA_FFI_Error* ranvier_native_kernel(XLA_FFI_CallFrame* frame) {
+  return handle(frame, run);
+}
+
+}  // namespace ranvier::xla
