@@ -134,8 +134,16 @@ const Library& library() {
   return loaded;
 }
 
-/// "sm_90", or "compute_N" for the newest N that an architecture unknown to NVRTC can run.
-std::string target_for(int architecture) {
+}  // namespace
+
+void set_nvrtc_candidates(std::vector<std::string> paths) {
+  const std::scoped_lock lock(candidates_mutex);
+  given_candidates = std::move(paths);
+}
+
+const NvrtcInfo& nvrtc() { return library().info; }
+
+std::string nvrtc_target(int architecture) {
   const NvrtcInfo& info = nvrtc();
   const auto above = std::ranges::upper_bound(info.architectures, architecture);
   if (above == info.architectures.begin()) {
@@ -146,18 +154,9 @@ std::string target_for(int architecture) {
   return concat(above[-1] == architecture ? "sm_" : "compute_", above[-1]);
 }
 
-}  // namespace
-
-void set_nvrtc_candidates(std::vector<std::string> paths) {
-  const std::scoped_lock lock(candidates_mutex);
-  given_candidates = std::move(paths);
-}
-
-const NvrtcInfo& nvrtc() { return library().info; }
-
 NvrtcOutput compile_with_nvrtc(const NvrtcProgram& program, int architecture) {
   const Library& lib = library();
-  const std::string target = target_for(architecture);
+  const std::string target = nvrtc_target(architecture);
   const std::string target_option = "--gpu-architecture=" + target;
   std::vector<const char*> options{target_option.c_str()};
   for (const std::string& option : program.options) options.push_back(option.c_str());

@@ -21,6 +21,10 @@ struct NvrtcInfo {
 /// Error("CUDANotInstalledError"), with every place that was tried.
 const NvrtcInfo& nvrtc();
 
+/// "sm_90" for 90; or, if NVRTC does not know the architecture, "compute_N" for the newest N that
+/// it can run. Throws Error("UnsupportedArchError") if there is none.
+std::string nvrtc_target(int architecture);
+
 struct NvrtcProgram {
   std::string name;  ///< The source's file name, for messages and for the cache.
   std::string source;

@@ -1,0 +1,59 @@
+// Every threshold of the CUDA backend. None has been measured: each follows from the reason beside
+// it, for an H100 (132 multiprocessors, about 0.7 us for a round trip to device memory).
+#pragma once
+
+#include "ranvier/core/portability.h"
+
+namespace ranvier::cuda::detail {
+
+/// Threads in every block.
+inline constexpr int kBlock = 256;
+
+/// Independent loads that a thread issues before it waits. Generated entries also come in fours.
+inline constexpr int kUnroll = 4;
+
+/// Blocks per multiprocessor. One resident wave suits short, latency-bound kernels. Those that read
+/// a whole matrix take several, so that the last wave is a small share of the time.
+inline constexpr int kOneWave = 6;
+inline constexpr int kManyWaves = 32;
+
+/// Rows are dealt to blocks in runs of about this many entries: four round trips for a block. A
+/// population that fires together is thereby spread over the device.
+inline constexpr int64_t kRunEntries = 4096;
+
+/// Generated rows have no length until the device reads the probability; a run is one per warp.
+inline constexpr int64_t kGeneratedRun = kBlock / 32;
+
+/// A team is as wide as covers the mean row in one trip, and no narrower than this, which makes
+/// each unrolled step of a short row half a memory sector.
+inline constexpr int kNarrowestTeam = 4;
+
+/// Rows are cut into pieces, which a second launch shares out. A piece is at least this many trips
+/// of the team or block that reads it ...
+inline constexpr int64_t kPieceTrips = 8;
+
+/// ... and long enough that the queue needs no more places than this, or than one for each
+/// kRowsPerPiece rows. So among many rows, only those of over 8 times the mean length are cut.
+inline constexpr int64_t kLeastQueue = 16384;
+inline constexpr int64_t kRowsPerPiece = 8;
+
+/// The second launch costs about 2 us even when the queue is empty. Where the cost follows the
+/// spikes, compressed rows get it only if one can be this long: about 100 us of one block's time.
+inline constexpr int64_t kLongSparseRow = 131072;
+
+/// A block sums a strip of this many dense columns, one trip for each active row.
+inline constexpr int64_t kStrip = int64_t{kBlock} * kUnroll;
+
+/// Dense rows are divided among blocks in slabs of at least this many. Each slab that has an event
+/// costs one atomic addition per column.
+inline constexpr int64_t kLeastSlab = 128;
+
+/// Bits are packed by a warp's vote, not by a loop, when this many or more lie side by side.
+inline constexpr int64_t kLeastVote = 16;
+
+/// Compaction divides the rows into tiles of at least this many, so that short vectors take one
+/// launch, and into at most kMostTiles, since each block adds up the counts of all.
+inline constexpr int64_t kLeastTile = 1024;
+inline constexpr int64_t kMostTiles = 1024;
+
+}  // namespace ranvier::cuda::detail

@@ -1,0 +1,39 @@
+#include "capi/status.h"
+#include "cuda/program.h"
+#include "ranvier/cuda_product.h"
+#include "xla/product_call.h"
+
+using namespace ranvier;
+
+/// `paths` ends with a null pointer.
+RANVIER_EXPORT int ranvier_set_nvrtc_candidates(const char* const* paths) {
+  return capi::guarded([&] {
+    std::vector<std::string> candidates;
+    for (; *paths != nullptr; ++paths) candidates.emplace_back(*paths);
+    jit::set_nvrtc_candidates(std::move(candidates));
+  });
+}
+
+/// Lends one string, which is empty if the backend can run.
+RANVIER_EXPORT int ranvier_cuda_unavailable_reason(const char* const** reason) {
+  return capi::guarded([&] { *reason = capi::lend({cuda::unavailable_reason()}); });
+}
+
+RANVIER_EXPORT int ranvier_cuda_prepare(const int64_t* signature, size_t length, int load,
+                                        size_t* scratch_bytes) {
+  return capi::guarded([&] {
+    const Product product = xla::describe_product({signature, length});
+    *scratch_bytes = cuda::scratch_bytes(product);
+    if (load != 0) cuda::prepare(product);
+  });
+}
+
+/// Puts the product's kernels in the disk cache, with no GPU. Gives their size in bytes.
+RANVIER_EXPORT int ranvier_cuda_compile(const int64_t* signature, size_t length, int architecture,
+                                        size_t* bytes) {
+  return capi::guarded([&] {
+    const auto plan =
+        cuda::detail::plan_product(xla::describe_product({signature, length}), nullptr, 1);
+    *bytes = jit::cached_nvrtc_build(program_of(plan), architecture).image.size();
+  });
+}

@@ -1,0 +1,74 @@
+// From an operation to its kernel variant, scratch layout and launches. No device is involved.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "ranvier/cuda/arguments.h"
+#include "ranvier/cuda/tuning.h"
+#include "ranvier/product.h"
+
+namespace ranvier::cuda::detail {
+
+struct Launch {
+  std::string_view kernel;  ///< A function template of include/ranvier/cuda/ that takes a Job.
+  int64_t blocks = 1;       ///< For each group.
+  int64_t run_bits = 0;
+  int64_t parts = 1;
+  bool reads_queue = false;
+};
+
+/// The variant, the kernels and the scratch size do not depend on pointers or on the device.
+struct Plan {
+  Variant variant;
+  Arguments arguments;
+  std::vector<Launch> launches;
+  size_t scratch_bytes = 0;
+};
+
+/// Sizes grids for one device.
+struct Grid {
+  int multiprocessors = 1;
+  int64_t groups = 1;
+
+  /// `wanted` blocks, but at least one, and no more than give each multiprocessor `waves` in all.
+  int64_t blocks(int64_t wanted, int waves) const {
+    const auto most = ceil_div(int64_t{multiprocessors} * waves, std::max<int64_t>(groups, 1));
+    return std::clamp<int64_t>(wanted, 1, most);
+  }
+  int64_t for_threads(int64_t threads, int waves) const {
+    return blocks(ceil_div<int64_t>(threads, kBlock), waves);
+  }
+};
+
+/// `product` has passed `check_description`. `scratch` may be null if the plan is not to be run.
+Plan plan_product(const Product& product, std::byte* scratch, int multiprocessors);
+
+/// A contiguous array of events.
+struct EventArray {
+  const void* data;
+  DType dtype;
+  int64_t outer, length, inner;
+};
+
+/// `words` is (outer, ceil(length / 32), inner).
+Plan plan_bitpack(const EventArray& events, uint32_t* words, int multiprocessors);
+
+/// `ids` is (outer, length) and `counts` (outer). `scratch` is aligned for int32.
+Plan plan_compact(const EventArray& events, int32_t* ids, int32_t* counts, void* scratch);
+
+/// `pattern` and `draws` are (groups, rows, cols), and must be zeroed first.
+Plan plan_write_generated(const uint32_t* generators, WeightKind kind, int64_t groups, int64_t rows,
+                          int64_t cols, uint8_t* pattern, float* draws, int multiprocessors);
+
+inline Draw draw_of(WeightKind kind) {
+  if (kind == WeightKind::kNormal) return Draw::kNormal;
+  return kind == WeightKind::kUniform ? Draw::kUniform : Draw::kNone;
+}
+
+/// The most chunks that a generated row of `cols` columns can have.
+inline int64_t most_chunks(int64_t cols) { return ceil_div<int64_t>(cols, 256); }
+
+}  // namespace ranvier::cuda::detail

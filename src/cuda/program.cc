@@ -1,0 +1,83 @@
+#include "cuda/program.h"
+
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "ranvier/error.h"
+
+namespace ranvier::cuda::detail {
+namespace {
+
+using ranvier::detail::concat;
+
+static_assert(alignof(Variant) == 1, "a Variant is written out and compared as bytes");
+
+/// CUDA's limit on a grid's second axis. Kernels loop over any further groups.
+constexpr int64_t kMostLayers = 65535;
+
+auto bytes_of(const Variant& variant) {
+  return std::bit_cast<std::array<char, sizeof(Variant)>>(variant);
+}
+
+std::string symbol_of(const Launch& launch) { return "ranvier_" + std::string(launch.kernel); }
+
+}  // namespace
+
+jit::NvrtcProgram program_of(const Plan& plan) {
+  std::string fields;
+  for (const char field : bytes_of(plan.variant)) fields += concat(int{field}, ", ");
+  std::string source = concat(
+      "#include \"ranvier/cuda/kernels.h\"\n"
+      "using namespace ranvier::cuda::detail;\n"
+      "static_assert(sizeof(Arguments) == ",
+      sizeof(Arguments), ");\nusing Kind = FixedKind<",
+      plan.variant.result == DType::kFloat64 ? "double, " : "float, ",
+      fields.substr(0, fields.size() - 2), ">;\n");
+  for (const Launch& launch : plan.launches) {
+    if (launch.reads_queue) continue;  // A second launch of the kernel before.
+    source += concat("extern \"C\" __global__ void __launch_bounds__(kBlock) ", symbol_of(launch),
+                     "(const Arguments args) {\n  for_each_group<Kind>(args, [](Job<Kind>& job) { ",
+                     launch.kernel, "(job); });\n}\n");
+  }
+  jit::NvrtcProgram program{"ranvier_builtin.cu", source, {}, {"--std=c++20", "-default-device"}};
+  for (const auto& [name, text] : embedded_headers()) program.headers.emplace_back(name, text);
+  return program;
+}
+
+driver::Module& module_of(const Plan& plan) {
+  static std::mutex mutex;
+  // Never destroyed: XLA's threads may still launch while the process exits.
+  static auto& modules = *new std::map<std::string, driver::Module>;
+  std::string key(bytes_of(plan.variant).data(), sizeof(Variant));
+  for (const Launch& launch : plan.launches) key.append(launch.kernel).push_back(' ');
+  const std::scoped_lock lock(mutex);
+  if (const auto found = modules.find(key); found != modules.end()) return found->second;
+  const auto build = [plan](int architecture) {
+    return jit::cached_nvrtc_build(program_of(plan), architecture).image;
+  };
+  return modules.try_emplace(key, build).first->second;
+}
+
+void load(const Plan& plan, const driver::Scope& scope) {
+  for (const Launch& launch : plan.launches) module_of(plan).function(scope, symbol_of(launch));
+}
+
+void enqueue(const Plan& plan, driver::Module& module, const driver::Scope& scope,
+             driver::Stream stream) {
+  Arguments arguments = plan.arguments;
+  void* parameter = &arguments;
+  const auto layers = static_cast<uint32_t>(std::min(arguments.groups, kMostLayers));
+  for (const Launch& launch : plan.launches) {
+    arguments.run_bits = launch.run_bits;
+    arguments.parts = launch.parts;
+    arguments.reads_queue = launch.reads_queue ? 1 : 0;
+    const std::string symbol = symbol_of(launch);
+    driver::launch(module.function(scope, symbol),
+                   {{static_cast<uint32_t>(launch.blocks), layers, 1}, {kBlock, 1, 1}}, &parameter,
+                   stream, symbol);
+  }
+}
+
+}  // namespace ranvier::cuda::detail

@@ -1,0 +1,101 @@
+// The built-in operators on a GPU. They only enqueue work, so XLA may capture them in a graph.
+#include "capi/status.h"
+#include "cuda/program.h"
+#include "ranvier/cuda_product.h"
+#include "xla/generated_call.h"
+#include "xla/product_call.h"
+
+namespace {
+
+using namespace ranvier;
+
+DType dtype_of(const XLA_FFI_Buffer& buffer) {
+  switch (buffer.dtype) {
+    case XLA_FFI_DataType_PRED:
+      return DType::kBool;
+    case XLA_FFI_DataType_S8:
+      return DType::kInt8;
+    case XLA_FFI_DataType_S16:
+      return DType::kInt16;
+    case XLA_FFI_DataType_S32:
+      return DType::kInt32;
+    case XLA_FFI_DataType_S64:
+      return DType::kInt64;
+    case XLA_FFI_DataType_U8:
+      return DType::kUInt8;
+    case XLA_FFI_DataType_U16:
+      return DType::kUInt16;
+    case XLA_FFI_DataType_U32:
+      return DType::kUInt32;
+    case XLA_FFI_DataType_U64:
+      return DType::kUInt64;
+    case XLA_FFI_DataType_F16:
+      return DType::kFloat16;
+    case XLA_FFI_DataType_BF16:
+      return DType::kBFloat16;
+    case XLA_FFI_DataType_F32:
+      return DType::kFloat32;
+    case XLA_FFI_DataType_F64:
+      return DType::kFloat64;
+    default:
+      throw InvalidArgument("Events must be bool, integers or floats of 16 to 64 bits.");
+  }
+}
+
+cuda::detail::EventArray events_of(const xla::Call& call) {
+  const XLA_FFI_Buffer& events = call.arg(0);
+  if (events.rank != 3) {
+    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+  }
+  return {events.data, dtype_of(events), events.dims[0], events.dims[1], events.dims[2]};
+}
+
+void product(xla::Call& call) {
+  cuda::run(xla::bind_product(call), xla::scratch_of(call), call.stream());
+}
+
+void bitpack(xla::Call& call) {
+  cuda::detail::run_on(call.stream(), [&](int multiprocessors) {
+    return plan_bitpack(events_of(call), static_cast<uint32_t*>(call.ret(0).data), multiprocessors);
+  });
+}
+
+void compact(xla::Call& call) {
+  const cuda::detail::Plan plan =
+      plan_compact(events_of(call), static_cast<int32_t*>(call.ret(0).data),
+                   static_cast<int32_t*>(call.ret(1).data), call.ret(2).data);
+  if (static_cast<size_t>(xla::element_count(call.ret(2))) < plan.scratch_bytes) {
+    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+  }
+  cuda::detail::run_on(call.stream(), [&](int /*multiprocessors*/) { return plan; });
+}
+
+void generated_dense(xla::Call& call) {
+  const xla::GeneratedDenseCall dense = xla::bind_generated_dense(call);
+  cuda::detail::run_on(call.stream(), [&](int multiprocessors) {
+    const auto count = static_cast<size_t>(dense.groups * dense.rows * dense.cols);
+    cuda::driver::fill(dense.pattern, 0, count, call.stream());
+    if (dense.draws != nullptr) cuda::driver::fill(dense.draws, 0, 4 * count, call.stream());
+    return cuda::detail::plan_write_generated(dense.generators, dense.kind, dense.groups,
+                                              dense.rows, dense.cols, dense.pattern, dense.draws,
+                                              multiprocessors);
+  });
+}
+
+}  // namespace
+
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_product(XLA_FFI_CallFrame* frame) {
+  return xla::handle(frame, product, xla::Capture::kAllowed);
+}
+
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_bitpack(XLA_FFI_CallFrame* frame) {
+  return xla::handle(frame, bitpack, xla::Capture::kAllowed);
+}
+
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_compact(XLA_FFI_CallFrame* frame) {
+  return xla::handle(frame, compact, xla::Capture::kAllowed);
+}
+
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_generated_dense(XLA_FFI_CallFrame* frame) {
+  return xla::handle(frame, generated_dense, xla::Capture::kAllowed);
+}

@@ -1,0 +1,205 @@
+#include "cuda/emulator.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <stdexcept>
+#include <vector>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
+namespace ranvier::testing {
+namespace {
+
+using cuda::detail::kBlock;
+using cuda::detail::kWarp;
+
+constexpr size_t kStackBytes = size_t{1} << 17;
+constexpr int kHost = kBlock;
+
+struct Fiber {
+  void* registers[5];  // As __builtin_setjmp keeps them; swapcontext would make a system call.
+  bool is_started;
+  const void* stack;
+  size_t stack_bytes;
+  void* fake_stack;
+};
+
+/// Threads that wait for each other: a warp, or the block.
+struct Meeting {
+  int arrived, kind;
+  std::array<uint64_t, kWarp> given, taken;
+};
+
+/// Plain arrays, since the scheduler is the tests' innermost loop.
+struct Machine {
+  Fiber fibers[kBlock + 1];
+  Meeting warps[kBlock / kWarp], block;
+  int ready[kBlock], ready_count, finished;
+  int current = kHost, previous = kHost;
+  bool picks_at_random, has_mismatch;
+  uint64_t random, serial;
+  cuda::detail::Position position;
+  const std::function<void()>* kernel;
+} m;
+
+int below(int n) {
+  m.random = m.random * 6364136223846793005U + 1442695040888963407U;
+  return static_cast<int>((m.random >> 32) * n >> 32);
+}
+
+void note_arrival() {
+#ifdef __SANITIZE_ADDRESS__
+  Fiber& left = m.fibers[m.previous];
+  __sanitizer_finish_switch_fiber(m.fibers[m.current].fake_stack, &left.stack, &left.stack_bytes);
+#endif
+}
+
+void run_next();
+
+void run_fiber() {
+  note_arrival();
+  for (;;) {
+    (*m.kernel)();
+    ++m.finished;
+    run_next();
+  }
+}
+
+[[gnu::noinline]] void start(int thread) {
+  // Stacks are staggered, or their tops would all compete for the same cache sets.
+  constexpr size_t kStride = kStackBytes + 1088;
+  static const auto stacks = std::make_unique_for_overwrite<char[]>(kBlock * kStride);
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks.get() + thread * kStride, 0, kStackBytes};
+  makecontext(&context, run_fiber, 0);
+  m.fibers[thread] = {{}, true, context.uc_stack.ss_sp, kStackBytes, nullptr};
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_start_switch_fiber(&m.fibers[m.previous].fake_stack, context.uc_stack.ss_sp,
+                                 kStackBytes);
+#endif
+  setcontext(&context);
+}
+
+[[gnu::noinline, gnu::no_sanitize_address]] void resume(int thread) {
+  Fiber& fiber = m.fibers[thread];
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_start_switch_fiber(&m.fibers[m.previous].fake_stack, fiber.stack, fiber.stack_bytes);
+#endif
+  __builtin_longjmp(fiber.registers, 1);
+}
+
+/// Suspends this thread, which is ready only if it has said so. The host runs when none is.
+[[gnu::noinline]] void run_next() {
+  int next = kHost;
+  if (m.ready_count > 0) {
+    if (m.picks_at_random) std::swap(m.ready[below(m.ready_count)], m.ready[m.ready_count - 1]);
+    next = m.ready[--m.ready_count];
+  }
+  if (next == m.current) return;
+  m.previous = m.current;
+  m.current = next;
+  if (__builtin_setjmp(m.fibers[m.previous].registers) == 0) {
+    const bool is_new = m.current != kHost && !m.fibers[m.current].is_started;
+    is_new ? start(m.current) : resume(m.current);
+  }
+  note_arrival();
+}
+
+/// Readies `size` adjacent threads, in an order of any odd stride.
+void wake(int first, int size) {
+  const int stride = 2 * below(size / 2) + 1;
+  const int offset = below(size);
+  for (int i = 0; i < size; ++i) m.ready[m.ready_count++] = first + (offset + i * stride) % size;
+}
+
+void meet(Meeting& meeting, int size, int kind) {
+  m.has_mismatch |= meeting.arrived > 0 && meeting.kind != kind;
+  meeting.kind = kind;
+  if (++meeting.arrived == size) {
+    meeting.arrived = 0;
+    meeting.taken = meeting.given;
+    meeting.given = {};
+    wake(m.current / size * size, size);
+  }
+  run_next();
+}
+
+void run_block() {
+  ++m.serial;
+  m.finished = 0;
+  m.picks_at_random = below(2) == 0;
+  wake(0, kBlock);
+  run_next();
+  if (m.finished == kBlock && !m.has_mismatch) return;
+  for (Fiber& fiber : m.fibers) fiber.is_started = false;
+  for (Meeting& warp : m.warps) warp = {};
+  m.block = {};
+  m.has_mismatch = false;
+  throw std::logic_error("Threads did not all reach the same vote, shuffle or barrier.");
+}
+
+}  // namespace
+
+void emulate(uint32_t blocks, uint32_t layers, uint64_t seed, const std::function<void()>& kernel) {
+  m.kernel = &kernel;
+  m.random = seed;
+  std::vector<uint32_t> order(size_t{blocks} * layers);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), std::minstd_rand(seed));
+  for (const uint32_t block : order) {
+    m.position = {0, block % blocks, blocks, block / blocks, layers};
+    run_block();
+  }
+}
+
+const std::array<uint64_t, 32>& exchange(uint64_t value, int kind) {
+  Meeting& warp = m.warps[m.current / kWarp];
+  warp.given[m.current % kWarp] = value;
+  meet(warp, kWarp, kind);
+  return warp.taken;
+}
+
+void preempt() {
+  if (below(4) != 0) return;
+  m.ready[m.ready_count++] = m.current;
+  std::swap(m.ready[below(m.ready_count)], m.ready[m.ready_count - 1]);
+  run_next();
+}
+
+uint64_t block_serial() { return m.serial; }
+
+}  // namespace ranvier::testing
+
+namespace ranvier::cuda::detail {
+
+using testing::m;
+
+Position position() {
+  Position own = m.position;
+  own.thread = m.current;
+  return own;
+}
+
+void barrier() { testing::meet(m.block, kBlock, 0); }
+
+bool block_any(bool vote) {
+  if (vote) m.block.given[0] = 1;
+  testing::meet(m.block, kBlock, 1);
+  return m.block.taken[0] != 0;
+}
+
+uint32_t ballot(bool vote) {
+  testing::Meeting& warp = m.warps[m.current / kWarp];
+  if (vote) warp.given[0] |= 1U << (m.current % kWarp);
+  testing::meet(warp, kWarp, 0);
+  return static_cast<uint32_t>(warp.taken[0]);
+}
+
+}  // namespace ranvier::cuda::detail
