@@ -99,6 +99,10 @@ std::string make_manifest(const std::string& checksum, const Built& built, int64
   return hash_of(body) + body;
 }
 
+std::string identity_of(const CacheRequest& request, std::string_view manifest) {
+  return Hasher().add(request.key).add(manifest.substr(2 * kHashDigits)).hex();
+}
+
 std::string file_of(const std::string& entry, const std::string& checksum,
                     const CacheRequest& request) {
   return detail::concat(entry, "/", kPrefix, checksum, request.extension);
@@ -119,7 +123,7 @@ std::optional<CachedFile> look_up(const std::string& entry, const CacheRequest& 
   const std::string path = file_of(entry, checksum, request);
   auto contents = read_file(path);
   if (!contents || hash_of(*contents) != checksum) return std::nullopt;
-  return CachedFile{path, std::move(*contents), checksum, false};
+  return CachedFile{path, std::move(*contents), checksum, identity_of(request, *manifest), false};
 }
 
 /// Removes all that is ours in a locked entry but the lock: old builds, and what killed ones left.
@@ -146,13 +150,9 @@ CachedFile build_locked(const std::string& entry, const CacheRequest& request,
   };
   const std::string path = file_of(entry, checksum, request);
   publish(path, built.contents);
-  publish(entry + kManifestFile, make_manifest(checksum, built, started));
-  return {path, std::move(built.contents), checksum, true};
-}
-
-std::string temporary_root() {
-  const std::string root = environment("TMPDIR");
-  return is_directory(root) ? absolute_path(root) : "/tmp";
+  const std::string manifest = make_manifest(checksum, built, started);
+  publish(entry + kManifestFile, manifest);
+  return {path, std::move(built.contents), checksum, identity_of(request, manifest), true};
 }
 
 const std::string& fallback_directory(const std::string& wanted, const char* reason) {
@@ -183,7 +183,7 @@ std::vector<std::string> list_entries(const std::string& name) {
 CachedFile get_or_build(const CacheRequest& request, const Builder& build) {
   const std::string root =
       request.directory.empty() ? cache_directory() : absolute_path(request.directory);
-  const std::string leaf = "/" + label_of(request.name) + "-" + hash_of(request.key);
+  const std::string leaf = detail::concat("/", label_of(request.name), "-", hash_of(request.key));
   if (auto found = look_up(root + leaf, request)) return std::move(*found);
   const EntryLock lock(root + leaf, EntryLock::Wait::kYes);
   if (lock.held() && access((root + leaf).c_str(), W_OK) == 0) {

@@ -39,6 +39,9 @@ struct CachedFile {
   /// The verified bytes. Prefer them to `path`, which another process may clear at any time.
   std::string contents;
   std::string checksum;
+  /// A hash of the key and the dependencies. Unlike `checksum`, it outlasts a rebuild by a compiler
+  /// whose output varies.
+  std::string identity;
   /// Whether this call ran the builder.
   bool was_built = false;
 };

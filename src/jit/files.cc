@@ -104,6 +104,11 @@ std::string parent_of(const std::string& path) {
 bool is_directory(const std::string& path) { return type_of(path) == S_IFDIR; }
 bool is_file(const std::string& path) { return type_of(path) == S_IFREG; }
 
+std::string temporary_root() {
+  const std::string root = environment("TMPDIR");
+  return is_directory(root) ? absolute_path(root) : "/tmp";
+}
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";

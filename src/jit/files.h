@@ -30,6 +30,9 @@ std::string parent_of(const std::string& path);
 bool is_directory(const std::string& path);
 bool is_file(const std::string& path);
 
+/// TMPDIR, or /tmp.
+std::string temporary_root();
+
 /// An environment variable, or "".
 std::string environment(const char* name);
 

@@ -1,0 +1,20 @@
+// brainevent's names for ranvier/kernel/dispatch.h.
+#pragma once
+
+#include "brainevent/check.h"
+#include "brainevent/tensor.h"
+#include "ranvier/kernel/dispatch.h"
+
+#define BE_DISPATCH_FLOATING RANVIER_DISPATCH_FLOATING
+#define BE_DISPATCH_FLOATING_AND_HALF RANVIER_DISPATCH_FLOATING_AND_HALF
+#define BE_DISPATCH_INTEGRAL RANVIER_DISPATCH_INTEGRAL
+#define BE_DISPATCH_ALL_TYPES RANVIER_DISPATCH_ALL_TYPES
+#define BE_DISPATCH_COMPLEX RANVIER_DISPATCH_COMPLEX
+#define BE_DISPATCH_ALL RANVIER_DISPATCH_ALL
+#define BE_DISPATCH_SIGNED_INDEX RANVIER_DISPATCH_SIGNED_INDEX
+#define BE_DISPATCH_SIGNED_INDEX_PAIR RANVIER_DISPATCH_SIGNED_INDEX_PAIR
+#define BE_DISPATCH_CSR_INDPTR RANVIER_DISPATCH_SIGNED_INDEX
+
+#define BE_CHECK_CSR_INDICES_INT32(tensor)              \
+  RANVIER_CHECK((tensor).dtype() == ::BE::DType::Int32) \
+      << "CSR indices must be int32, not " << (tensor).dtype()

@@ -1,0 +1,150 @@
+#include "jit/loader.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <cstring>
+#include <mutex>
+
+#include "jit/files.h"
+#include "jit/kernel.h"
+#include "jit/text.h"
+#include "ranvier/kernel/tensor.h"
+
+namespace ranvier::jit {
+namespace {
+
+struct Library {
+  void* handle = nullptr;
+  std::map<std::string, Kernel> kernels;
+};
+
+[[noreturn]] void fail(const std::string& path, std::string_view reason) {
+  refuse({"Cannot load ", path, ": ", reason, ". Build it again."}, "KernelLoadError");
+}
+
+/// The dynamic loader maps segments without asking whether the file is that long, and the process
+/// then dies on touching them.
+void check_complete(const CachedFile& file) {
+  const std::string& bytes = file.contents;
+  Elf64_Ehdr header{};
+  if (bytes.size() < sizeof(header) || !bytes.starts_with(ELFMAG)) {
+    fail(file.path, "it is not a shared library");
+  }
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  const auto require = [&](uint64_t offset, uint64_t size) {
+    if (offset > bytes.size() || size > bytes.size() - offset) fail(file.path, "it is truncated");
+  };
+  require(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr));
+  for (size_t i = 0; i < header.e_phnum; ++i) {
+    Elf64_Phdr segment{};
+    std::memcpy(&segment, &bytes[header.e_phoff + i * sizeof(segment)], sizeof(segment));
+    require(segment.p_offset, segment.p_filesz);
+  }
+}
+
+/// dlopen answers a name that it has seen with the library that it loaded then. So each copy is
+/// opened under a new spelling of its descriptor's path: `serial` in binary, as "/" and "./".
+void* open_copy(const CachedFile& file, size_t serial) {
+  const Descriptor copy(memfd_create("ranvier-kernel", MFD_CLOEXEC));
+  if (copy.get() < 0 || !copy.write(file.contents)) return nullptr;
+  std::string path = "/proc/self/fd/";
+  for (size_t bits = serial + 1; bits > 0; bits /= 2) path += bits % 2 == 1 ? "./" : "/";
+  return dlopen((path + std::to_string(copy.get())).c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+/// Null if the path is already loaded, since that may be an older file of the same name.
+void* open_in_place(const std::string& path) {
+  if (dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr) return nullptr;
+  return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+void* open_library(const CachedFile& file, bool in_place, size_t serial) {
+  check_complete(file);
+  void* handle = in_place ? open_in_place(file.path) : nullptr;
+  if (handle == nullptr) handle = open_copy(file, serial);
+  if (handle != nullptr) return handle;
+  const char* error = dlerror();
+  const std::string reason = error != nullptr ? error : std::strerror(errno);
+  handle = open_in_place(file.path);
+  if (handle == nullptr) fail(file.path, reason);
+  return handle;
+}
+
+const Kernel& find_kernel(Library& library, const std::string& path, const std::string& name) {
+  void* entry = dlsym(library.handle, ("be_" + name).c_str());
+  if (entry == nullptr) {
+    refuse({"The symbol 'be_", name, "' is not in ", path,
+            ". Name a function that it was built with."});
+  }
+  auto* record =
+      static_cast<RanvierKernel*>(dlsym(library.handle, ("ranvier_kernel_" + name).c_str()));
+  if (record != nullptr && record->abi_version != kRanvierAbiVersion) {
+    fail(path, "another version of Ranvier built it");
+  }
+  return library.kernels.try_emplace(name, entry, record).first->second;
+}
+
+CachedFile read_library(const std::string& path) {
+  auto contents = read_file(absolute_path(path));
+  if (!contents) fail(path, std::strerror(errno));
+  const std::string checksum = hash_of(*contents);
+  return {absolute_path(path), std::move(*contents), checksum, checksum};
+}
+
+std::vector<RanvierBuffer> buffers_of(const std::vector<kernel::Tensor>& tensors) {
+  std::vector<RanvierBuffer> buffers;
+  buffers.reserve(tensors.size());
+  for (const kernel::Tensor& tensor : tensors) {
+    buffers.push_back(
+        {tensor.data(), tensor.shape_ptr(), tensor.ndim(), static_cast<uint8_t>(tensor.dtype())});
+  }
+  return buffers;
+}
+
+}  // namespace
+
+Module Loader::load(const CachedFile& file, const Strings& function_names, bool in_place) {
+  static std::mutex mutex;
+  static auto& libraries = *new std::map<std::string, Library>;  // By checksum. Never destroyed.
+  static size_t serial = 0;
+  const std::scoped_lock lock(mutex);
+  Library& library = libraries[file.checksum];
+  if (library.handle == nullptr) library.handle = open_library(file, in_place, serial++);
+  Module module;
+  module.path_ = file.path;
+  module.content_hash_ = file.identity;
+  module.function_names_ = function_names;
+  for (const std::string& name : function_names) {
+    module.kernels_.push_back(&find_kernel(library, file.path, name));
+  }
+  return module;
+}
+
+Module::Module(const std::string& path, const Strings& function_names)
+    : Module(Loader::load(read_library(path), function_names, true)) {}
+
+void Module::call(std::string_view function, const std::vector<kernel::Tensor>& args,
+                  const std::vector<kernel::Tensor>& rets,
+                  const std::map<std::string, Scalar>& attributes, cpu::Executor* executor,
+                  void* stream) const {
+  size_t index = 0;
+  while (index < kernels_.size() && function_names_[index] != function) ++index;
+  if (index == kernels_.size() || kernels_[index]->record() == nullptr) {
+    refuse({path_, " has no Ranvier kernel '", function,
+            "'. Its functions are: ", join(function_names_, ", "), "."});
+  }
+  const Kernel& kernel = *kernels_[index];
+  Strings names;
+  for (const auto& attribute : attributes) names.push_back(attribute.first);
+  kernel.check_attribute_names(names);
+  std::vector<uint64_t> words;
+  for (const Parameter& attribute : kernel.attributes()) {
+    words.push_back(kernel.encode(words.size(), attributes.at(attribute.name)));
+  }
+  kernel.run(buffers_of(args), buffers_of(rets), words.data(), executor, stream);
+}
+
+}  // namespace ranvier::jit

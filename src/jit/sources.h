@@ -1,0 +1,23 @@
+// A request's sources, read and joined into the text that a compiler sees.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jit/commands.h"
+
+namespace ranvier::jit {
+
+inline constexpr size_t kMostSourceBytes = size_t{16} << 20;
+
+/// One unit for each source. A unit starts with a #line that gives its path, or for inline text
+/// "<name>" or "<name[index]>".
+std::vector<Unit> read_sources(const BuildRequest& request);
+
+Unit join_units(const std::vector<Unit>& units);
+
+/// Whether a unit tests a macro that an earlier one defines, and so could compile on its own and
+/// yet mean something else.
+bool share_macros(const std::vector<Unit>& units);
+
+}  // namespace ranvier::jit
