@@ -140,3 +140,11 @@ class UnsupportedArchError(_ToolReport, KernelToolchainError):
 
 class PerformanceWarning(UserWarning):
     """A slower path was taken. The message says which, why, and how to avoid it."""
+
+
+class ShapeError(ValueError, AssertionError):
+    """An argument of the wrong shape. Code written for brainevent catches AssertionError."""
+
+
+class DTypeError(TypeError, ValueError, AssertionError):
+    """An argument of the wrong element type, as any of the three that brainevent raises."""

@@ -10,15 +10,15 @@ namespace ranvier::cpu::detail {
 /// The active neurons of one vector, a few at a time, with what each counts as.
 template <class Sum, int kSize>
 struct ActiveGroup {
-  int64_t ids[kSize];
-  Sum values[kSize];
+  int64_t ids[kSize] = {};
+  Sum values[kSize] = {};
   int count = 0;
 
   /// Calls `visit(group)` on full groups, then on the rest.
   template <class Visit>
   static void for_each(const ActiveMask& active, const Input& x, int64_t vector,
                        const Visit& visit) {
-    ActiveGroup group{};
+    ActiveGroup group;
     for_each_bit(active.of(vector), 0, active.words, [&](int64_t neuron) {
       group.ids[group.count] = neuron;
       group.values[group.count] = element<Sum>(x, vector, neuron);

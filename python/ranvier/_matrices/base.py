@@ -1,0 +1,268 @@
+"""What every matrix has: a shape, buffers, `@` and arithmetic."""
+
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from ranvier import _units
+from ranvier._errors import DTypeError, ShapeError
+from ranvier._events.arrays import as_operand, unwrap
+from ranvier._ops.arguments import matrix_shape
+from ranvier._ops.spec import Operand, Reading
+
+Binary = Callable[[Any, Any], Any]
+
+
+class Root:
+    """A slot in the hierarchy. brainunit's SparseMatrix takes it when Ranvier stands in for
+    brainevent; Python can exchange any base but `object`."""
+
+
+def _operator(fn: Binary, *, reverse: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: "DataRepresentation", other: Any) -> Any:
+        return self._arithmetic(other, fn, reverse)
+
+    return method
+
+
+def _is_leaf_data(value: Any) -> bool:
+    return all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(value))
+
+
+class DataRepresentation(Root):
+    """Base of the matrices. Rows are presynaptic and columns postsynaptic.
+
+    Matrices are pytrees. No operation changes one: each returns a new matrix.
+    """
+
+    # NumPy then leaves `array @ matrix` and `array * matrix` to the reflected methods.
+    __array_ufunc__ = None
+
+    shape: tuple[int, int]
+    backend: str | None = None
+
+    def __init__(self, *args: Any, shape: Any, buffers: dict[str, Any] | None = None) -> None:
+        self.shape = matrix_shape(type(self).__name__, shape)
+        self._buffers: dict[str, Any] = {}
+        self._static_buffers: frozenset[str] = frozenset()
+        for name, value in (buffers or {}).items():
+            self.register_buffer(name, value)
+
+    def _lacks(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} does not support {what}.")
+
+    def _replace(self, cls: Any = None, **fields: Any) -> Any:
+        """An unchecked copy with other attributes, and perhaps of another class."""
+        copy = object.__new__(cls or type(self))
+        copy.__dict__.update(self.__dict__, **fields)
+        return copy
+
+    def __copy__(self) -> Self:
+        return self._replace()
+
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    @property
+    def size(self) -> int:
+        """Rows times columns."""
+        return self.shape[0] * self.shape[1]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def block_until_ready(self) -> Self:
+        return jax.block_until_ready(self)
+
+    # Buffers. Copies share the dict, so it is replaced and never edited.
+
+    @property
+    def buffers(self) -> dict[str, Any]:
+        """Named extra attributes, which pass through pytree operations with the matrix."""
+        return {name: getattr(self, name) for name in self.__dict__.get("_buffers", ())}
+
+    def register_buffer(self, name: str, value: Any = None) -> None:
+        """Adds a buffer. Arrays become leaves; any other value is static, and must be hashable."""
+        buffers = self.__dict__.get("_buffers", {})
+        if name not in buffers and hasattr(self, name):
+            raise ValueError(f"{type(self).__name__} has an attribute {name!r}; rename the buffer.")
+        static = self.__dict__.get("_static_buffers", frozenset()) - {name}
+        self._static_buffers = static if _is_leaf_data(value) else static | {name}
+        self._buffers = {**buffers, name: None}
+        setattr(self, name, value)
+
+    def set_buffer(self, name: str, value: Any) -> None:
+        if name not in self.buffers:
+            raise ValueError(f"There is no buffer {name!r}; add it with register_buffer.")
+        self.register_buffer(name, value)
+
+    def _flatten_buffers(self) -> tuple[dict[str, Any], tuple[tuple[str, Any], ...]]:
+        """The buffers that are leaves, and those that are static."""
+        leaves = self.buffers
+        return leaves, tuple((name, leaves.pop(name)) for name in sorted(self._static_buffers))
+
+    def _unflatten_buffers(self, leaves: dict[str, Any], static: Any) -> None:
+        values = {**leaves, **dict(static)}
+        self._buffers = dict.fromkeys(values)
+        self._static_buffers = frozenset(dict(static))
+        self.__dict__.update(values)
+
+    # Products
+
+    def _multiply(self, where: str, x: Operand, *, from_rows: bool) -> Any:
+        """x W, batch first, if `from_rows`; else W x, batch last."""
+        raise self._lacks("@")
+
+    def _matmul(self, other: Any, *, from_rows: bool) -> Any:
+        name = type(self).__name__
+        where = f"x @ {name}" if from_rows else f"{name} @ x"
+        if hasattr(other, "todense"):
+            raise NotImplementedError(f"{where}: x is a sparse matrix too; pass x.todense().")
+        shape = unwrap(other).shape if not hasattr(other, "shape") else other.shape
+        if len(shape) not in (1, 2):
+            raise NotImplementedError(
+                f"{where}: x has shape {shape}; expected 1 or 2 axes. Use jax.vmap for more."
+            )
+        x = as_operand(other, Reading.VALUES, batch_last=not from_rows)
+        return self._multiply(where, x, from_rows=from_rows)
+
+    def __matmul__(self, other: Any) -> Any:
+        """The matrix times (n,) or (n, batch) values or events."""
+        return self._matmul(other, from_rows=False)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        """(m,) or (batch, m) values or events through the matrix."""
+        return self._matmul(other, from_rows=True)
+
+    # Arithmetic
+
+    def apply(self, fn: Callable[[Any], Any]) -> Any:
+        """The matrix with `fn` applied to its stored values."""
+        raise self._lacks("apply")
+
+    def apply2(self, other: Any, fn: Binary, *, reverse: bool = False) -> Any:
+        """The matrix with the stored values `fn(values, other)`, or `fn(other, values)`."""
+        raise self._lacks("apply2")
+
+    def _arithmetic(self, other: Any, fn: Binary, reverse: bool) -> Any:
+        return self.apply2(other, fn, reverse=reverse)
+
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, reverse=True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reverse=True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reverse=True)
+    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, reverse=True)
+    __truediv__ = _operator(operator.truediv)
+    __rtruediv__ = _operator(operator.truediv, reverse=True)
+
+    def __floordiv__(self, other: Any) -> Any:
+        raise self._lacks("//; use apply")
+
+    __rfloordiv__ = __floordiv__
+
+    def __abs__(self) -> Any:
+        return self.apply(operator.abs)
+
+    def __neg__(self) -> Any:
+        return self.apply(operator.neg)
+
+    def __pos__(self) -> Any:
+        return self.apply(operator.pos)
+
+    # What each kind of matrix supplies
+
+    @property
+    def T(self) -> Any:
+        """The transpose, which shares this matrix's arrays."""
+        return self.transpose()
+
+    def transpose(self, axes: Any = None) -> Any:
+        """The transpose, which shares this matrix's arrays."""
+        if axes is not None and tuple(axes) != (1, 0):
+            raise ShapeError(f"transpose: axes is {axes!r}; expected None or (1, 0).")
+        return self._transposed()
+
+    def _transposed(self) -> Any:
+        raise self._lacks("transpose")
+
+    @classmethod
+    def fromdense(cls, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{cls.__name__} does not support fromdense.")
+
+    def todense(self) -> Any:
+        """The matrix as a plain array, in which repeated entries are summed."""
+        raise self._lacks("todense")
+
+    def tocoo(self) -> Any:
+        raise self._lacks("tocoo")
+
+    def tocsr(self) -> Any:
+        return self.tocoo().tocsr()
+
+    def tocsc(self) -> Any:
+        return self.tocoo().tocsc()
+
+    def with_data(self, data: Any) -> Any:
+        raise self._lacks("with_data")
+
+    def sum(self, axis: Any = None) -> Any:
+        raise self._lacks("sum")
+
+    def dt2t(self, y_dim_arr: Any, w_dim_arr: Any) -> Any:
+        """w * y[row] for each stored entry."""
+        raise self._lacks("dt2t")
+
+    def dt2t_transposed(self, y_dim_arr: Any, w_dim_arr: Any) -> Any:
+        """w * y[column] for each stored entry."""
+        raise self._lacks("dt2t_transposed")
+
+    def yw_to_w(self, y_dim_arr: Any, w_dim_arr: Any) -> Any:
+        """The former name of `dt2t`."""
+        warnings.warn("yw_to_w is now dt2t.", DeprecationWarning, stacklevel=2)
+        return self.dt2t(y_dim_arr, w_dim_arr)
+
+    def yw_to_w_transposed(self, y_dim_arr: Any, w_dim_arr: Any) -> Any:
+        """The former name of `dt2t_transposed`."""
+        warnings.warn(
+            "yw_to_w_transposed is now dt2t_transposed.", DeprecationWarning, stacklevel=2
+        )
+        return self.dt2t_transposed(y_dim_arr, w_dim_arr)
+
+    def update_on_pre(
+        self, pre_spike: Any, post_trace: Any, w_min: Any = None, w_max: Any = None
+    ) -> Any:
+        """A matrix in which each synapse (i, j) of a spiking i has gained `post_trace[j]`.
+
+        All weights, touched or not, are then clipped to [w_min, w_max].
+        """
+        return self._update(pre_spike, post_trace, (w_min, w_max), on_pre=True)
+
+    def update_on_post(
+        self, pre_trace: Any, post_spike: Any, w_min: Any = None, w_max: Any = None
+    ) -> Any:
+        """A matrix in which each synapse (i, j) of a spiking j has gained `pre_trace[i]`.
+
+        All weights, touched or not, are then clipped to [w_min, w_max].
+        """
+        return self._update(post_spike, pre_trace, (w_min, w_max), on_pre=False)
+
+    def _update(self, spikes: Any, trace: Any, limits: tuple[Any, Any], *, on_pre: bool) -> Any:
+        raise self._lacks("plasticity")
+
+
+def same_kind_of_data(where: str, old: Any, new: Any) -> Any:
+    """`new` as an array or quantity, which must have the shape, type and unit of `old`."""
+    new = unwrap(new)
+    (was, old_unit), (now, new_unit) = _units.split(old), _units.split(new)
+    if now.shape != was.shape:
+        raise ShapeError(f"{where}: data has shape {now.shape}; expected {was.shape}.")
+    if now.dtype != was.dtype or not _units.same(old_unit, new_unit):
+        raise DTypeError(
+            f"{where}: data is {now.dtype} in {new_unit or 'no unit'}; expected {was.dtype} in "
+            f"{old_unit or 'no unit'}. To change either, use apply."
+        )
+    return new

@@ -1,0 +1,79 @@
+"""Indexing of matrices."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ranvier import _units
+from ranvier._matrices.base import DataRepresentation
+from ranvier._ops.arguments import is_traced
+from ranvier._ops.checked import row_selector
+
+
+def positions(index: Any, size: int, axis: str = "row") -> Any:
+    """Non-negative integers for an int, list, array, mask or slice along one axis.
+
+    A traced index cannot be refused; one that is out of range stays so.
+    """
+    if is_traced(index):
+        if index.dtype.kind not in "iu":
+            raise IndexError(f"A traced {axis} index must hold integers, not {index.dtype}.")
+        return jnp.where(index < 0, index.astype(int) + size, index)
+    if isinstance(index, slice):
+        return np.arange(*index.indices(size))
+    array = np.asarray(index)
+    if array.dtype == bool and array.shape == (size,):
+        return np.flatnonzero(array)
+    if array.size and array.dtype.kind not in "iu":
+        raise IndexError(f"A {axis} index must be integers, a slice or a mask; got {index!r}.")
+    outside = (array < -size) | (array >= size)
+    if outside.any():
+        raise IndexError(f"The {axis} index {array[outside][0]} is out of range for size {size}.")
+    return array.astype(np.int64) % max(size, 1)
+
+
+def _rows(matrix: DataRepresentation, rows: Any) -> Any:
+    count, width = matrix.shape
+    dtype = matrix.dtype  # type: ignore[attr-defined]
+    if not jnp.issubdtype(dtype, jnp.floating):
+        return matrix.todense()[rows]
+    dense = matrix._multiply("indexing", row_selector(rows.ravel(), count), from_rows=True)
+
+    def finish(plain: Any) -> Any:
+        plain = plain.reshape(*rows.shape, width)
+        exists = (rows >= 0) & (rows < count)
+        return jnp.where(exists[..., None], plain, jnp.nan) if is_traced(rows) else plain
+
+    return _units.linear(finish, dense)
+
+
+def get_item(matrix: DataRepresentation, index: Any) -> Any:
+    key = index if isinstance(index, tuple) else (index,)
+    if len(key) not in (1, 2):
+        raise IndexError(f"A matrix takes one or two indices, got {len(key)}.")
+    rows = positions(key[0], matrix.shape[0])
+    dense = _rows(matrix, rows)
+    if len(key) == 1:
+        return dense
+    cols = positions(key[1], matrix.shape[1], "column")
+    if any(isinstance(part, slice) for part in key):
+        return _units.linear(lambda plain: jnp.take(plain, cols, axis=-1), dense)
+    which = np.arange(rows.size).reshape(rows.shape)
+    return _units.linear(
+        lambda plain: plain.reshape(rows.size, matrix.shape[1]).at[which, cols].get(mode="fill"),
+        dense,
+    )
+
+
+def entries_of_rows(indptr: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of a matrix made of some rows of another, and the entries that it takes."""
+    if is_traced(indptr, rows):
+        raise ValueError(
+            "slice_rows: the result's size depends on traced indices. Call it outside jit, or on "
+            "`with_static_structure()`; `matrix[rows]` gives dense rows anywhere."
+        )
+    indptr = np.asarray(indptr, np.int64)
+    lengths = indptr[rows + 1] - indptr[rows]
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return offsets, np.repeat(indptr[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])

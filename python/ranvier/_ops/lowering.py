@@ -1,0 +1,77 @@
+"""From the product primitive to a call of the engine (src/xla/product_call.h)."""
+
+import ctypes
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive as JaxPrimitive
+
+from ranvier import _native
+from ranvier._ops import backends, plain
+from ranvier._ops.plain import clip
+from ranvier._ops.spec import ENGINE_ARRAYS, Array, Arrays, Format, Primitive, Reading, Spec
+
+__all__ = ["clip", "register"]
+
+# In the order of the engine's DType.
+_DTYPES = (
+    *("float16", "float32", "float64", "bfloat16", "int8", "int16", "int32", "int64"),
+    *("uint8", "uint16", "uint32", "uint64", "bool"),
+)
+
+_cpu_scratch_bytes = _native.function(
+    "ranvier_cpu_scratch_bytes", ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
+)
+
+
+def signature(spec: Spec, arrays: Arrays) -> np.ndarray:
+    """Field for field, `Signature` of src/xla/product_call.cc."""
+    sizes = (spec.primitive, spec.format, spec.rows, spec.cols, spec.entries, spec.weight_kind)
+    operands = (spec.groups, spec.batch, spec.batch_last, spec.row_reading, spec.col_reading)
+    options = (spec.slots, "initial" in arrays, _DTYPES.index(spec.dtype.name))
+    dtypes = (_DTYPES.index(arrays[n].dtype.name) if n in arrays else -1 for n in ENGINE_ARRAYS)
+    return np.array([*sizes, *operands, *options, *dtypes], np.int64)
+
+
+def _scratch_bytes(platform: str, fields: np.ndarray) -> int:
+    if platform == "cuda":
+        from ranvier import _cuda
+
+        return _cuda.prepare(fields)
+    size = ctypes.c_int64()
+    _cpu_scratch_bytes(fields.ctypes.data, fields.size, size)
+    return size.value
+
+
+def _call_engine(platform: str, spec: Spec, arrays: Arrays) -> Array:
+    fields = signature(spec, arrays)
+    args = [arrays[name] for name in (*ENGINE_ARRAYS, "initial") if name in arrays]
+    results = (
+        jax.ShapeDtypeStruct(spec.result_shape, spec.dtype),
+        jax.ShapeDtypeStruct((_scratch_bytes(platform, fields),), np.uint8),
+    )
+    target = _native.ffi_target(f"ranvier_{platform}_product", platform.replace("cuda", "CUDA"))
+    aliases = {len(args) - 1: 0} if "initial" in arrays else None
+    call = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
+    return call(*args, signature=fields)[0]
+
+
+def _is_matrix_product(spec: Spec) -> bool:
+    """Whether nothing is sparse, so that XLA's own matrix product is the best there is."""
+    by_row = spec.primitive != Primitive.PULL and spec.row_reading != Reading.VALUES
+    by_col = spec.primitive != Primitive.PUSH and spec.col_reading != Reading.VALUES
+    return spec.format == Format.DENSE and not by_row and not by_col
+
+
+def _trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
+    arrays = dict(zip(spec.names, args, strict=True))
+    if 0 in spec.result_shape:
+        return [jax.numpy.zeros(spec.result_shape, spec.dtype)]
+    if _is_matrix_product(spec) or not backends.runs_natively(platform, spec.backend):
+        return [plain.product(spec, arrays)]
+    assert platform is not None
+    return [_call_engine(platform, spec, arrays)]
+
+
+def register(primitive: JaxPrimitive) -> None:
+    backends.register(primitive, _trace)
