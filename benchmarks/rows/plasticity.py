@@ -1,0 +1,42 @@
+"""Row B5: plasticity of a CSR matrix, whose weights `lax.scan` carries."""
+
+import functools
+from typing import Any
+
+import jax
+from benchmarks import harness, matrix
+
+STEPS = 100
+
+
+def _workload(on_pre: bool, bounds: tuple[Any, Any], library: Any) -> Any:
+    side, _ = matrix.sizes()
+
+    def learn(w: Any, xs: Any) -> Any:
+        def step(data: Any, x: Any) -> tuple[Any, None]:
+            (spikes, trace), now = x, w.with_data(data)
+            if on_pre:
+                return now.update_on_pre(spikes, trace, *bounds).data, None
+            return now.update_on_post(trace, spikes, *bounds).data, None
+
+        return jax.lax.scan(step, w.data, xs)[0]
+
+    w = matrix.csr(library)
+    xs = matrix.events(0.01, STEPS, side), 0.01 * matrix.values(STEPS, side)
+    return learn, (w if on_pre else w.build_weight_indices(), xs)
+
+
+def measure() -> list[harness.Record]:
+    return [
+        harness.compare(
+            f"Plasticity on {side}, {kind}",
+            functools.partial(_workload, side == "pre", bounds),
+            STEPS,
+            (3, 1.5),
+        )
+        for side in ("pre", "post")
+        for kind, bounds in [("clipped", (0.0, 1.0)), ("unbounded", (None, None))]
+    ]
+
+
+measure_gpu = measure

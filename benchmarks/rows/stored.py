@@ -1,0 +1,55 @@
+"""Row B1: products with a stored matrix."""
+
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks import harness, matrix
+
+FORMATS = {"CSR": matrix.csr, "fixed": matrix.fixed}
+
+
+def _tiled(library: Any) -> Any:
+    return library.TCSR(matrix.csr(library))
+
+
+def _row(
+    name: str, product: Callable[..., Any], xs: Any, bars: tuple[float, float]
+) -> list[harness.Record]:
+    def workload(make: Callable[[Any], Any]) -> harness.Workload:
+        return lambda library: (
+            harness.in_scan(lambda w, x: product(library, w, x)),
+            (make(library), xs),
+        )
+
+    return [
+        harness.compare(
+            f"{name}, {form}",
+            workload(make),
+            len(xs),
+            bars,
+            peer_forms={"TCSR": workload(_tiled)} if form == "CSR" else None,
+        )
+        for form, make in FORMATS.items()
+    ]
+
+
+def _spikes_first(library: Any, w: Any, x: Any) -> Any:
+    return library.BinaryArray(x) @ w
+
+
+def measure() -> list[harness.Record]:
+    side, _ = matrix.sizes()
+    records = []
+    for activity, steps, bars in [
+        (0.001, 2000, (3.5, 1.2)),
+        (0.01, 500, (2.5, 1.2)),
+        (0.1, 60, (2, 1)),
+    ]:
+        spikes = matrix.events(activity, steps, side)
+        records += _row(f"spikes @ W, {activity:.1%} active", _spikes_first, spikes, bars)
+    batches = matrix.events(0.01, 20, 32, side)
+    records += _row("spikes @ W, batch of 32, 1% active", _spikes_first, batches, (2.5, 1.2))
+    return records + _row("W @ x", lambda _, w, x: w @ x, matrix.values(15, side), (2, 1))
+
+
+measure_gpu = measure

@@ -1,0 +1,54 @@
+"""The COBA benchmark network of Vogels and Abbott (2005), stepped by `lax.scan`.
+
+Of 4,000 neurons per unit of scale, the first 80% excite. Each has 80 targets, drawn with
+replacement. Voltages are in mV, conductances in units of the leak, and a step is 0.1 ms.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ranvier
+
+STEP_MS = 0.1
+NEURONS_PER_SCALE = 4000
+FAN_OUT = 80
+REFRACTORY_STEPS = 50
+
+
+class State(NamedTuple):
+    v: jax.Array
+    ge: jax.Array
+    gi: jax.Array
+    refractory: jax.Array  # Steps left.
+    spikes: jax.Array
+
+
+def build(neurons: int, seed: int, library: Any = ranvier) -> tuple[tuple[Any, Any], State]:
+    """The excitatory and inhibitory matrices, and the first state."""
+    random = np.random.default_rng(seed)
+    excitatory = neurons * 4 // 5
+
+    def synapses(sources: int, weight: float) -> Any:
+        targets = jnp.asarray(random.integers(neurons, size=(sources, FAN_OUT), dtype=np.int32))
+        return library.FixedNumPerPre((jnp.float32(weight), targets), shape=(sources, neurons))
+
+    matrices = synapses(excitatory, 0.6), synapses(neurons - excitatory, 6.7)
+    v = jnp.asarray(random.normal(-55, 2, neurons), np.float32)
+    zeros = jnp.zeros_like(v)
+    return matrices, State(v, zeros, zeros, zeros.astype(np.int32), zeros.astype(bool))
+
+
+def step(matrices: tuple[Any, Any], state: State, library: Any = ranvier) -> State:
+    excite, inhibit = matrices
+    first_inhibitory = excite.shape[0]
+    ge = state.ge * math.exp(-0.02) + library.BinaryArray(state.spikes[:first_inhibitory]) @ excite
+    gi = state.gi * math.exp(-0.01) + library.BinaryArray(state.spikes[first_inhibitory:]) @ inhibit
+    v = state.v
+    v = jnp.where(state.refractory > 0, v, v + 0.005 * (-40 - v - ge * v + gi * (-80 - v)))
+    spikes = v >= -50
+    refractory = jnp.where(spikes, REFRACTORY_STEPS, jnp.maximum(state.refractory - 1, 0))
+    return State(jnp.where(spikes, -60, v), ge, gi, refractory, spikes)
