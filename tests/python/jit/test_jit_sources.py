@@ -34,7 +34,7 @@ def test_the_standard_library_needs_no_include(name):
 @pytest.mark.slow
 def test_rarer_parts_of_the_standard_library_need_no_include_either(name):
     rare = "std::map<int, int>{{1, 2}}.size() + std::gcd(12, 18) + cbrt(8.0)"
-    assert value_of(ranvier.load_cpp_inline(name, constant(rare))) == 10
+    assert value_of(ranvier.load_cpp_inline(name, constant(rare))) == 1 + 6 + 2
 
 
 def test_brainevents_headers_behave_as_its_kernels_expect(name):
