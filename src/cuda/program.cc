@@ -37,7 +37,8 @@ jit::NvrtcProgram program_of(const Plan& plan) {
       fields.substr(0, fields.size() - 2), ">;\n");
   for (const Launch& launch : plan.launches) {
     if (launch.reads_queue) continue;  // A second launch of the kernel before.
-    source += concat("extern \"C\" __global__ void __launch_bounds__(kBlock) ", symbol_of(launch),
+    source += concat("extern \"C\" __global__ void __launch_bounds__(kBlock, kResidentBlocks) ",
+                     symbol_of(launch),
                      "(const Arguments args) {\n  for_each_group<Kind>(args, [](Job<Kind>& job) { ",
                      launch.kernel, "(job); });\n}\n");
   }

@@ -27,9 +27,9 @@ RANVIER_DEVICE void push_slab(const Job<K>& job, const Matrix<K>& matrix, const 
       const Event event = active.items[i];
       RANVIER_UNROLL
       for (int u = 0; u < kUnroll; ++u) {
-        // Past the edge the last column is read again, and dropped below.
-        const int64_t col = smaller(first_col + int64_t{u} * kBlock, cols - 1);
-        totals[u] += matrix.weight(matrix.dense_place(event.row, col)) * event.value;
+        const int64_t col = first_col + int64_t{u} * kBlock;
+        totals[u] +=
+            matrix.weight({0, matrix.dense_place(event.row, col), col < cols}) * event.value;
       }
     }
   }

@@ -103,14 +103,14 @@ class Job {
 
   /// Returns `is_sound`. If it is false, the group's whole result will be NaN.
   RANVIER_DEVICE bool require(bool is_sound) {
-    has_fault_ |= !is_sound;
+    if (!is_sound) fault_ = 1;
     return is_sound;
   }
 
   /// Records the warp's faults. A result that takes atomic additions may see no later kernel, so
   /// the first warp to report adds NaN to all of it; no other addition can undo that.
   RANVIER_DEVICE void report_faults() const {
-    if (ballot(has_fault_) == 0) return;
+    if (ballot(fault_ != 0) == 0) return;
     unsigned& faults = array<Counters>(args.counters)->faults;
     const bool is_first = ballot(lane_index() == 0 && atomic_add(&faults, 1U) == 0) != 0;
     if (!is_first || K::variant().outlet != Outlet::kAdd) return;
@@ -122,7 +122,7 @@ class Job {
 
  private:
   int64_t group_;
-  bool has_fault_ = false;
+  uint32_t fault_ = 0;  // A bool would be masked to a byte at each use.
 };
 
 /// Calls `body(job)` for each group that falls to this block.

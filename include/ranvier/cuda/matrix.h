@@ -12,6 +12,7 @@ inline constexpr int32_t kNoTarget = -1;
 struct Link {
   int32_t target;
   int64_t place;
+  bool has_place;  ///< Known without the target, so that index and weight load together.
 };
 
 /// A thread's next few entries. Those that it lacks have kNoTarget.
@@ -29,7 +30,7 @@ class Matrix {
   RANVIER_DEVICE explicit Matrix(Job<K>& job) : job_(job), args_(job.args) {
     const Variant v = K::variant();
     if (v.shared_weight && v.outlet != Outlet::kCount) shared_weight_ = stored_weight(0);
-    if (v.delays != DType::kNone) slot_ = load_slot(args_.step, v.step, 0);
+    if (v.delays != DType::kNone) slot_ = load_slot(true, args_.step, v.step, 0);
     if (v.indptr != DType::kNone && grid_thread() == grid_threads() - 1) {
       job.require(offset(0) == 0 && offset(args_.rows) == args_.entries);
     }
@@ -44,49 +45,41 @@ class Matrix {
     return job_.require(span.lies_within(args_.entries)) ? span : Span{0, 0};
   }
 
-  /// A thread that has no entry passes `is_live = false` and gets kNoTarget. It reads entry 0 all
-  /// the same, so that no branch separates the unrolled loads; there must be such an entry. The
-  /// place can always be read.
+  /// A thread that has no entry passes `is_live = false`, reads nothing and gets kNoTarget.
   RANVIER_DEVICE Link link(bool is_live, int32_t row, int64_t entry) const {
     const Variant v = K::variant();
-    if (!is_live) entry = 0;
     if (v.indices == DType::kNone) {
-      const int64_t col = is_live ? entry - row * args_.cols : kNoTarget;
-      return {static_cast<int32_t>(col), is_live ? dense_place(row, col) : 0};
+      const int64_t col = entry - row * args_.cols;
+      return {is_live ? static_cast<int32_t>(col) : kNoTarget, dense_place(row, col), is_live};
     }
-    const int64_t index = load_integer(job_.array(args_.indices), v.indices, entry);
-    bool is_sound = is_target(index, args_.slot_cols);
-    auto target = static_cast<uint32_t>(index);
+    Link link{load_neuron(is_live, args_.indices, v.indices, entry, args_.slot_cols), entry,
+              is_live};
     if (v.delays != DType::kNone) {
-      int64_t slot = slot_ + load_slot(args_.delays, v.delays, entry);
+      int64_t slot = slot_ + load_slot(is_live, args_.delays, v.delays, entry);
       if (slot >= args_.slots) slot -= args_.slots;
-      target += static_cast<uint32_t>(slot) * static_cast<uint32_t>(args_.slot_cols);
+      if (link.target != kNoTarget) link.target += static_cast<int32_t>(slot * args_.slot_cols);
     }
-    int64_t place = entry;
     if (v.permutation != DType::kNone) {
-      place = load_integer(job_.array(args_.permutation), v.permutation, entry);
-      is_sound &= is_target(place, args_.entries);
-      if (!is_sound) place = 0;
+      link.place = is_live ? load_integer(job_.array(args_.permutation), v.permutation, entry) : -1;
+      link.has_place = is_target(link.place, args_.entries);
+      job_.require(link.has_place || !is_live);
+      if (!link.has_place) link.target = kNoTarget;
     }
-    job_.require(is_sound || !is_live);
-    return {is_live && is_sound ? static_cast<int32_t>(target) : kNoTarget, place};
+    return link;
   }
 
   /// The row of a coordinate entry, on the same terms as `link`.
   RANVIER_DEVICE int32_t row_of(bool is_live, int64_t entry) const {
-    const int64_t row =
-        load_integer(job_.array(args_.row_indices), K::variant().row_indices, is_live ? entry : 0);
-    const bool is_sound = is_target(row, args_.rows);
-    job_.require(is_sound || !is_live);
-    return is_live && is_sound ? static_cast<int32_t>(row) : kNoTarget;
+    return load_neuron(is_live, args_.row_indices, K::variant().row_indices, entry, args_.rows);
   }
 
   RANVIER_DEVICE int64_t dense_place(int64_t row, int64_t col) const {
     return K::variant().transposed ? col * args_.rows + row : row * args_.cols + col;
   }
 
-  RANVIER_DEVICE Sum weight(int64_t place) const {
-    return K::variant().shared_weight ? shared_weight_ : stored_weight(place);
+  RANVIER_DEVICE Sum weight(const Link& link) const {
+    if (K::variant().shared_weight) return shared_weight_;
+    return link.has_place ? stored_weight(link.place) : 0;
   }
 
  private:
@@ -98,9 +91,20 @@ class Matrix {
     return load_integer(job_.array(args_.indptr), K::variant().indptr, row);
   }
 
+  /// An index below `size`, or kNoTarget. Types of up to 32 bits need only a 32-bit comparison.
+  RANVIER_DEVICE int32_t load_neuron(bool is_live, const Array& array, DType dtype, int64_t i,
+                                     int64_t size) const {
+    const int64_t index = is_live ? load_integer(job_.array(array), dtype, i) : kNoTarget;
+    const bool is_sound = size_of(dtype) > 4
+                              ? is_target(index, size)
+                              : static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
+    job_.require(is_sound || !is_live);
+    return is_sound ? static_cast<int32_t>(index) : kNoTarget;
+  }
+
   /// An element modulo the slots, never negative. The slow division is for those outside the ring.
-  RANVIER_DEVICE int64_t load_slot(const Array& array, DType dtype, int64_t i) const {
-    const int64_t value = load_integer(job_.array(array), dtype, i);
+  RANVIER_DEVICE int64_t load_slot(bool is_live, const Array& array, DType dtype, int64_t i) const {
+    const int64_t value = is_live ? load_integer(job_.array(array), dtype, i) : 0;
     if (is_target(value, args_.slots)) return value;
     const bool is_negative = value < 0 && dtype != DType::kUInt64;
     const auto rest = static_cast<int64_t>(static_cast<uint64_t>(is_negative ? ~value : value) %

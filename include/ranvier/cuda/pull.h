@@ -17,13 +17,6 @@ class Gather {
   RANVIER_DEVICE Gather(const Job<K>& job, int32_t row, int64_t vector)
       : job_(job), operand_(job.by_col()), row_(row), vector_(vector) {}
 
-  /// One vector of events leaves most weights unread, which halves the bytes that move.
-  RANVIER_DEVICE static bool screens() {
-    const Variant v = K::variant();
-    return is_sparse(v.by_col.read.reading) && !v.batched && !v.shared_weight;
-  }
-  RANVIER_DEVICE bool wants(int32_t target) const { return value_at(target) != 0; }
-
   RANVIER_DEVICE void take(const Synapses<Sum>& synapses) {
     Sum values[kUnroll];
     RANVIER_UNROLL

@@ -18,9 +18,6 @@ class Scatter {
     if (is_live_) value_ = job.by_row().at(vector, row);
   }
 
-  RANVIER_DEVICE static bool screens() { return false; }
-  RANVIER_DEVICE bool wants(int32_t /*target*/) const { return true; }
-
   RANVIER_DEVICE void take(const Synapses<Sum>& synapses) const {
     RANVIER_UNROLL
     for (int u = 0; u < kUnroll; ++u) {
@@ -59,7 +56,7 @@ RANVIER_DEVICE void push_events(Job<K>& job) {
     Sum terms[kUnroll];
     RANVIER_UNROLL
     for (int u = 0; u < kUnroll; ++u) {
-      terms[u] = matrix.weight(stops[u].link.place);
+      terms[u] = matrix.weight(stops[u].link);
       if (!is_binary(events.reading)) terms[u] *= stops[u].value;
     }
     RANVIER_UNROLL
@@ -94,7 +91,7 @@ RANVIER_DEVICE void push_coordinates(Job<K>& job) {
       const Sum value = operand.at(vector, row);
       if (operand.is_silent(value)) continue;
       const Link link = matrix.link(true, row, entry);
-      const Sum term = matrix.weight(link.place) * value;
+      const Sum term = matrix.weight(link) * value;
       if (link.target != kNoTarget) job.add(vector, link.target, term);
     }
   });

@@ -12,6 +12,11 @@ inline constexpr int kBlock = 256;
 /// Independent loads that a thread issues before it waits. Generated entries also come in fours.
 inline constexpr int kUnroll = 4;
 
+/// Kernels may use as many registers as let this many blocks share a multiprocessor. Left to
+/// itself, ptxas aims for 32 registers, and meets that by issuing the unrolled loads one after
+/// another.
+inline constexpr int kResidentBlocks = 4;
+
 /// Blocks per multiprocessor. One resident wave suits short, latency-bound kernels. Those that read
 /// a whole matrix take several, so that the last wave is a small share of the time.
 inline constexpr int kOneWave = 6;

@@ -5,6 +5,11 @@
 
 namespace ranvier::cuda::detail {
 
+/// A count of entries still to come, as far as one trip can tell: comparing 32 bits is cheaper.
+RANVIER_DEVICE int narrow(int64_t left) {
+  return left < 0 ? 0 : static_cast<int>(smaller<int64_t>(left, int64_t{kBlock} * kUnroll));
+}
+
 /// An entry of an active row, and the value that made the row active.
 template <class Sum>
 struct Stop {
@@ -13,59 +18,81 @@ struct Stop {
   Link link;
 };
 
+/// The active rows of a block, with their entries laid end to end.
+template <class Sum>
+struct Line {
+  int64_t start[kBlock + 1];  ///< Of each row in the line, then the line's length.
+  int64_t to_entry[kBlock];   ///< From a place in the line to the matrix's entry.
+  int64_t visit[kBlock];
+  int32_t row[kBlock];
+  Sum value[kBlock];
+
+  /// The slot, from `slot` on and below `count`, that holds `place`. Among long rows it is nearly
+  /// always this one or the next.
+  RANVIER_DEVICE int find(int64_t place, int slot, int count) const {
+    if (place < start[slot + 1]) return slot;
+    if (place < start[++slot + 1]) return slot;
+    RANVIER_ROLLED
+    while (count - slot > 1) {
+      const int middle = (slot + count) >> 1;
+      if (start[middle] <= place) {
+        slot = middle;
+      } else {
+        count = middle;
+      }
+    }
+    return slot;
+  }
+};
+
 /// For when few rows are wanted. Each thread tests one item with `wants(item, value&)`. The block
-/// then lays the chosen rows end to end and goes through their entries together, so its threads are
-/// equally busy whether the rows are short, long or mixed. Calls `visit(stops)` with kUnroll stops.
+/// then goes through the line of the chosen rows together, so its threads are equally busy whether
+/// the rows are short, long or mixed. Calls `visit(stops)` with kUnroll stops.
 template <class K, class Wants, class Visit>
 RANVIER_DEVICE void walk_active_rows(Job<K>& job, const Matrix<K>& matrix, const Wants& wants,
                                      const Visit& visit) {
   using Sum = typename K::Sum;
-  struct Line {
-    int64_t start[kBlock + 1];  // Of each thread's row in the line, then the line's length.
-    int64_t to_entry[kBlock];   // From a place in the line to the matrix's entry.
-    int64_t visit[kBlock];
-    int32_t row[kBlock];
-    Sum value[kBlock];
-  };
-  auto& line = shared<Line>();
+  auto& line = shared<Line<Sum>>();
   const Tasks<K> tasks(job, matrix);
-  const int own = thread_index();
   deal(tasks.count(), tasks.run_bits(), position().block, position().blocks, [&](int64_t number) {
     Sum value = 0;
     const Task task = tasks.take(number, true, [&](Item item) { return wants(item, value); });
-    if (!block_any(task.span.size() > 0)) return;
-    const auto [start, length] = block_prefix(task.span.size());
-    line.start[own] = start;
-    if (own == 0) line.start[kBlock] = length;
-    line.to_entry[own] = task.span.begin - start;
-    line.visit[own] = task.item.visit;
-    line.row[own] = task.item.row;
-    line.value[own] = value;
+    const bool is_active = task.span.size() > 0;
+    if (!block_any(is_active)) return;
+    // One scan adds up the entries and, in its low bits, the rows.
+    constexpr int64_t kPerEntry = int64_t{2} * kBlock;
+    const Prefix<uint64_t> sums =
+        block_prefix<uint64_t>(is_active ? task.span.size() * kPerEntry + 1 : 0);
+    const auto count = static_cast<int>(sums.total % kPerEntry);
+    const auto length = static_cast<int64_t>(sums.total / kPerEntry);
+    if (is_active) {
+      const uint64_t own = sums.before % kPerEntry;
+      line.start[own] = static_cast<int64_t>(sums.before / kPerEntry);
+      line.to_entry[own] = task.span.begin - line.start[own];
+      line.visit[own] = task.item.visit;
+      line.row[own] = task.item.row;
+      line.value[own] = value;
+    }
+    if (thread_index() == 0) line.start[count] = length;
     barrier();
 
     int slot = 0;
-    for (int64_t first = own; first < length; first += int64_t{kBlock} * kUnroll) {
+    for (int64_t first = thread_index(); first < length; first += int64_t{kBlock} * kUnroll) {
+      const int left = narrow(length - first);
       int slots[kUnroll];
       RANVIER_UNROLL
       for (int u = 0; u < kUnroll; ++u) {
-        const int64_t place = first + int64_t{u} * kBlock;
-        if (place < length && place >= line.start[slot + 1]) {
-          slot = 0;  // Finds the last row that starts at or before `place`.
-          RANVIER_UNROLL
-          for (int step = kBlock / 2; step > 0; step /= 2) {
-            if (line.start[slot + step] <= place) slot += step;
-          }
-        }
+        if (u * kBlock < left) slot = line.find(first + int64_t{u} * kBlock, slot, count);
         slots[u] = slot;
       }
       Stop<Sum> stops[kUnroll];
       RANVIER_UNROLL
       for (int u = 0; u < kUnroll; ++u) {
-        const int64_t place = first + int64_t{u} * kBlock;
         const int at = slots[u];
+        const int64_t entry = first + int64_t{u} * kBlock + line.to_entry[at];
         stops[u] = {{line.row[at], K::variant().batched ? line.visit[at] : 0},
                     line.value[at],
-                    matrix.link(place < length, line.row[at], place + line.to_entry[at])};
+                    matrix.link(u * kBlock < left, line.row[at], entry)};
       }
       visit(stops);
     }
@@ -100,10 +127,39 @@ RANVIER_DEVICE int64_t vector_of(int64_t visit) {
   return K::variant().batched ? visit * lanes + (lane_index() & (lanes - 1)) : 0;
 }
 
+/// This lane's entries of one trip along a row: `first`, and those a team's width apart.
+template <class K>
+RANVIER_DEVICE Synapses<typename K::Sum> read_trip(const Job<K>& job, const Matrix<K>& matrix,
+                                                   int32_t row, int64_t first, int left) {
+  const Variant v = K::variant();
+  // Pulling one vector of events leaves most weights unread, which halves the bytes that move.
+  const bool screens = is_sparse(v.by_col.read.reading) && !v.batched && !v.shared_weight;
+  Link links[kUnroll];
+  Synapses<typename K::Sum> synapses;
+  RANVIER_UNROLL
+  for (int u = 0; u < kUnroll; ++u) {
+    const int ahead = u * v.team_lanes;
+    links[u] = matrix.link(ahead < left, row, first + ahead);
+    synapses.target[u] = links[u].target;
+    if (!screens) synapses.weight[u] = matrix.weight(links[u]);
+  }
+  if (!screens) return synapses;
+  typename K::Sum values[kUnroll];
+  RANVIER_UNROLL
+  for (int u = 0; u < kUnroll; ++u) {
+    values[u] = links[u].target != kNoTarget ? job.by_col().at(0, links[u].target) : 0;
+  }
+  RANVIER_UNROLL
+  for (int u = 0; u < kUnroll; ++u) {
+    links[u].has_place = values[u] != 0;
+    synapses.weight[u] = matrix.weight(links[u]);
+  }
+  return synapses;
+}
+
 /// For when all rows are wanted. A team of `team_lanes` lanes goes along each, and feeds a Sink:
 ///
 ///   Sink(job, row, vector)   one for each lane; the row may be kNoTarget
-///   Sink::screens()          whether to ask `wants(target)` before loading a weight
 ///   take(synapses)
 ///   finish()                 called by the whole warp
 template <class K, class Sink>
@@ -115,24 +171,12 @@ RANVIER_DEVICE void walk_all_rows(Job<K>& job) {
   // Both loops run for as long as any team of the warp needs them to.
   for (int64_t number = grid_thread() / lanes; ballot(number < tasks.count()) != 0;
        number += grid_threads() / lanes) {
-    const auto [item, span] = tasks.take(number, lane == 0, [](Item) { return true; });
-    Sink sink(job, item.row, vector_of<K>(item.visit));
-    for (int64_t first = span.begin + lane; ballot(first < span.end) != 0;
+    const Task task = tasks.take(number, lane == 0, [](Item) { return true; });
+    Sink sink(job, task.item.row, vector_of<K>(task.item.visit));
+    for (int64_t first = task.span.begin + lane; ballot(first < task.span.end) != 0;
          first += int64_t{lanes} * kUnroll) {
-      Link links[kUnroll];
-      RANVIER_UNROLL
-      for (int u = 0; u < kUnroll; ++u) {
-        const int64_t entry = first + int64_t{u} * lanes;
-        links[u] = matrix.link(entry < span.end, item.row, entry);
-      }
-      Synapses<typename K::Sum> synapses;
-      RANVIER_UNROLL
-      for (int u = 0; u < kUnroll; ++u) {
-        const bool is_wanted = !Sink::screens() || sink.wants(links[u].target);
-        synapses.target[u] = is_wanted ? links[u].target : kNoTarget;
-        synapses.weight[u] = matrix.weight(is_wanted ? links[u].place : 0);
-      }
-      share_synapses<K>(synapses, sink);
+      share_synapses<K>(read_trip(job, matrix, task.item.row, first, narrow(task.span.end - first)),
+                        sink);
     }
     sink.finish();
   }
