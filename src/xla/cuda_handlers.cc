@@ -2,6 +2,7 @@
 #include "capi/status.h"
 #include "cuda/program.h"
 #include "ranvier/cuda_product.h"
+#include "xla/dtype.h"
 #include "xla/generated_call.h"
 #include "xla/product_call.h"
 
@@ -9,45 +10,12 @@ namespace {
 
 using namespace ranvier;
 
-DType dtype_of(const XLA_FFI_Buffer& buffer) {
-  switch (buffer.dtype) {
-    case XLA_FFI_DataType_PRED:
-      return DType::kBool;
-    case XLA_FFI_DataType_S8:
-      return DType::kInt8;
-    case XLA_FFI_DataType_S16:
-      return DType::kInt16;
-    case XLA_FFI_DataType_S32:
-      return DType::kInt32;
-    case XLA_FFI_DataType_S64:
-      return DType::kInt64;
-    case XLA_FFI_DataType_U8:
-      return DType::kUInt8;
-    case XLA_FFI_DataType_U16:
-      return DType::kUInt16;
-    case XLA_FFI_DataType_U32:
-      return DType::kUInt32;
-    case XLA_FFI_DataType_U64:
-      return DType::kUInt64;
-    case XLA_FFI_DataType_F16:
-      return DType::kFloat16;
-    case XLA_FFI_DataType_BF16:
-      return DType::kBFloat16;
-    case XLA_FFI_DataType_F32:
-      return DType::kFloat32;
-    case XLA_FFI_DataType_F64:
-      return DType::kFloat64;
-    default:
-      throw InvalidArgument("Events must be bool, integers or floats of 16 to 64 bits.");
-  }
-}
-
 cuda::detail::EventArray events_of(const xla::Call& call) {
   const XLA_FFI_Buffer& events = call.arg(0);
   if (events.rank != 3) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }
-  return {events.data, dtype_of(events), events.dims[0], events.dims[1], events.dims[2]};
+  return {events.data, xla::dtype_of(events), events.dims[0], events.dims[1], events.dims[2]};
 }
 
 void product(xla::Call& call) {

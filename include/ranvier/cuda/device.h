@@ -37,6 +37,9 @@ RANVIER_DEVICE bool block_any(bool vote) { return __syncthreads_or(vote) != 0; }
 RANVIER_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 RANVIER_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 
+/// Keeps the compiler from delaying the warp's earlier loads until after its later ones.
+RANVIER_DEVICE void issue_loads() { __syncwarp(); }
+
 template <class T>
 RANVIER_DEVICE T shuffle(T value, int source_lane) {
   return __shfl_sync(~0U, value, source_lane);
@@ -75,6 +78,7 @@ Position position();
 void barrier();
 bool block_any(bool vote);
 uint32_t ballot(bool vote);
+inline void issue_loads() { ballot(true); }
 inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 template <class T>
 T shuffle(T value, int source_lane);

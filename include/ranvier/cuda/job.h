@@ -11,6 +11,11 @@ RANVIER_DEVICE Sum not_a_number() {
   return static_cast<Sum>(bit_cast<float>(0x7fc00000U));
 }
 
+template <class Sum>
+RANVIER_DEVICE bool is_nan(Sum value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 /// Element i of a floating-point array.
 template <class Sum>
 RANVIER_DEVICE Sum load_number(const void* data, DType dtype, int64_t i) {

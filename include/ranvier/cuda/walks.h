@@ -143,17 +143,21 @@ RANVIER_DEVICE Synapses<typename K::Sum> read_trip(const Job<K>& job, const Matr
     synapses.target[u] = links[u].target;
     if (!screens) synapses.weight[u] = matrix.weight(links[u]);
   }
+  issue_loads();
   if (!screens) return synapses;
   typename K::Sum values[kUnroll];
   RANVIER_UNROLL
   for (int u = 0; u < kUnroll; ++u) {
     values[u] = links[u].target != kNoTarget ? job.by_col().at(0, links[u].target) : 0;
   }
+  issue_loads();
   RANVIER_UNROLL
   for (int u = 0; u < kUnroll; ++u) {
     links[u].has_place = values[u] != 0;
+    if (values[u] == 0) synapses.target[u] = kNoTarget;
     synapses.weight[u] = matrix.weight(links[u]);
   }
+  issue_loads();
   return synapses;
 }
 

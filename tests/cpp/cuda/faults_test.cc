@@ -86,6 +86,14 @@ TEST(CudaFaults, ABadActiveListMakesTheWholeResultNan) {
   }
 }
 
+TEST(CudaFaults, ABoundThatIsNanSpreadsAsOnTheCpu) {
+  for (const int64_t which : {0, 1}) {
+    const Case drawn({.primitive = Primitive::kPerSynapse, .accumulate = true, .bounded = true}, 0);
+    Case::poke(drawn.product.bounds, which, NAN);
+    expect_poisoned(drawn.product, 0);
+  }
+}
+
 TEST(CudaFaults, AFaultStaysInItsGroup) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     Recipe recipe = busy_recipe(seed);
