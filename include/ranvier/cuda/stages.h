@@ -92,7 +92,7 @@ RANVIER_DEVICE void finish_product(Job<K>& job) {
         if (sum != 0) value += sum * weight;
       }
       if (v.bounded && (value < lower || is_nan(lower))) value = lower;
-if (v.bounded && (value > upper || is_nan(upper))) value = upper;
+      if (v.bounded && (value > upper || is_nan(upper))) value = upper;
       if (has_fault) value = not_a_number<Sum>();
       if (!v.accumulate || value != old[u]) job.store_result(i, value);
     }

@@ -1,0 +1,70 @@
+"""tools/gpu_check.py, on a small project whose package pretends to have a GPU, or not."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+TESTS = """
+import pytest, ranvier
+pytestmark = pytest.mark.gpu
+def test_passes(): assert "package" in ranvier.__file__
+def test_skips(): pytest.skip("needs cupy")
+"""
+
+
+@pytest.fixture
+def gpu_check(tmp_path):
+    files = {
+        "pytest.ini": "[pytest]\nmarkers = gpu",
+        "tests/good/test_good.py": TESTS,
+        "tests/bad/test_bad.py": "import pytest\n@pytest.mark.gpu\ndef test_fails(): assert False",
+        "benchmarks/__main__.py": "print('A B1')",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "tools").mkdir()
+    script = shutil.copy(Path(__file__).parents[3] / "tools/gpu_check.py", tmp_path / "tools")
+
+    def run(*arguments, reason=None):
+        with zipfile.ZipFile(tmp_path / "ranvier.whl", "w") as wheel:
+            wheel.writestr("ranvier/__init__.py", "")
+            wheel.writestr("ranvier/_cuda.py", f"def unavailable_reason(): return {reason!r}")
+            wheel.writestr("jax.py", "def devices(platform): return []")
+        command = [sys.executable, script, "--wheel", tmp_path / "ranvier.whl", *arguments]
+        # Only the plugin that the script uses is loaded, which saves seconds.
+        plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin"}
+        return subprocess.run(command, env=os.environ | plugins, capture_output=True, text=True)
+
+    return run
+
+
+def test_it_fails_without_a_gpu(gpu_check):
+    run = gpu_check(reason="The CUDA driver is missing")
+    assert run.returncode == 1
+    assert "Found no GPU" in run.stderr
+    assert "The CUDA driver is missing" in run.stderr
+
+
+def test_it_lists_parts_without_a_gpu(gpu_check):
+    assert gpu_check("--list", reason="none").stdout.split() == [
+        "bad",
+        "good",
+        "bench-A",
+        "bench-B1",
+    ]
+
+
+def test_it_runs_the_chosen_parts_and_reports_skips_and_failures(gpu_check):
+    good = gpu_check("good")
+    assert good.returncode == 0, good.stdout + good.stderr
+    assert "Skipped 1: needs cupy" in good.stdout
+    assert "== bad" not in good.stdout
+    bad = gpu_check("bad")
+    assert bad.returncode == 1
+    assert bad.stdout.rstrip().endswith("FAILED")
