@@ -1,3 +1,61 @@
 """Generated connectivity: matrices that are drawn from a seed as they are read."""
 
-__all__: list[str] = []
+from ranvier._generated.families import (
+    JITCNormalC,
+    JITCNormalR,
+    JITCScalarC,
+    JITCScalarMatrix,
+    JITCScalarR,
+    JITCUniformC,
+    JITCUniformR,
+)
+from ranvier._generated.functions import (
+    binary_jitnmm,
+    binary_jitnmv,
+    binary_jitsmm,
+    binary_jitsmv,
+    binary_jitumm,
+    binary_jitumv,
+    jitn,
+    jitnmm,
+    jitnmv,
+    jitnmv_dt2t,
+    jits,
+    jitsmm,
+    jitsmv,
+    jitsmv_dt2t,
+    jitu,
+    jitumm,
+    jitumv,
+    jitumv_dt2t,
+)
+from ranvier._generated.matrix import JITCMatrix
+
+__all__ = [
+    "JITCMatrix",
+    "JITCNormalC",
+    "JITCNormalR",
+    "JITCScalarC",
+    "JITCScalarMatrix",
+    "JITCScalarR",
+    "JITCUniformC",
+    "JITCUniformR",
+    "binary_jitnmm",
+    "binary_jitnmv",
+    "binary_jitsmm",
+    "binary_jitsmv",
+    "binary_jitumm",
+    "binary_jitumv",
+    "jitn",
+    "jitnmm",
+    "jitnmv",
+    "jitnmv_dt2t",
+    "jits",
+    "jitsmm",
+    "jitsmv",
+    "jitsmv_dt2t",
+    "jitu",
+    "jitumm",
+    "jitumv",
+    "jitumv_dt2t",
+]

@@ -1,0 +1,112 @@
+"""Seeded random connectivity, as stored matrices.
+
+The builders are native, and make no dense intermediate. A seed gives one matrix, on any machine and
+with any number of threads; the indices of a row ascend. All take:
+
+    shape: (presynaptic, postsynaptic) neurons.
+    seed: an integer of up to 64 bits, or a JAX key. It cannot be traced.
+    weight: one for all synapses; an array of the indices' shape; or a function from that shape to
+        such an array.
+    self_connections: whether entries (i, i) may be drawn.
+    repeats: whether a pair may be drawn more than once. Repeated entries add up.
+"""
+
+import operator
+from typing import Any
+
+from ranvier._errors import DTypeError
+from ranvier._generated import engine
+from ranvier._generated.generator import probability, seed_words
+from ranvier._matrices.compressed import CSR, _as_floats
+from ranvier._matrices.fixed import FixedNumPerPost, FixedNumPerPre
+from ranvier._ops.arguments import is_traced, matrix_shape
+from ranvier._ops.structure import offset_dtype
+
+__all__ = ["by_probability", "fixed_fan_in", "fixed_fan_out", "fixed_total"]
+
+# In the order of the engine's Rule.
+_RULES = ("by_probability", "fixed_fan_out", "fixed_fan_in", "fixed_total")
+
+
+def _count(where: str, count: Any) -> int:
+    try:
+        count = operator.index(count)
+    except TypeError as error:
+        raise DTypeError(f"{where}: count is {count!r}; expected an integer.") from error
+    if not 0 <= count < 2**63:
+        raise ValueError(f"{where}: count is {count}; expected 0 to 2**63 - 1.")
+    return count
+
+
+def _build(
+    where: str, cls: Any, shape: Any, amount: Any, seed: Any, weight: Any, *flags: Any
+) -> Any:
+    """`amount` is the probability or the count, and `flags` are self_connections and repeats."""
+    shape = matrix_shape(where, shape)
+    if is_traced(amount, seed):
+        raise ValueError(f"{where}: an argument is traced. Build the matrix outside jit and vmap.")
+    low, high = map(int, seed_words(where, seed))
+    by_chance = where == "by_probability"
+    prob, count = (
+        (float(probability(where, amount)), 0) if by_chance else (0, _count(where, amount))
+    )
+    if cls is CSR:
+        offset_dtype(where, count + int(prob * shape[0] * shape[1]))
+    request = _RULES.index(where), *shape, prob, count, high << 32 | low, *map(bool, flags)
+    indptr, indices, _ = engine.build_rows(*request)
+    arrays = (indices, indptr) if cls is CSR else (indices.reshape(len(indptr) - 1, count),)
+    weights = _as_floats(weight(arrays[0].shape) if callable(weight) else weight)
+    return cls((weights, *arrays), shape=shape)
+
+
+def by_probability(
+    shape: tuple[int, int],
+    prob: float,
+    *,
+    seed: Any,
+    weight: Any = 1.0,
+    self_connections: bool = True,
+) -> CSR:
+    """Connects each pair with probability `prob`, as the generated matrices of this seed do."""
+    return _build("by_probability", CSR, shape, prob, seed, weight, self_connections, False)
+
+
+def fixed_fan_out(
+    shape: tuple[int, int],
+    count: int,
+    *,
+    seed: Any,
+    weight: Any = 1.0,
+    self_connections: bool = True,
+    repeats: bool = False,
+) -> FixedNumPerPre:
+    """Gives each presynaptic neuron exactly `count` targets, chosen uniformly."""
+    flags = self_connections, repeats
+    return _build("fixed_fan_out", FixedNumPerPre, shape, count, seed, weight, *flags)
+
+
+def fixed_fan_in(
+    shape: tuple[int, int],
+    count: int,
+    *,
+    seed: Any,
+    weight: Any = 1.0,
+    self_connections: bool = True,
+    repeats: bool = False,
+) -> FixedNumPerPost:
+    """Gives each postsynaptic neuron exactly `count` sources, chosen uniformly."""
+    flags = self_connections, repeats
+    return _build("fixed_fan_in", FixedNumPerPost, shape, count, seed, weight, *flags)
+
+
+def fixed_total(
+    shape: tuple[int, int],
+    count: int,
+    *,
+    seed: Any,
+    weight: Any = 1.0,
+    self_connections: bool = True,
+    repeats: bool = False,
+) -> CSR:
+    """Makes exactly `count` synapses, chosen uniformly among all pairs."""
+    return _build("fixed_total", CSR, shape, count, seed, weight, self_connections, repeats)
