@@ -12,7 +12,7 @@ namespace {
 
 using ranvier::detail::concat;
 
-/// The least mean row length for each vector width; a narrower drawer finishes sooner. On a Zen 5,
+/// The least mean row length for each vector width; a narrower drawer finishes sooner. On a Zen 4,
 /// one pass takes 48 ns for a block, 67 ns on AVX2 and 83 ns on AVX-512. Vectors never meet
 /// `extra_bits`, which come only with rows far shorter than these.
 constexpr double kLeastForAvx2 = 2;

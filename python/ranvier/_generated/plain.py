@@ -19,8 +19,9 @@ from ranvier._generated.plain_random import (
     philox,
     uniform_draw,
 )
+from ranvier._ops.spec import WeightKind
 
-_DRAWS = {2: uniform_draw, 3: normal_draw}  # By WeightKind.
+_DRAWS = {WeightKind.UNIFORM: uniform_draw, WeightKind.NORMAL: normal_draw}
 _ONE = 0x3F800000  # The bits of the float32 1.
 _LEAST_PROBABILITY = (127 - 76) << 23
 _LONGEST_GAP = 0x7FFFFFFF
@@ -91,13 +92,13 @@ def _words(seed: jax.Array, chunk: jax.Array, block: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def dense_draws(
-    generator: jax.Array, rows: int, cols: int, kind: int
+    generator: jax.Array, rows: int, cols: int, kind: WeightKind
 ) -> tuple[jax.Array, jax.Array]:
     """The bool pattern and the float32 draws of a generated matrix, both `(rows, cols)`.
 
-    `generator` is three uint32: the seed's low and high word, and the float32 probability. `kind`
-    is a `WeightKind`. Draws are 0 where there is no entry, and for a shared weight. Plain JAX
-    cannot raise, so a probability outside [0, 1] gives a full pattern and draws of NaN.
+    `generator` is three uint32: the seed's low and high word, and the float32 probability. Draws
+    are 0 where there is no entry, and for a shared weight. Plain JAX cannot raise, so a probability
+    outside [0, 1] gives a full pattern and draws of NaN.
     """
     if rows == 0 or cols == 0:
         return jnp.zeros((rows, cols), bool), jnp.zeros((rows, cols), jnp.float32)

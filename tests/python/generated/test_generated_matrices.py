@@ -87,6 +87,7 @@ def test_one_seed_is_one_matrix(family, corder, backend):
         close(dense, expected, err_msg=name)
 
 
+@pytest.mark.slow
 def test_plain_backend_batches_over_seeds():
     dense = jax.vmap(lambda seed: make(seed=seed, backend="jax_raw").todense())(jnp.arange(2))
     close(dense, [reference(seed=seed) for seed in range(2)])
@@ -223,7 +224,7 @@ def test_pickles_keep_everything():
 
 def test_units():
     u = pytest.importorskip("brainunit")
-    matrix = generated.JITCNormalR((0.5 * u.nS, 2000 * u.pS, PROB, SEED), shape=SHAPE)
+    matrix = generated.JITCNormalR((0.5 * u.nS, 0.002 * u.uS, PROB, SEED), shape=SHAPE)
     x = values(SHAPE[1])
     close(matrix.todense().to_decimal(u.nS), reference())
     close(matrix.tocsr().todense().to_decimal(u.nS), reference())
@@ -288,7 +289,6 @@ def test_a_bad_traced_probability_is_refused(use):
         close(run(PROB).sum(), reference("scalar").sum())
 
 
-@pytest.mark.slow
 def test_a_bad_traced_probability_gives_nan_in_plain_jax():
     def use(prob):
         matrix = make("scalar", prob, backend="jax_raw")
