@@ -3,6 +3,7 @@
 // A program names its kernel by a key rather than by an address, so that its text is the same in
 // every run and JAX's compilation cache can hold it. Kernels are never unregistered: nothing says
 // when the last program that calls one has gone.
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <mutex>
@@ -71,8 +72,9 @@ KernelTable& table() {
 void run(Call& call) {
   const auto key = call.int64_array("kernel");
   const int64_t inputs = call.arg_count();
-  const int64_t count = inputs + call.ret_count();
-  if (key.size() != 1 || count > kMaxArrays) {
+  // Any results beyond the limit only make XLA copy an input; no kernel takes them.
+  const int64_t count = std::min(inputs + call.ret_count(), kMaxArrays);
+  if (key.size() != 1) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }
   const NativeKernel kernel = table().find(key[0]);

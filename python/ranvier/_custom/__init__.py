@@ -13,6 +13,7 @@ from ranvier._custom.lfsr import (
     get_pallas_lfsr_rng_class,
 )
 from ranvier._custom.numba_cpu import numba_kernel
+from ranvier._custom.numba_cuda import numba_cuda_callable, numba_cuda_kernel
 from ranvier._custom.registry import get_all_primitive_names, get_primitives_by_tags, get_registry
 from ranvier._custom.rules import defjvp, general_batching_rule
 from ranvier._custom.warp_types import jaxinfo_to_warpinfo, jaxtype_to_warptype
@@ -36,5 +37,7 @@ __all__ = [
     "get_registry",
     "jaxinfo_to_warpinfo",
     "jaxtype_to_warptype",
+    "numba_cuda_callable",
+    "numba_cuda_kernel",
     "numba_kernel",
 ]

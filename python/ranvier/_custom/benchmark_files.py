@@ -40,7 +40,7 @@ def _to_csv(content: dict[str, Any]) -> str:
         return f"'{value}" if isinstance(value, str) and value.startswith(_ESCAPED) else value
 
     text = io.StringIO()
-    writer = csv.writer(text)
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow([*_FIELDS, "primitive_name"])
     for record in content["records"]:
         writer.writerow(map(cell, [*(record[name] for name in _FIELDS), content["primitive_name"]]))
@@ -69,10 +69,13 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def _from_csv(text: str) -> dict[str, Any]:
-    rows = [row for row in csv.reader(io.StringIO(text), strict=True) if "".join(row).strip()]
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = [row for row in reader if "".join(row).strip()]
     header = [name.strip().lower() for name in rows[0]] if rows else []
     if lacking := [name for name in ("platform", "backend", "mean_ms") if name not in header]:
-        raise ValueError(f"its first line must be a header, split by commas, that names {lacking}")
+        raise ValueError(f"its first line must be a header that names {lacking}")
     if len(set(filter(None, header))) != len(list(filter(None, header))):
         raise ValueError("its header names a column twice")
     name, records = "", []
@@ -141,7 +144,7 @@ def _parse(data: bytes) -> tuple[list[BenchmarkRecord], str]:
             records.append(_to_record(fields))
         except ValueError as error:
             raise ValueError(f"in record {number}, {error}") from None
-    return records, str(content.get("primitive_name", ""))
+    return records, str(content.get("primitive_name") or "")
 
 
 def read(path: Path) -> tuple[list[BenchmarkRecord], str]:

@@ -72,6 +72,9 @@ class XLACustomKernel:
         def trace(*ins: Any) -> Sequence[Any]:
             return self._backends.trace(target, ins, outs, params)
 
+        # A kernel sees one device's arrays, so it is spared the types of an enclosing shard_map.
+        local = jax.sharding.ManualAxisType()
+        ctx = ctx.replace(avals_in=[aval.update(manual_axis_type=local) for aval in ctx.avals_in])
         return mlir.lower_fun(trace, multiple_results=True)(ctx, *operands)
 
     # Kernels

@@ -4,14 +4,13 @@ import collections
 import ctypes
 import functools
 import hashlib
-import re
 import threading
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from ranvier import _native
 from ranvier._custom import numba_entry, settings
+from ranvier._custom.numba_hazards import warn_of_hazards
 from ranvier._custom.packages import require
 from ranvier._custom.primitive import describe
 from ranvier._errors import KernelCompilationError
@@ -19,11 +18,10 @@ from ranvier._errors import KernelCompilationError
 numba = require("numba")
 
 _add_kernel = _native.function("ranvier_add_native_kernel", ctypes.c_int64, ctypes.c_void_p)
-_WRITES_READONLY = re.compile(r"setitem\(readonly array|Cannot modify readonly")
 
 _lock = threading.RLock()
 # Also keeps each kernel's code alive, for the programs that call it.
-_keys: dict[tuple[Any, ...], int] = {}
+_keys: dict[tuple[Any, ...], tuple[int, list[int]]] = {}
 _namesakes: collections.Counter[str] = collections.Counter()
 
 
@@ -41,36 +39,35 @@ def _array_types(arrays: Sequence[Any], readonly: Collection[int], name: str) ->
 
 
 def _overload(dispatcher: Any, types: tuple[Any, ...]) -> Any:
-    """The compiled form that takes `types`: a new one, or one of the kernel's stated signatures."""
+    """The compiled form that takes `types`, or None if stated signatures refuse them."""
     signature = numba.typeof(dispatcher).get_call_type(dispatcher.typingctx, types, {})
-    if signature is None:
-        raise TypeError(f"its signatures are {dispatcher.signatures}, or it needs object mode.")
-    return dispatcher.overloads[signature.args]
+    return signature and dispatcher.overloads[signature.args]
 
 
 def _compile(
     dispatcher: Any, name: str, arrays: Sequence[Any], readonly: Collection[int]
-) -> tuple[Any, tuple[Any, ...]]:
-    """The compiled kernel, and the types of the arrays that it is to be given.
+) -> tuple[Any, tuple[Any, ...], bool]:
+    """The compiled kernel, the types of its arrays, and whether it needs copies of its inputs.
 
-    JAX shares an input's memory with its other readers, so inputs are typed read-only. Stated
-    signatures usually ask for mutable arrays without writing to them; those get their wish.
+    JAX shares an input's memory with its other readers, so inputs are typed read-only. A kernel
+    that compiles only for mutable ones may write to them. Stated signatures are taken on trust,
+    since they nearly always say "mutable" without meaning it.
     """
-    attempts = [_array_types(arrays, readonly, name), _array_types(arrays, (), name)]
-    for types in attempts:
-        try:
-            return _overload(dispatcher, types), types
-        except Exception as error:
-            if _WRITES_READONLY.search(str(error)):
-                raise KernelCompilationError(
-                    f"{name} writes to an input, which would change an array that JAX holds "
-                    "immutable. Write to a copy, or name the input in input_output_aliases. "
-                    f"Its parameters are the inputs, then the outputs.\n{error}"
-                ) from error
-            failure = error
-    raise KernelCompilationError(
-        f"{name} cannot be compiled for its inputs and outputs {describe(arrays)}: {failure}"
-    ) from failure
+    types, mutable = _array_types(arrays, readonly, name), _array_types(arrays, (), name)
+    try:
+        compiled, may_write = _overload(dispatcher, types), False
+    except Exception:
+        compiled, may_write = None, True
+    try:
+        if compiled is None:
+            compiled, types = _overload(dispatcher, mutable), mutable
+        if compiled is None:
+            raise TypeError(f"its signatures are {dispatcher.signatures}, or it needs object mode.")
+    except Exception as error:
+        raise KernelCompilationError(
+            f"{name} cannot be compiled for its inputs and outputs {describe(arrays)}: {error}"
+        ) from error
+    return compiled, types, may_write
 
 
 @functools.cache
@@ -103,8 +100,8 @@ def _new_key(description: str) -> int:
 
 def register_kernel(
     dispatcher: Any, name: str, ins: Sequence[Any], outs: Sequence[Any], aliased: Collection[int]
-) -> int:
-    """The key under which the engine runs the kernel on such arrays."""
+) -> tuple[int, list[int]]:
+    """The key under which the engine runs the kernel on such arrays, and the inputs to copy."""
     arrays = [*ins, *outs]
     if len(arrays) > numba_entry.MAX_ARRAYS:
         raise ValueError(
@@ -116,20 +113,15 @@ def register_kernel(
     identity = (dispatcher, describe(arrays), readonly, threads)
     with _lock:
         if identity not in _keys:
-            compiled, types = _compile(dispatcher, name, arrays, readonly)
-            if compiled.signature.return_type != numba.types.none:
-                warnings.warn(
-                    f"{name} returns a value, which is ignored. Its results are what it writes to "
-                    "its last parameters.",
-                    stacklevel=2,
-                )
+            compiled, types, may_write = _compile(dispatcher, name, arrays, readonly)
+            warn_of_hazards(dispatcher, compiled, may_write, name)
             kernel = numba_entry.NativeKernel(
                 *numba_entry.entry_point(compiled, types, name),
                 set_threads=_thread_setter().address if threads else None,
                 threads=threads,
                 exclusive=_pool_is_exclusive(),
             )
-            key = _new_key(f"{name} {describe(arrays)}")
+            key = _new_key(f"{name} {describe(arrays)} {may_write}")
             _add_kernel(key, ctypes.byref(kernel))
-            _keys[identity] = key
+            _keys[identity] = key, sorted(readonly) if may_write else []
         return _keys[identity]

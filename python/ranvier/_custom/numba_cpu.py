@@ -25,10 +25,13 @@ class _NumbaKernel:
     def emit(self, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]) -> Sequence[Any]:
         from ranvier._custom.numba_build import register_kernel
 
-        key = register_kernel(self.dispatcher, self.name, ins, outs, aliases)
+        key, copied = register_kernel(self.dispatcher, self.name, ins, outs, aliases)
+        # XLA copies an input that is aliased to a result. The kernel never sees those results.
+        results = [*outs, *(jax.typeof(ins[index]) for index in copied)]
+        aliases = aliases | {index: len(outs) + extra for extra, index in enumerate(copied)}
         target = _native.ffi_target("ranvier_native_kernel", "cpu")
-        call = jax.ffi.ffi_call(target, outs, input_output_aliases=aliases)
-        return call(*ins, kernel=np.array([key], np.int64))
+        call = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
+        return call(*ins, kernel=np.array([key], np.int64))[: len(outs)]
 
 
 def is_numba_function(function: Any) -> bool:
@@ -51,7 +54,7 @@ def numba_kernel(
         vmap_method: by default `vmap` runs the kernel once per element. With "broadcast_all" or
             "expand_dims", as in `jax.ffi.ffi_call`, it runs once, on arrays with a batch axis.
         input_output_aliases: maps an input's index to that of the output that shares its memory
-            and so starts with its values. The kernel may write to no other input.
+            and so starts with its values.
 
     Returns:
         `f(*ins)`, whose result has the structure of `outs`.

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
 from jax.interpreters import batching
 from jax.tree_util import PyTreeDef
 
 from ranvier._custom.rules import general_batching_rule
+from ranvier._jax_private import Primitive
 
 Avals = tuple[ShapedArray, ...]
 

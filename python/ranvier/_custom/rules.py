@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
 from jax.interpreters import ad
+
+from ranvier._jax_private import Primitive
 
 if TYPE_CHECKING:
     from ranvier._custom.kernel import XLACustomKernel

@@ -1,3 +1,5 @@
 """Other libraries' names, as thin forwards."""
 
-__all__: list[str] = []
+from ranvier.compat.custom_op import XLACustomOp
+
+__all__ = ["XLACustomOp"]

@@ -158,12 +158,13 @@ def test_files_keep_every_field(format, tmp_path):
     loaded = BenchmarkResult.load(path)
     assert loaded.to_dict() == result.to_dict()
     assert loaded.records[-1] == awkward
-    assert format != "csv" or "cpu,'=1+1," in path.read_text()
+    assert format != "csv" or '"\'=1+1"' in path.read_text()
 
 
-def test_csv_with_a_column_per_keyword_loads(tmp_path):
+@pytest.mark.parametrize(("comma", "end"), [(",", "\n"), (";", "\r\n"), ("\t", "\r"), (", ", "\n")])
+def test_csv_with_a_column_per_keyword_loads(comma, end, tmp_path):
     text = "platform,backend,n,label,mean_ms,std_ms,min_ms\ncpu,a,3,x,1,0,1\ncpu,b,3,x,FAILED,,\n"
-    (tmp_path / "t.csv").write_text(text, "utf-8-sig")
+    (tmp_path / "t.csv").write_text(text.replace(",", comma), "utf-8-sig", newline=end)
     good, bad = BenchmarkResult.load(tmp_path / "t.csv").records
     assert (good.mean_ms, good.data_kwargs, bad.success) == (1, {"n": "3"}, False)
 

@@ -85,8 +85,29 @@ def test_aliased_output_starts_as_the_input_and_the_callers_array_is_kept():
     x = jnp.asarray(X)
     result = ranvier.numba_kernel(bump, x, input_output_aliases={0: 0})(x)
     np.testing.assert_array_equal([result, x], [[1, 12, 4], [1, 2, 4]])
-    with pytest.raises(ranvier.KernelCompilationError, match=r"'bump'.* writes to an input"):
-        ranvier.numba_kernel(bump, x)(x)
+
+
+def test_kernel_that_writes_to_an_input_gets_a_copy():
+    @numba.njit
+    def shifting(x, y, out):
+        x += 1
+        out[0] = x[0] + y[0]
+
+    x = jnp.asarray(X)
+    with pytest.warns(ranvier.PerformanceWarning, match=r"'shifting'.* gets copies"):
+        assert ranvier.numba_kernel(shifting, X[:1])(x, x) == 3
+    np.testing.assert_array_equal(x, [1, 2, 4])
+
+
+@pytest.mark.slow
+def test_check_that_a_parallel_loop_would_lose_is_reported():
+    @numba.njit(parallel=True)
+    def spread(x, out):
+        for i in numba.prange(x.size):
+            checked(x[i:], out[i:])
+
+    with pytest.warns(UserWarning, match="'checked' can raise"):
+        np.testing.assert_array_equal(ranvier.numba_kernel(spread, X)(X), [1, 0, 0])
 
 
 def test_stated_signatures_defaults_and_star_arguments():

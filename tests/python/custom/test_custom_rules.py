@@ -21,7 +21,12 @@ X = np.array([1, -2, 4], np.float32)
 def product_operation():
     """`w @ x`, with rules that apply the operation again."""
     op = ranvier.XLACustomKernel("product")
-    op.def_kernel("plain", "cpu", lambda **_: lambda w, x: [w @ x])
+
+    def kernel(w, x):
+        zeros = jnp.zeros(len(w))
+        return jax.lax.fori_loop(0, len(x), lambda i, total: total + w[:, i] * x[i], zeros)
+
+    op.def_kernel("plain", "cpu", lambda **_: kernel)
 
     def product(w, x):
         return op(w, x, outs=jax.ShapeDtypeStruct(w.shape[:1], w.dtype))
@@ -65,6 +70,7 @@ def test_integer_outputs_and_inputs_without_rules_have_zero_tangents():
 
 
 def test_rules_serve_a_primitive_with_one_result():
+    assert ranvier._jax_private.Primitive is Primitive
     square = Primitive("square")
     square.def_impl(np.square)
     square.def_abstract_eval(lambda x: x)

@@ -1,0 +1,75 @@
+"""The code of docs/custom-kernels.md and docs/kernel-languages.md runs as it is written."""
+
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import ranvier
+
+DOCS = Path(__file__).parents[3] / "docs"
+X = np.random.default_rng(0).integers(0, 4, (2, 6, 300)).astype(np.float32)
+# The trace as a matrix over time. Its powers of two keep every sum exact.
+FILTER = np.tril(0.5 ** np.subtract.outer(np.arange(6), np.arange(6)))
+
+
+def run_page(name):
+    text = (DOCS / name).read_text()
+    namespace = {"__name__": "page"}
+    for block in re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE):
+        # Padded, so that a traceback gives the page's own line numbers.
+        code = "\n" * text.count("\n", 0, block.start(1)) + block[1]
+        exec(compile(code, DOCS / name, "exec"), namespace)
+    return namespace
+
+
+@pytest.fixture(scope="module")
+def guide(tmp_path_factory):
+    before = ranvier.get_cache_dir()
+    ranvier.set_cache_dir(tmp_path_factory.mktemp("cache"))
+    with jax.default_device(jax.devices("cpu")[0]):
+        page = run_page("custom-kernels.md")
+    yield page
+    ranvier.set_cache_dir(before)
+
+
+@pytest.mark.parametrize(
+    ("platform", "backend"),
+    [
+        ("cpu", "cpp"),
+        pytest.param("cpu", "numba", marks=pytest.mark.slow),
+        pytest.param("gpu", "cuda_raw", marks=pytest.mark.gpu),
+    ],
+)
+def test_guides_kernel_and_rules_equal_a_matrix_product(guide, platform, backend):
+    def value_and_pullback(x):
+        value, pullback = jax.vjp(lambda x: guide["trace"](x, 0.5, backend=backend), x)
+        return value, pullback(x)[0]
+
+    x = jax.device_put(X, jax.devices(platform)[0])
+    value, pulled = jax.jit(jax.vmap(value_and_pullback))(x)
+    np.testing.assert_array_equal(value, FILTER @ X)
+    np.testing.assert_array_equal(pulled, FILTER.T @ X)
+
+
+def test_guides_cuda_kernel_compiles_and_links(guide):
+    traced = jax.jit(lambda x: guide["trace"](x, 0.5)).trace(X[0])
+    ranvier.config.set_compute_capability("8.0")
+    try:
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    except ranvier.KernelNotAvailableError as error:
+        if not isinstance(error.__cause__, ranvier.NvccNotFoundError):
+            raise
+        pytest.skip("needs nvcc")
+    finally:
+        ranvier.config.set_compute_capability(None)
+    assert re.search(r"custom_call @\S*trace", text)
+
+
+def test_reference_pages_examples():
+    with jax.default_device(jax.devices("cpu")[0]):
+        page = run_page("kernel-languages.md")
+    np.testing.assert_array_equal(page["currents"], [0.5, 0, 1])
+    np.testing.assert_array_equal(page["scaled"], [[2, 4]])
