@@ -29,9 +29,8 @@ void bitpack(xla::Call& call) {
 }
 
 void compact(xla::Call& call) {
-  const cuda::detail::Plan plan =
-      plan_compact(events_of(call), static_cast<int32_t*>(call.ret(0).data),
-                   static_cast<int32_t*>(call.ret(1).data), call.ret(2).data);
+  cuda::detail::Plan plan = plan_compact(events_of(call), static_cast<int32_t*>(call.ret(0).data),
+                                         static_cast<int32_t*>(call.ret(1).data), call.ret(2).data);
   if (static_cast<size_t>(xla::element_count(call.ret(2))) < plan.scratch_bytes) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }

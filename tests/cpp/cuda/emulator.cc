@@ -10,7 +10,7 @@
 #include <vector>
 
 #ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/common_interface_defs.h>
+#include <sanitizer/asan_interface.h>
 #endif
 
 namespace ranvier::testing {
@@ -71,7 +71,8 @@ void run_fiber() {
   }
 }
 
-[[gnu::noinline]] void start(int thread) {
+// The functions that switch leave their frames without returning, which ASan must not track.
+[[gnu::noinline, gnu::no_sanitize_address]] void start(int thread) {
   // Stacks are staggered, or their tops would all compete for the same cache sets.
   constexpr size_t kStride = kStackBytes + 1088;
   static const auto stacks = std::make_unique_for_overwrite<char[]>(kBlock * kStride);
@@ -81,6 +82,7 @@ void run_fiber() {
   makecontext(&context, run_fiber, 0);
   m.fibers[thread] = {{}, true, context.uc_stack.ss_sp, kStackBytes, nullptr};
 #ifdef __SANITIZE_ADDRESS__
+  __asan_unpoison_memory_region(context.uc_stack.ss_sp, kStackBytes);
   __sanitizer_start_switch_fiber(&m.fibers[m.previous].fake_stack, context.uc_stack.ss_sp,
                                  kStackBytes);
 #endif
@@ -96,7 +98,7 @@ void run_fiber() {
 }
 
 /// Suspends this thread, which is ready only if it has said so. The host runs when none is.
-[[gnu::noinline]] void run_next() {
+[[gnu::noinline, gnu::no_sanitize_address]] void run_next() {
   int next = kHost;
   if (m.ready_count > 0) {
     if (m.picks_at_random) std::swap(m.ready[below(m.ready_count)], m.ready[m.ready_count - 1]);

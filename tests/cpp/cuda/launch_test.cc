@@ -125,13 +125,23 @@ TEST_F(CudaLaunch, BadCallsAreRefusedBeforeAnyLaunch) {
   EXPECT_TRUE(cuda::unavailable_reason().starts_with("A GPU is sm_52"));
 }
 
-#ifndef __SANITIZE_ADDRESS__  // NVRTC does not free all that it allocates.
-TEST_F(CudaLaunch, APreparedProductOnlyLaunches) {
-  jit::set_nvrtc_candidates({RANVIER_WHEEL_NVRTC});
-  if (const std::string reason = cuda::unavailable_reason(); !reason.empty())
-    GTEST_SKIP() << reason;
-  const jit::ScratchDirectory cache(::testing::TempDir() + "ranvier-");
-  jit::set_cache_directory(cache.path());
+class CudaCompilation : public CudaLaunch {
+ protected:
+  void SetUp() override {
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "NVRTC is not built for the sanitizers.";
+#endif
+    jit::set_nvrtc_candidates({RANVIER_WHEEL_NVRTC});
+    const std::string reason = cuda::unavailable_reason();
+    if (!reason.empty()) GTEST_SKIP() << reason;
+    jit::set_cache_directory(cache.path());
+  }
+  void TearDown() override { jit::set_cache_directory(""); }
+
+  jit::ScratchDirectory cache{::testing::TempDir() + "ranvier-"};
+};
+
+TEST_F(CudaCompilation, APreparedProductOnlyLaunches) {
   const Product product = spikes_through_fixed_rows();
   cuda::prepare(product);
   ASSERT_EQ(gpu.modules.size(), 3);
@@ -145,19 +155,33 @@ TEST_F(CudaLaunch, APreparedProductOnlyLaunches) {
   EXPECT_EQ(gpu.launches.size(), 2);
   EXPECT_EQ(std::ranges::count(gpu.calls, "cuModuleLoadData"), 0);
   EXPECT_EQ(std::ranges::count(gpu.calls, "cuModuleGetFunction"), 0);
+}
 
+/// The Python tests compile the products.
+TEST_F(CudaCompilation, TheOtherKernelsCompile) {
+  for (const int architecture : {80, 90}) {
+    const EventArray events{nullptr, architecture == 80 ? DType::kBool : DType::kFloat16, 2, 5000,
+                            architecture == 80 ? 1 : 3};
+    for (const Plan& other :
+         {plan_bitpack(events, nullptr, 1), plan_compact(events, nullptr, nullptr, nullptr),
+          plan_write_generated(nullptr, WeightKind::kNormal, 2, 9, 9, nullptr, nullptr, 1)}) {
+      const jit::NvrtcOutput output = jit::compile_with_nvrtc(program_of(other), architecture);
+      EXPECT_NE(output.image.find(other.launches[0].kernel), std::string::npos);
+      EXPECT_EQ(output.log, "");
+    }
+  }
+}
+
+TEST_F(CudaCompilation, TheCacheKeepsSymbolsAndErrorsNameTheFile) {
   const jit::NvrtcProgram named{
       "named.cu", "template <class T> __global__ void f(T*) {}", {}, {}, {"f<int>", "f<float>"}};
-  const jit::NvrtcOutput direct = jit::compile_with_nvrtc(named, 80);
   const jit::NvrtcOutput cached = jit::cached_nvrtc_build(named, 80);
   EXPECT_EQ(cached.symbols, (std::vector<std::string>{"_Z1fIiEvPT_", "_Z1fIfEvPT_"}));
-  EXPECT_EQ(cached.image, direct.image);
+  EXPECT_EQ(cached.image, jit::compile_with_nvrtc(named, 80).image);
   EXPECT_TRUE(failure_of([] {
                 jit::compile_with_nvrtc({"bad.cu", "oops"}, 80);
               }).starts_with("CompilationError: NVRTC could not compile bad.cu"));
-  jit::set_cache_directory("");
 }
-#endif
 
 /// How many threads fail to see what the thread in the next warp wrote.
 int stale_reads(bool has_barrier) {

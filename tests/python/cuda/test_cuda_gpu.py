@@ -14,6 +14,7 @@ from cuda_cases import CASES, FLOATS, PER_SYNAPSE, PULL, PUSH, Case
 
 import ranvier
 from ranvier import _cuda
+from ranvier._generated import exports
 from ranvier._ops import packing, primitive
 from ranvier._ops.spec import Format, Primitive, Reading, WeightKind
 
@@ -124,6 +125,14 @@ def test_bitpack_and_compact(shape, dtype):
         events,
         compiler_options=GRAPHS,
     )
+
+
+@pytest.mark.parametrize("kind", [WeightKind.SHARED, WeightKind.UNIFORM, WeightKind.NORMAL])
+@pytest.mark.parametrize("probability", [0, 1e-5, 0.3, 1])
+def test_a_seed_gives_the_matrix_that_the_cpu_draws(kind, probability):
+    generators = np.uint32([[seed, 9, np.float32(probability).view(np.uint32)] for seed in (1, 2)])
+    write = functools.partial(exports._dense_p.bind, rows=7, cols=70000, kind=kind)
+    assert_as_on_the_cpu(write, generators)
 
 
 def test_each_device_loads_its_own_kernels():
