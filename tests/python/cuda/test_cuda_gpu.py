@@ -131,7 +131,7 @@ def test_bitpack_and_compact(shape, dtype):
 @pytest.mark.parametrize("probability", [0, 1e-5, 0.3, 1])
 def test_a_seed_gives_the_matrix_that_the_cpu_draws(kind, probability):
     generators = np.uint32([[seed, 9, np.float32(probability).view(np.uint32)] for seed in (1, 2)])
-    write = functools.partial(exports._dense_p.bind, rows=7, cols=70000, kind=kind)
+    write = functools.partial(exports._dense_p.bind, shape=(7, 70000), kind=kind, backend=None)
     assert_as_on_the_cpu(write, generators)
 
 
