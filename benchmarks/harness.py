@@ -67,6 +67,15 @@ def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Progra
     brainevent.config.clear_backends()
 
 
+def _fastest(programs: dict[str, Program]) -> str:
+    """One trial of each, and two more of those that come close."""
+    times = {name: _seconds(program) for name, program in programs.items()}
+    close = [name for name, seconds in times.items() if seconds < 2 * min(times.values())]
+    if len(close) == 1:
+        return close[0]
+    return min(close, key=lambda name: min(times[name], *(_seconds(programs[name]) for _ in "12")))
+
+
 def agree(ours: Any, theirs: Any) -> None:
     for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4 * float(np.abs(b).max()))
@@ -92,7 +101,7 @@ def compare(
     peers = dict(_peer_programs({"": workload, **(peer_forms or {})}))
     programs, fastest = [ours], None
     if peers:
-        fastest = min(peers, key=lambda key: min(_seconds(peers[key]) for _ in range(2)))
+        fastest = _fastest(peers)
         check(ours(), peers[fastest]())
         programs.append(peers[fastest])
     ours()

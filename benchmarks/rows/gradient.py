@@ -8,7 +8,7 @@ from benchmarks import harness, matrix
 
 
 def measure() -> list[harness.Record]:
-    spikes = matrix.events(0.01, 4, 32, matrix.sizes()[0]).astype(np.float32)
+    spikes = matrix.events(0.01, 3, 32, matrix.sizes()[0]).astype(np.float32)
 
     def workload(library: Any) -> Any:
         def step(w: Any, x: Any) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 from benchmarks import harness, matrix
 
-STEPS = 100
+# Enough to dwarf the one copy that each run makes of the weights it is given.
+STEPS = 400
 
 
 def _workload(on_pre: bool, bounds: tuple[Any, Any], library: Any) -> Any:

@@ -1,8 +1,10 @@
 """Row B1: products with a stored matrix."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from benchmarks import harness, matrix
 
 FORMATS = {"CSR": matrix.csr, "fixed": matrix.fixed}
@@ -15,22 +17,25 @@ def _tiled(library: Any) -> Any:
 def _row(
     name: str, product: Callable[..., Any], xs: Any, bars: tuple[float, float]
 ) -> list[harness.Record]:
-    def workload(make: Callable[[Any], Any]) -> harness.Workload:
-        return lambda library: (
-            harness.in_scan(lambda w, x: product(library, w, x)),
-            (make(library), xs),
-        )
+    def workload(make: Callable[[Any], Any], by_vector: bool = False) -> harness.Workload:
+        def build(library: Any) -> Any:
+            step = functools.partial(product, library)
+            return harness.in_scan(jax.vmap(step, (None, 0)) if by_vector else step), (
+                make(library),
+                xs,
+            )
 
-    return [
-        harness.compare(
-            f"{name}, {form}",
-            workload(make),
-            len(xs),
-            bars,
-            peer_forms={"TCSR": workload(_tiled)} if form == "CSR" else None,
+        return build
+
+    records = []
+    for form, make in FORMATS.items():
+        others = {"TCSR": workload(_tiled)} if form == "CSR" else {}
+        if xs.ndim == 3:
+            others["vmap"] = workload(make, by_vector=True)
+        records.append(
+            harness.compare(f"{name}, {form}", workload(make), len(xs), bars, peer_forms=others)
         )
-        for form, make in FORMATS.items()
-    ]
+    return records
 
 
 def _spikes_first(library: Any, w: Any, x: Any) -> Any:
@@ -47,7 +52,7 @@ def measure() -> list[harness.Record]:
     ]:
         spikes = matrix.events(activity, steps, side)
         records += _row(f"spikes @ W, {activity:.1%} active", _spikes_first, spikes, bars)
-    batches = matrix.events(0.01, 20, 32, side)
+    batches = matrix.events(0.01, 10, 32, side)
     records += _row("spikes @ W, batch of 32, 1% active", _spikes_first, batches, (2.5, 1.2))
     return records + _row("W @ x", lambda _, w, x: w @ x, matrix.values(15, side), (2, 1))
 

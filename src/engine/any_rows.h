@@ -42,10 +42,8 @@ class AnyRows {
   }
 
   Footprint footprint(int64_t row) const {
-    const auto first = static_cast<uintptr_t>(span(row).begin);
     Footprint where = origin_;
-    where.indices += first * where.index_bytes;
-    where.weights += first * where.weight_bytes;
+    where.advance(span(row).begin);
     return where;
   }
 

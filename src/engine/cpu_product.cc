@@ -66,7 +66,9 @@ void clip(T* values, int64_t count, const T* bounds, const Resources& resources)
   using Wide = std::conditional_t<kIsHalf<T>, float, T>;
   const Wide lower = convert<Wide>(bounds[0]);
   const Wide upper = convert<Wide>(bounds[1]);
-  const auto is_outside = [=](Wide value) { return !(value >= lower) || !(value <= upper); };
+  const auto is_outside = [=](Wide value) {
+    return 2 - static_cast<int>(value >= lower) - static_cast<int>(value <= upper);
+  };
   resources.for_ranges(count, count, kTaskElements, [&](int64_t begin, int64_t end) {
     with_isa([&](auto /*isa*/) {
       for (int64_t first = begin; first < end; first += 256) {

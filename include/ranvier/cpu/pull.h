@@ -13,7 +13,7 @@ namespace ranvier::cpu::detail {
 
 /// The sum of weight(k) x[target]. Separate loads beat gather instructions on current processors.
 template <class Sum, class Tag>
-Sum dot(const Run<Sum>& run, const Sum* x) {
+Sum dot(const Run<Sum>& run, const Sum* x, Footprint& ahead) {
   using Group = Lanes<Sum, 16, Tag>;
   constexpr int64_t kStep = Group::kCount;
   const auto add = [&](Group& sum, int64_t k) {
@@ -32,10 +32,15 @@ Sum dot(const Run<Sum>& run, const Sum* x) {
   Group even;
   Group odd;
   int64_t k = 0;
-  for (; k + 2 * kStep <= run.size; k += 2 * kStep) {
-    add(even, k);
-    add(odd, k + kStep);
+  for (; k + 16 <= run.size; k += 16) {
+    ahead.fetch_and_advance();
+    for (int64_t j = k; j < k + 16; j += 2 * kStep) {
+      add(even, j);
+      add(odd, j + kStep);
+    }
   }
+  ahead.fetch();
+  for (; k + kStep <= run.size; k += kStep) add(even, k);
   even.add(odd, Sum{1});
   Sum total = even.total();
   for (; k < run.size; ++k) total += run.weight(k) * x[run.targets[k]];
@@ -48,8 +53,10 @@ void pull_vector(const Rows& matrix, const Sum* x, int64_t first, int64_t count,
   Run<Sum> run;
   for (int64_t i = 0; i < count; ++i) {
     Sum total = 0;
+    Footprint ahead = matrix.footprint(first + i);
+    ahead.advance(kStreamAheadEntries);
     for (auto cursor = matrix.open(first + i); matrix.next(cursor, buffer, run);) {
-      total += dot<Sum, Tag>(run, x);
+      total += dot<Sum, Tag>(run, x, ahead);
     }
     sums[i] = total;
   }

@@ -12,19 +12,16 @@ namespace ranvier::cpu::detail {
 template <class Sum, class Weight>
 void scatter(const Run<Sum>& run, const Weight& weight, Footprint& ahead, Sum* sums) {
   const int32_t* targets = run.targets;
-  const auto fetch = [&] {
-    prefetch(ahead.indices);
-    if (ahead.weights != 0) prefetch(ahead.weights);
-  };
   int64_t k = 0;
   for (; k + 16 <= run.size; k += 16) {
-    fetch();
-    ahead.indices += 16 * ahead.index_bytes;
-    ahead.weights += 16 * ahead.weight_bytes;
+    ahead.fetch_and_advance();
 #pragma GCC unroll 16
     for (int64_t j = 0; j < 16; ++j) sums[static_cast<uint32_t>(targets[k + j])] += weight(k + j);
   }
-  fetch();
+  // A row that does not start on a line ends on one more.
+  Footprint tail = ahead;
+  tail.fetch_and_advance();
+  if (k < run.size) tail.fetch();
   for (; k < run.size; ++k) sums[static_cast<uint32_t>(targets[k])] += weight(k);
 }
 
@@ -50,9 +47,7 @@ void push_vector(const Rows& matrix, const Input& x, int64_t vector, const uint6
       });
     }
     const auto fetch_start = [&](int64_t i) {
-      const Footprint where = matrix.footprint(queue[std::min(i, queued - 1)]);
-      prefetch(where.indices);
-      if (where.weights != 0) prefetch(where.weights);
+      matrix.footprint(queue[std::min(i, queued - 1)]).fetch();
     };
     for (int64_t i = known; i < std::min(queued, 2 * distance); ++i) fetch_start(i);
     const int64_t ready = word < end_word ? queued - 2 * distance : queued;

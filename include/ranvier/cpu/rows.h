@@ -39,17 +39,33 @@ struct RunBuffer {
   alignas(kCacheLine) Sum weights[kRunLength + 32];
 };
 
+inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Where a row's indices and weights lie, for prefetching. The addresses may be anything.
 struct Footprint {
   uintptr_t indices = 0;
   uintptr_t weights = 0;  ///< 0 if there are none to fetch.
   int64_t index_bytes = 0;
   int64_t weight_bytes = 0;
-};
 
-inline void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
+  void fetch() const {
+    prefetch(indices);
+    if (weights != 0) prefetch(weights);
+  }
+
+  void advance(uintptr_t entries) {
+    indices += entries * index_bytes;
+    weights += entries * weight_bytes;
+  }
+
+  /// For loops that take 16 entries at a time: a line of int32 or float.
+  void fetch_and_advance() {
+    fetch();
+    advance(16);
+  }
+};
 
 inline uintptr_t address_of(const void* array, int64_t index, int64_t element_bytes) {
   return reinterpret_cast<uintptr_t>(array) +

@@ -27,10 +27,14 @@ class State(NamedTuple):
     spikes: jax.Array
 
 
+def excitatory_count(neurons: int) -> int:
+    return neurons * 4 // 5
+
+
 def build(neurons: int, seed: int, library: Any = ranvier) -> tuple[tuple[Any, Any], State]:
     """The excitatory and inhibitory matrices, and the first state."""
     random = np.random.default_rng(seed)
-    excitatory = neurons * 4 // 5
+    excitatory = excitatory_count(neurons)
 
     def synapses(sources: int, weight: float) -> Any:
         targets = jnp.asarray(random.integers(neurons, size=(sources, FAN_OUT), dtype=np.int32))

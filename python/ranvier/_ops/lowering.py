@@ -1,6 +1,7 @@
 """From the product primitive to a call of the engine (src/xla/product_call.h)."""
 
 import ctypes
+import math
 
 import jax
 import numpy as np
@@ -45,15 +46,21 @@ def _scratch_bytes(platform: str, fields: np.ndarray) -> int:
 
 def _call_engine(platform: str, spec: Spec, arrays: Arrays) -> Array:
     fields = signature(spec, arrays)
-    args = [arrays[name] for name in (*ENGINE_ARRAYS, "initial") if name in arrays]
+    args = [arrays[name] for name in ENGINE_ARRAYS if name in arrays]
+    shape = spec.result_shape
+    if "initial" in arrays:
+        # XLA copies a loop's state that is reshaped around an in-place call, so undo the reshapes.
+        if math.prod(spec.held_as) == math.prod(shape[1:]):
+            shape = spec.held_as if spec.groups == 1 else (spec.groups, *spec.held_as)
+        args.append(arrays["initial"].reshape(shape))
     results = (
-        jax.ShapeDtypeStruct(spec.result_shape, spec.dtype),
+        jax.ShapeDtypeStruct(shape, spec.dtype),
         jax.ShapeDtypeStruct((_scratch_bytes(platform, fields),), np.uint8),
     )
     target = _native.ffi_target(f"ranvier_{platform}_product", platform.replace("cuda", "CUDA"))
     aliases = {len(args) - 1: 0} if "initial" in arrays else None
     call = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
-    return call(*args, signature=fields)[0]
+    return call(*args, signature=fields)[0].reshape(spec.result_shape)
 
 
 def _is_matrix_product(spec: Spec) -> bool:

@@ -82,6 +82,7 @@ def multiply(
         weight_kind=kind,
         batch=x.value.shape[int(batch_last)] if is_batch else 1,
         batch_last=batch_last and is_batch,
+        held_as=() if initial is None else initial.shape,
         backend=backend,
         **{"row_reading" if push else "col_reading": x.reading},
     )
@@ -93,7 +94,7 @@ def multiply(
     if initial is not None:
         arrays["initial"] = initial.reshape(spec.result_shape)
     result = bind(spec, arrays)
-    return result.reshape(result.shape[1 if is_batch else 2 :])
+    return result.reshape(spec.held_as or result.shape[1 if is_batch else 2 :])
 
 
 @functools.partial(jax.jit, static_argnames=("backend",), inline=True)
@@ -118,6 +119,7 @@ def per_synapse(
         jnp.result_type(*values) if initial is None else initial.dtype,
         row_reading=by_row.reading,
         col_reading=by_col.reading,
+        held_as=() if initial is None else initial.shape,
         backend=backend,
     )
     arrays = _flat(**conn.arrays(), initial=initial, bounds=bounds)

@@ -120,6 +120,7 @@ class Spec:
     slots: int = 1
     distinct: bool = False
     backend: str | None = None
+    held_as: tuple[int, ...] = ()  # The shape that the caller gives one group's "initial".
     names: tuple[str, ...] = ()
 
     def replace(self, **changes: Any) -> "Spec":
