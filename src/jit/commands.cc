@@ -97,10 +97,8 @@ std::string first_error(const std::string& output, const Unit* unit) {
         "nvcc does not support this host compiler. Set CXX to an older one, or set "
         "RANVIER_ALLOW_UNSUPPORTED_COMPILER=1 to try it anyway.";
   } else if (contains(output, "cuda_runtime.h: No such file")) {
-    refuse({"Cannot ", stage, " '", name,
-            "': CUDA's header cuda_runtime.h is missing. Install "
-            "nvidia-cuda-runtime beside nvcc, or set CUDA_HOME to a whole toolkit.\n",
-            command},
+    refuse({"Cannot ", stage, " '", name, "': CUDA's header cuda_runtime.h is missing. Install ",
+            "nvidia-cuda-runtime beside nvcc, or set CUDA_HOME to a whole toolkit.\n", command},
            "HeaderNotFoundError");
   }
   std::string shown = output.substr(0, kMostShownOutput);

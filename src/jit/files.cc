@@ -72,7 +72,11 @@ bool make_directories(const std::string& path) {
   if (is_directory(path)) return true;
   const std::string parent = parent_of(path);
   if (parent != path && !make_directories(parent)) return false;
-  return mkdir(path.c_str(), 0777) == 0 || is_directory(path);
+  if (mkdir(path.c_str(), 0777) == 0) return true;
+  const int reason = errno == EEXIST ? ENOTDIR : errno;
+  if (is_directory(path)) return true;
+  errno = reason;
+  return false;
 }
 
 void remove_tree(const std::string& path) noexcept {

@@ -53,6 +53,10 @@ constexpr Provider kCppHeaders[] = {
 
 constexpr const char* kOtherHeaders = "chrono cinttypes iterator map set type_traits unordered_set";
 
+constexpr const char* kHarmlessHeaders =
+    "assert.h math.h stddef.h stdint.h stdio.h stdlib.h string.h cuda.h cuda_runtime.h cuda_fp16.h "
+    "cuda_bf16.h cuda_common.h curand_common.h";
+
 bool names_a_half(std::string_view name) {
   return contains(name, "half") || contains(name, "bfloat16") || name.ends_with("_AND_HALF");
 }
@@ -91,8 +95,9 @@ bool suits_lean_headers(const Lexed& lexed) {
   for (const Token& token : lexed.tokens) {
     const std::string_view header = header_name(token);
     const bool is_known = header.starts_with("brainevent/") || header.starts_with("ranvier/") ||
-                          is_one_of(header, "cuda_common.h curand_common.h");
-    if (token.text.starts_with('"') && !header.empty() && !is_known) return false;
+                          is_one_of(header, kHarmlessHeaders);
+    const bool is_standard = token.text.starts_with('<') && !contains(header, ".");
+    if (!header.empty() && !is_known && !is_standard) return false;
     if (is_one_of(token.text, "catch CheckError CudaError string to_string")) return false;
   }
   return true;
@@ -114,10 +119,11 @@ std::string prelude(const Lexed& lexed, Language language, Headers headers, bool
   for (const auto& [header, provided] : kCppHeaders) {
     if (all || mentions(lexed, provided, !has_std_in_scope)) names.emplace_back(header);
   }
-  if (language == Language::kCuda && uses_halves) append(names, {"cuda_fp16.h", "cuda_bf16.h"});
+  if (language == Language::kCuda && (all || uses_halves))
+    append(names, {"cuda_fp16.h", "cuda_bf16.h"});
   append(names, {"brainevent/common.h", "ranvier/kernel/entry.h"});
 
-  std::string text = lean && !all ? "#define RANVIER_KERNEL_LEAN\n" : "";
+  std::string text = lean ? "#define RANVIER_KERNEL_LEAN\n" : "";
   for (const std::string& name : names) text += cat({"#include <", name, ">\n"});
   return text;
 }
@@ -131,8 +137,10 @@ std::string mark_throws(std::string_view source, const Lexed& lexed) {
   for (size_t i = 1; i + 1 < tokens.size(); ++i) {
     if (tokens[i].text != "throw" || tokens[i].context != Context::kCode) continue;
     const Token& before = tokens[i - 1];
-    const bool starts_statement =
-        is_one_of(before.text, "; { } else") || (before.text == ")" && tokens[i + 1].text != "(");
+    const bool after_label = before.text == ":" && i >= 3 &&
+                             (tokens[i - 2].text == "default" || tokens[i - 3].text == "case");
+    const bool starts_statement = after_label || is_one_of(before.text, "; { } else") ||
+                                  (before.text == ")" && tokens[i + 1].text != "(");
     if (!starts_statement || before.context != Context::kCode) continue;
     const auto at = static_cast<size_t>(tokens[i].text.data() - source.data());
     // A loop is a prefix that leaves one statement, steals no `else` and adds no bare comma.
@@ -179,20 +187,20 @@ std::string entry_points(const Signature& signature, const BuildRequest& request
   // clang-format off
   return cat({
       "\n\n", generated,
-      "static void ranvier_body_", name, "(const RanvierCall* ranvier_call) {\n"
+      "static void ranvier_body_", name, "(const RanvierCall* ranvier_call) {\n",
       "  namespace ranvier_detail = ::ranvier::kernel::detail;\n",
       body, declaration ? line_directive(file, std::max(line, 1)) : "",
       wait, "  ::", declaration ? declaration->qualified_name : name, "(", join(values, ", "), ");",
       wait, "\n", generated,
-      "}\n"
+      "}\n",
       "extern \"C\" {\n",
       exported, " RanvierKernel ranvier_kernel_", name, " = {kRanvierAbiVersion, ",
       std::to_string(flags), ", ", c_literal(cat({request.name, ".", name})), ", \"",
       signature.tokens(), "\", ", c_literal(file), ", ", std::to_string(line),
       ", &::ranvier::kernel::detail::run_guarded<ranvier_body_", name, ">, nullptr, nullptr};\n",
-      exported, " void* be_", name, "(void* ranvier_frame) {\n"
-      "  return ranvier_kernel_", name, ".handle(ranvier_frame, ranvier_kernel_", name, ".state);\n"
-      "}\n"
+      exported, " void* be_", name, "(void* ranvier_frame) {\n",
+      "  return ranvier_kernel_", name, ".handle(ranvier_frame, ranvier_kernel_", name, ".state);\n",
+      "}\n",
       "}\n"});
   // clang-format on
 }

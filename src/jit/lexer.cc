@@ -21,7 +21,9 @@ bool is_word(char c) { return is_ascii_word(c) || c == '$' || (c & 0x80) != 0; }
 std::string unescape(std::string_view literal) {
   std::string text;
   for (size_t i = 1; i + 1 < literal.size(); ++i) {
-    if (literal[i] == '\\' && is_digit(literal[++i])) {
+    const bool is_escaped = literal[i] == '\\';
+    if (is_escaped) ++i;
+    if (is_escaped && is_digit(literal[i])) {
       int code = 0;
       for (int n = 0; n < 3 && i < literal.size() && is_digit(literal[i]); ++n) {
         code = code * 8 + (literal[i++] - '0');

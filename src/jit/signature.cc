@@ -91,7 +91,7 @@ DType required_type(const Declaration& declaration, const DeclaredParameter& par
   }
   refuse({describe(declaration), ": parameter '", parameter.name, "' has the unsupported type '",
           parameter.type,
-          "'. Pass arrays as Tensor, and scalars by value as bool, float, double or a fixed-width "
+          "'. Pass arrays as Tensor, and scalars by value as bool, float, double or a fixed-width ",
           "integer; or give the type in a token, as in attr.n:int64."});
 }
 

@@ -12,6 +12,9 @@
 #endif
 #ifdef __CUDACC__
 #include <cuda_runtime.h>
+#define RANVIER_KERNEL_INLINE __host__ __device__ inline
+#else
+#define RANVIER_KERNEL_INLINE inline
 #endif
 
 namespace ranvier {
@@ -21,6 +24,8 @@ namespace detail {
 /// Text built with <<, of bounded length.
 class Message {
  public:
+  static constexpr size_t kCapacity = 1024;
+
   Message() { text_[0] = '\0'; }
   const char* c_str() const { return text_; }
 
@@ -51,7 +56,7 @@ class Message {
   }
 
  private:
-  char text_[1024];
+  char text_[kCapacity];
 };
 
 /// A place in the user's source. As a default argument, `here()` is the caller's.
@@ -59,11 +64,8 @@ struct Place {
   const char* file;
   int line;
 
-#ifdef __CUDACC__
-  __host__ __device__
-#endif
-      static constexpr Place here(const char* file = __builtin_FILE(),
-                                  int line = __builtin_LINE()) {
+  RANVIER_KERNEL_INLINE static constexpr Place here(const char* file = __builtin_FILE(),
+                                                    int line = __builtin_LINE()) {
     return {file, line};
   }
 };
@@ -108,10 +110,13 @@ class CudaError : public CheckError {
 
 namespace detail {
 
-template <class... Values>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(Place place, const char* pattern,
-                                                 Values... values) {
-  throw CheckError(Message().format(pattern, values...).c_str(), place);
+[[noreturn, gnu::cold]] inline void fail(Place place, const char* pattern, ...) {
+  char text[Message::kCapacity];
+  __builtin_va_list values;
+  __builtin_va_start(values, pattern);
+  __builtin_vsnprintf(text, sizeof(text), pattern, values);
+  __builtin_va_end(values);
+  throw CheckError(text, place);
 }
 
 /// The left operand of the & that ends a check. & binds more loosely than the message's <<.
@@ -140,11 +145,13 @@ inline void check_cuda(cudaError_t status, const char* action, Place place) {
 }  // namespace kernel
 }  // namespace ranvier
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the message continues the expression.
 /// RANVIER_CHECK(n > 0) << "n is " << n;  The message is evaluated only on failure.
 #define RANVIER_CHECK(...)                                                                     \
   (__VA_ARGS__) ? (void)0                                                                      \
                 : ::ranvier::kernel::detail::FailedCheck{{__FILE__, __LINE__}, #__VA_ARGS__} & \
                       ::ranvier::kernel::detail::Message()
+// NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef __CUDACC__
 #define RANVIER_CUDA_CHECK(...) \

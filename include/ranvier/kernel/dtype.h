@@ -4,7 +4,6 @@
 #include "ranvier/kernel/check.h"
 
 #ifdef __CUDACC__
-#define RANVIER_KERNEL_INLINE __host__ __device__ inline
 #ifndef RANVIER_KERNEL_LEAN
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -13,8 +12,6 @@
 struct __half;
 struct __nv_bfloat16;
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
-#else
-#define RANVIER_KERNEL_INLINE inline
 #endif
 
 namespace ranvier {

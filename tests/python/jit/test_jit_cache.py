@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from jit_support import constant, finish, script, start_python, value_of
 
 import ranvier
@@ -61,6 +62,7 @@ def test_a_changed_static_library_is_linked_again(name, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_flags_the_working_directory_and_the_compiler_are_in_the_key(name, tmp_path, monkeypatch):
     def load(*flags):
         source = constant("V", '#if __has_include("v.h")\n#include "v.h"\n#endif')

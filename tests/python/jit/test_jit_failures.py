@@ -17,6 +17,7 @@ FAILURES = [
     ("if (x.ndim() == 1) throw 42; else return;", "type int: 42"),
     ('throw "plain";', "plain"),
     ('throw std::string("text");', "text"),
+    ("switch (x.ndim()) { case 1: throw 1; default: throw 2; }", "type int: 1"),
     ("throw Odd{};", "type Odd"),
     ("assert(x.ndim() == 2);", "check failed: x.ndim() == 2"),
     ("x.data_ptr<float>();", "int32 was read as float32"),
