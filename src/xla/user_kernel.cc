@@ -146,11 +146,11 @@ void require_success(const XLA_FFI_Api& api, XLA_FFI_Error* error) {
 XLA_FFI_TypeId* pin_type(const XLA_FFI_Api& api) {
   static XLA_FFI_TypeId id = [&] {
     static const XLA_FFI_TypeInfo info{XLA_FFI_TypeInfo_STRUCT_SIZE, nullptr, [](void*) {}};
-    constexpr std::string_view kName = "ranvier.kernel";
+    static constexpr char kName[] = "ranvier.kernel";
     XLA_FFI_TypeId assigned{0};
     XLA_FFI_Type_Register_Args args{XLA_FFI_Type_Register_Args_STRUCT_SIZE,
                                     nullptr,
-                                    {kName.data(), kName.size()},
+                                    {kName, sizeof(kName) - 1},
                                     &assigned,
                                     &info};
     require_success(api, api.XLA_FFI_Type_Register(&args));
