@@ -35,7 +35,7 @@ TEST(CudaGenerated, ProductsEqualThoseOfTheDrawnEntries) {
     r.primitive = seed % 2 == 0 ? Primitive::kPush : Primitive::kPull;
     r.format = Format::kFixed;
     r.rows = seed % 5 == 0 ? 2 : 19;
-    r.cols = seed % 5 == 0 ? 5000 : 70;
+    r.cols = seed % 5 == 0 ? 5000 : 129;  // One past what a warp draws at once.
     r.batch = seed % 11 == 1 ? 33 : std::clamp<int64_t>(r.batch, 1, 3);
     r.groups = std::clamp<int64_t>(r.groups, 1, 2);
     r.result = DType::kFloat64;

@@ -88,8 +88,7 @@ TEST(CudaProducts, BlocksTakeManyRoundsOfRows) {
     const Recipe recipe{.primitive = primitive,
                         .rows = 2 * kManyWaves * kBlock + 77,
                         .row_length = 1,
-                        .activity = 0.003,
-                        .listed = false};
+                        .activity = 0.003};
     expect_right(recipe, 0);
   }
   expect_right({.rows = 3000, .batch = 3, .row_length = 20, .activity = 0.05, .listed = true}, 1);
@@ -113,6 +112,16 @@ TEST(CudaProducts, EventsAreStagedByVoteOrByLoop) {
   for (const int64_t length : {kLeastVote - 1, kLeastVote}) {
     expect_right({.primitive = kPull, .cols = length, .col_reading = kEvents}, 0);
     expect_right({.primitive = kPerSynapse, .batch = length, .batch_axis = BatchAxis::kLast}, 1);
+  }
+}
+
+TEST(CudaProducts, PaddingBitsOfABatchAreIgnored) {
+  for (const int64_t batch : {3, 32, 33}) {
+    expect_right({.primitive = kPerSynapse,
+                  .batch = batch,
+                  .row_reading = kBatchBits,
+                  .col_reading = kBatchBits},
+                 0);
   }
 }
 
