@@ -66,6 +66,18 @@ class CompiledFunction:
         encoded = {"ranvier_attributes": words} if attributes else {}
         return jax.tree.unflatten(tree, call(*map(jnp.asarray, inputs), **encoded))
 
+    def __deepcopy__(self, memo: Any) -> "CompiledFunction":
+        return self
+
+    def __copy__(self) -> "CompiledFunction":
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            f"The compiled function '{self.name}' belongs to this process and cannot be pickled. "
+            "Load its source in the other process, which will find it in the cache."
+        )
+
     def _result_type(self, leaf: Any) -> jax.ShapeDtypeStruct:
         if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
             raise TypeError(

@@ -1,5 +1,8 @@
 """Calling compiled kernels: arrays, attributes, transformations and threads."""
 
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -210,6 +213,12 @@ def test_the_library_reopens_and_its_handler_suits_jax(module):
     assert not hasattr(again, "mixed")
     with pytest.raises(ranvier.KernelError, match="be_absent"):
         ranvier.CompiledModule(module.path, ["absent"])
+
+
+def test_a_module_can_be_copied_but_its_addresses_are_never_pickled(module):
+    assert copy.deepcopy(module).scale(1.0, outs=np.float32(0), by=2) == 2
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(module)
 
 
 def test_the_example_matches_numpy():
