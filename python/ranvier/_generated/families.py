@@ -15,7 +15,7 @@ from ranvier._ops.arguments import is_traced, split_array
 from ranvier._ops.spec import WeightKind
 from ranvier._pytree import public_pytree
 
-Shape = tuple[int, int] | None
+Shape = tuple[int, int]
 Buffers = dict[str, Any] | None
 
 
@@ -41,7 +41,7 @@ class JITCScalarMatrix(JITCMatrix):
         prob: Any = None,
         seed: Any = None,
         *,
-        shape: Shape = None,
+        shape: Shape,
         corder: bool | None = None,
         event_side: str | None = None,
         backend: str | None = None,
@@ -111,7 +111,7 @@ class JITCUniformMatrix(_DrawnWeights):
         prob: Any = None,
         seed: Any = None,
         *,
-        shape: Shape = None,
+        shape: Shape,
         corder: bool | None = None,
         event_side: str | None = None,
         backend: str | None = None,
@@ -148,7 +148,7 @@ class JITCNormalMatrix(_DrawnWeights):
         prob: Any = None,
         seed: Any = None,
         *,
-        shape: Shape = None,
+        shape: Shape,
         corder: bool | None = None,
         event_side: str | None = None,
         backend: str | None = None,
