@@ -1,3 +1,14 @@
+// Clang's `flatten` inlines one level only, and vector code that is left out of line is slower than
+// scalar code. So all that lies between `with_isa` and the intrinsics is marked for inlining.
+// Not for GCC, where that mark stops `flatten`.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
+#include "ranvier/core/generated.h"
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
 #include "ranvier/cpu/generated.h"
 
 #include <array>
@@ -17,6 +28,10 @@ using ranvier::detail::concat;
 /// `extra_bits`, which come only with rows far shorter than these.
 constexpr double kLeastForAvx2 = 2;
 constexpr double kLeastForAvx512 = 28;
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
 
 /// A drawer's `next` writes the chunk's next kCount entries, advances the cursor's column, and
 /// returns how many lie in the chunk.
@@ -103,6 +118,10 @@ int fill_run(const GeneratedRows& matrix, Draw draw, GeneratedCursor& cursor, in
   cursor = at;
   return count;
 }
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 }  // namespace
 

@@ -124,6 +124,10 @@ struct LaneOps<Isa::kAvx512> {
   }
 };
 
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
+#endif
+
 /// Four registers that move in step, so that their long chains of multiplications overlap. Being
 /// larger than a register, this is passed in memory whatever the instruction set.
 template <Isa kIsa>
@@ -247,6 +251,10 @@ struct alignas(64) Lanes {
     });
   }
 };
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 }  // namespace ranvier::cpu
 #endif
