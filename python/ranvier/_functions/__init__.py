@@ -1,5 +1,6 @@
 """The operators as functions of raw arrays."""
 
+from ranvier._functions.delays import CSRDelayLayout, csr_delay_deliver, csr_delay_deliver_layout
 from ranvier._functions.indices import (
     coo2csr,
     coo_to_csc_index,
@@ -41,6 +42,7 @@ from ranvier._functions.products import (
     fcnmm,
     fcnmv,
 )
+from ranvier._functions.rules import csr_apply_on_post, csr_apply_on_pre
 from ranvier._functions.synapses import (
     cscmm_dt2t,
     cscmv_dt2t,
@@ -53,6 +55,7 @@ from ranvier._functions.synapses import (
 )
 
 __all__ = [
+    "CSRDelayLayout",
     "binary_coomm",
     "binary_coomv",
     "binary_csrmm",
@@ -74,6 +77,10 @@ __all__ = [
     "csc_to_csr_index",
     "cscmm_dt2t",
     "cscmv_dt2t",
+    "csr_apply_on_post",
+    "csr_apply_on_pre",
+    "csr_delay_deliver",
+    "csr_delay_deliver_layout",
     "csr_slice_rows",
     "csr_to_coo_index",
     "csr_to_csc_index",

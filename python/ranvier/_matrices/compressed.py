@@ -8,6 +8,8 @@ import numpy as np
 from ranvier import _units
 from ranvier._errors import DTypeError
 from ranvier._events.arrays import unwrap
+from ranvier._functions.delays import CSRDelayLayout, csr_delay_deliver
+from ranvier._functions.rules import Rule, csr_apply_on_post, csr_apply_on_pre
 from ranvier._matrices import from_dense, linear_algebra, slicing
 from ranvier._matrices.stored import StoredMatrix, unpack
 from ranvier._ops import reorder, structure
@@ -187,6 +189,77 @@ class CSR(CompressedSparseData):
         indices = (self.indices if is_traced(self.indices) else np.asarray(self.indices))[entries]
         conn = structure.compressed("slice_rows", indices, indptr, len(rows), self.shape[1])
         return self._as(CSR, self._values(entries), conn)
+
+    def delay_deliver(
+        self,
+        ring: Any,
+        events: Any,
+        delays: Any,
+        t: Any,
+        *,
+        weighted: bool | None = None,
+        backend: str | None = None,
+    ) -> Any:
+        """`csr_delay_deliver` through this matrix."""
+        arrays = (self.data, self.indices, self.indptr, delays)
+        return csr_delay_deliver(
+            ring,
+            events,
+            *arrays,
+            t,
+            shape=self.shape,
+            weighted=weighted,
+            backend=backend or self.backend,
+        )
+
+    def delay_layout(self, delays: Any, n_slots: int) -> CSRDelayLayout:
+        """This matrix with its rows sorted by delay, for a ring of `n_slots` slots."""
+        arrays = (self.data, self.indices, self.indptr, delays)
+        return CSRDelayLayout.build(*arrays, n_slots=n_slots, shape=self.shape)
+
+    def apply_on_pre(
+        self,
+        rule: Rule,
+        pre_spike: Any,
+        *,
+        edge_state: Any = None,
+        pre_vals: Any = None,
+        post_vals: Any = None,
+        params: Any = None,
+    ) -> Any:
+        """`csr_apply_on_pre` on this structure. Returns the new state, by default of `data`."""
+        arrays = (self.data if edge_state is None else edge_state, self.indices, self.indptr)
+        return csr_apply_on_pre(
+            rule,
+            *arrays,
+            pre_spike,
+            pre_vals=pre_vals,
+            post_vals=post_vals,
+            params=params,
+            shape=self.shape,
+        )
+
+    def apply_on_post(
+        self,
+        rule: Rule,
+        post_spike: Any,
+        *,
+        edge_state: Any = None,
+        pre_vals: Any = None,
+        post_vals: Any = None,
+        params: Any = None,
+    ) -> Any:
+        """`csr_apply_on_post` on this structure. Returns the new state, by default of `data`."""
+        arrays = (self.data if edge_state is None else edge_state, self.indices, self.indptr)
+        return csr_apply_on_post(
+            rule,
+            *arrays,
+            post_spike,
+            pre_vals=pre_vals,
+            post_vals=post_vals,
+            params=params,
+            shape=self.shape,
+        )
 
 
 @public_pytree

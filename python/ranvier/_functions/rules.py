@@ -1,0 +1,111 @@
+"""Users' own plasticity rules, written in JAX for one synapse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ranvier._errors import ShapeError
+from ranvier._events.arrays import unwrap
+from ranvier._functions.products import Shape
+from ranvier._ops import checked, reorder, structure
+from ranvier._ops.arguments import as_array, matrix_shape
+from ranvier._ops.plain import is_event
+from ranvier._ops.spec import Operand
+
+Rule = Callable[[Any, Any, Any, Any], Any]
+
+
+def _leaves(where: str, name: str, tree: Any, length: int) -> Any:
+    def check(leaf: Any) -> Any:
+        array = as_array(leaf)
+        if array.shape[:1] != (length,):
+            raise ShapeError(
+                f"{where}: {name} has an array of shape {array.shape}; expected ({length}, ...)."
+            )
+        return array
+
+    return jax.tree.map(check, tree)
+
+
+def _apply(
+    side: int,
+    rule: Rule,
+    state: Any,
+    arrays: tuple[Any, Any],
+    spikes: Any,
+    values: Any,
+    params: Any,
+    shape: Shape,
+) -> Any:
+    where = f"csr_apply_on_{('pre', 'post')[side]}"
+    shape = matrix_shape(where, shape)
+    conn = structure.compressed(where, *arrays, *shape)
+    ends = reorder.coordinates(conn)
+    events, _ = checked.check_operand(
+        where, "the spikes", Operand(unwrap(spikes)), shape[side], (1,), False
+    )
+    state = _leaves(where, "edge_state", state, conn.entries)
+    pre, post = (
+        jax.tree.map(lambda leaf, end=end: leaf[end], _leaves(where, name, tree, size))
+        for name, tree, size, end in zip(
+            ("pre_vals", "post_vals"), values, shape, ends, strict=True
+        )
+    )
+    new = jax.vmap(rule, (0, 0, 0, None))(state, pre, post, params)
+    if jax.tree.structure(new) != jax.tree.structure(state):
+        raise TypeError(
+            f"{where}: the rule returned {jax.tree.structure(new)}; expected the structure of "
+            f"edge_state, {jax.tree.structure(state)}."
+        )
+    active = is_event(events.value)[ends[side]]
+
+    def choose(after: Any, before: Any) -> Any:
+        if after.shape != before.shape:
+            raise ShapeError(
+                f"{where}: the rule turned shape {before.shape[1:]} into {after.shape[1:]}."
+            )
+        chosen = jnp.where(active.reshape(-1, *[1] * (before.ndim - 1)), after, before)
+        return reorder.guard(conn, chosen.astype(before.dtype))
+
+    return jax.tree.map(choose, new, state)
+
+
+def csr_apply_on_pre(
+    rule: Rule,
+    edge_state: Any,
+    indices: Any,
+    indptr: Any,
+    pre_spike: Any,
+    *,
+    pre_vals: Any = None,
+    post_vals: Any = None,
+    params: Any = None,
+    shape: Shape,
+) -> Any:
+    """The state after `rule(edge, pre, post, params)` has run on the synapses of spiking neurons.
+
+    `edge_state`, `pre_vals` and `post_vals` are pytrees whose arrays lead with the synapses, the
+    presynaptic and the postsynaptic neurons; the rule sees one element of each. It is evaluated on
+    every synapse, so the cost does not follow the spikes; that of `update_csr_on_binary_pre` does.
+    """
+    values = (pre_vals, post_vals)
+    return _apply(0, rule, edge_state, (indices, indptr), pre_spike, values, params, shape)
+
+
+def csr_apply_on_post(
+    rule: Rule,
+    edge_state: Any,
+    indices: Any,
+    indptr: Any,
+    post_spike: Any,
+    *,
+    pre_vals: Any = None,
+    post_vals: Any = None,
+    params: Any = None,
+    shape: Shape,
+) -> Any:
+    """As `csr_apply_on_pre`, for the synapses onto spiking neurons."""
+    values = (pre_vals, post_vals)
+    return _apply(1, rule, edge_state, (indices, indptr), post_spike, values, params, shape)
