@@ -1,21 +1,34 @@
-# Every target does its own set-up: a virtual environment in $(VENV) and builds under build/.
+# Every target does its own set-up: virtual environments in .venv*, and builds under build/.
 PYTHON ?= python3
 VENV ?= .venv
+# The newest JAX, and the peers that `bench` and `test-all` compare with, need a newer Python.
+NEWEST_VENV ?= .venv-newest
+NEWEST_PYTHON ?= $(shell $(PYTHON) tools/newest_python.py)
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BIN := $(abspath $(VENV))/bin
+NEWEST := $(abspath $(NEWEST_VENV))/bin/python
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 CONFIGURE := cmake -G Ninja --log-level=WARNING -DRANVIER_TESTS=ON
+PYTEST := -m pytest -q -n $(JOBS) --dist worksteal
 CXX_FILES = $(shell find include src tests examples -type f \
 	\( -name '*.h' -o -name '*.cc' -o -name '*.cu' \) 2>/dev/null)
 TIDY_FILES ?= $(filter %.cc,$(CXX_FILES))
 
-.PHONY: build demo test lint format test-cpp test-sanitized test-python clean
+.PHONY: build demo test test-all bench gpu-check wheel lint format clean \
+	test-cpp test-sanitized test-example test-python test-slow test-newest test-install
+# Each step uses all cores itself.
+.NOTPARALLEL:
 
 $(VENV)/.%: requirements/%.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r $<
+	$(BIN)/python -m pip install --quiet -r requirements/build.txt -r $<
+	touch $@
+
+$(NEWEST_VENV)/.ready: requirements/newest.txt
+	test -x $(NEWEST) || $(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
+	$(NEWEST) -m pip install --quiet --upgrade -r $<
 	touch $@
 
 build/release/build.ninja: | $(VENV)/.build
@@ -25,14 +38,26 @@ build/release/build.ninja: | $(VENV)/.build
 build/sanitized/build.ninja: | $(VENV)/.build
 	$(CONFIGURE) -B build/sanitized -DRANVIER_SANITIZE=ON
 
-build: build/release/build.ninja
+build: $(VENV)/.build build/release/build.ninja
 	cmake --build build/release -j $(JOBS) --target ranvier_jax
 	cmake --install build/release --component python --prefix python/ranvier/_engine >/dev/null
 
 demo: build
 	python -m ranvier demo coba $(ARGS)
 
-test: lint test-cpp test-sanitized test-python
+bench: build $(NEWEST_VENV)/.ready
+	$(NEWEST) -m benchmarks $(ARGS)
+
+# Builds and installs nothing, so that it runs with no network.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(ARGS)
+
+wheel: $(VENV)/.build
+	python -m pip wheel --quiet --no-deps -w dist .
+
+test: lint test-cpp test-sanitized test-example test-python
+
+test-all: test test-slow test-newest test-install
 
 lint: $(VENV)/.test build
 	ruff check .
@@ -54,8 +79,28 @@ test-sanitized: $(VENV)/.test build/sanitized/build.ninja
 	cmake --build build/sanitized -j $(JOBS)
 	ctest --test-dir build/sanitized -j $(JOBS) --output-on-failure
 
+# The C++ example, against the installed CMake package.
+test-example: build
+	cmake --install build/release --component cpp --prefix build/prefix >/dev/null
+	cmake -G Ninja --log-level=WARNING -S examples/coba_cpp -B build/coba \
+		-DCMAKE_PREFIX_PATH=$(CURDIR)/build/prefix
+	cmake --build build/coba
+	build/coba/coba
+
+test-python test-slow test-newest: export JAX_PLATFORMS := cpu
+
 test-python: $(VENV)/.test build
-	python -m pytest -q -n $(JOBS) -m 'not slow and not gpu'
+	python $(PYTEST) -m 'not slow and not gpu'
+
+test-slow: $(VENV)/.test $(VENV)/.heavy build
+	python $(PYTEST) -m 'slow and not gpu' --ignore tests/python/dropin
+
+test-newest: $(NEWEST_VENV)/.ready build
+	$(NEWEST) $(PYTEST) -m 'not slow and not gpu' --ignore tests/python/dropin
+	$(NEWEST) $(PYTEST) -m 'not gpu' tests/python/dropin
+
+test-install: $(VENV)/.test $(NEWEST_VENV)/.ready
+	python tools/check_install.py $(BIN)/python $(NEWEST)
 
 clean:
 	rm -rf build dist python/ranvier/_engine

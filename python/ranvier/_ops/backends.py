@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from ranvier._custom import settings
 from ranvier._custom.names import check_backend
 from ranvier._errors import KernelFallbackExhaustedError, PerformanceWarning
+from ranvier._jax_private import Primitive
 
 PLAIN = "jax_raw"
 # The others are brainevent's names for its kernels, which existing scripts pass.

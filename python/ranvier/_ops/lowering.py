@@ -5,14 +5,10 @@ import math
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive as JaxPrimitive
 
 from ranvier import _native
 from ranvier._ops import backends, plain
-from ranvier._ops.plain import clip
 from ranvier._ops.spec import ENGINE_ARRAYS, Array, Arrays, Format, Primitive, Reading, Spec
-
-__all__ = ["clip", "register"]
 
 # In the order of the engine's DType.
 _DTYPES = (
@@ -70,7 +66,8 @@ def _is_matrix_product(spec: Spec) -> bool:
     return spec.format == Format.DENSE and not by_row and not by_col
 
 
-def _trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
+def trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
+    """What the primitive lowers to; see `backends.register`."""
     arrays = dict(zip(spec.names, args, strict=True))
     if 0 in spec.result_shape:
         return [jax.numpy.zeros(spec.result_shape, spec.dtype)]
@@ -78,7 +75,3 @@ def _trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
         return [plain.product(spec, arrays)]
     assert platform is not None
     return [_call_engine(platform, spec, arrays)]
-
-
-def register(primitive: JaxPrimitive) -> None:
-    backends.register(primitive, _trace)

@@ -79,8 +79,9 @@ def _weights(spec: Spec, arrays: Arrays) -> tuple[Array, Array | bool]:
         from ranvier._generated.plain import dense_draws
 
         exists, draws = dense_draws(arrays["generator"], spec.rows, spec.cols, spec.weight_kind)
-        if spec.weight_kind != WeightKind.SHARED:
-            weights = weights[0] + weights[1] * draws.ravel()
+        # Under a shared weight the draws are zeros, or NaN for a bad probability.
+        scale = 1 if spec.weight_kind == WeightKind.SHARED else weights[1]
+        weights = weights[0] + scale * draws.ravel()
         return weights[:, None], exists.reshape(-1, 1) != 0
     if "permutation" in arrays and spec.weight_kind == WeightKind.PER_SYNAPSE:
         weights = weights[arrays["permutation"]]

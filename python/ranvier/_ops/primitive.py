@@ -15,7 +15,7 @@ import numpy as np
 from jax.interpreters import ad, batching
 
 from ranvier._custom.primitive import KernelPrimitive
-from ranvier._ops import lowering
+from ranvier._ops import backends, lowering, plain
 from ranvier._ops.spec import Array, Arrays, Primitive, Reading, Spec, WeightKind
 
 # What each primitive computes the derivative by.
@@ -25,7 +25,7 @@ _HINTS = ("active_rows", "active_count")
 
 product_p = KernelPrimitive("ranvier_product")
 product_p.def_outputs(lambda *_, spec: [jax.ShapeDtypeStruct(spec.result_shape, spec.dtype)])
-lowering.register(product_p)
+backends.register(product_p, lowering.trace)
 
 
 def bind(spec: Spec, arrays: Arrays) -> Array:
@@ -70,7 +70,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Spec) -> tupl
     if "bounds" in arrays:
         bounds = arrays["bounds"]
         result, total = jax.jvp(
-            lowering.clip, (result, bounds), (total, moving.get("bounds", jnp.zeros_like(bounds)))
+            plain.clip, (result, bounds), (total, moving.get("bounds", jnp.zeros_like(bounds)))
         )
     return [result], [total]
 

@@ -153,7 +153,7 @@ class Case:
     def dense(self, data):
         """The matrix as a float64 array; `data` is a NumPy or a JAX array."""
         values = data.reshape(()) if self.shared else data
-        if isinstance(data, np.ndarray):
+        if not isinstance(data, jax.Array):
             dense = np.zeros(self.shape)
             np.add.at(dense, (self.rows, self.cols), values)
             return dense

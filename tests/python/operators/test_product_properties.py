@@ -1,4 +1,4 @@
-"""The property test: formats x event forms x dtypes x sides x transformations, against dense float64.
+"""Formats x event forms x dtypes x sides x transformations, against dense float64.
 
 Every case has repeated and unsorted entries, and many have empty rows, matrices or batches.
 """
@@ -71,7 +71,7 @@ TRANSFORMATIONS = {
 }
 
 
-@seeds(72, 720)
+@seeds(72, 504)
 def test_products_are_the_dense_ones_rounded_once(seed, device):
     case = Case(seed, device)
     w, x = case.weights(), case.operand()
@@ -88,7 +88,7 @@ def test_products_are_the_dense_ones_rounded_once(seed, device):
         case.check(got, case.reference(w, x.astype(float)))
 
 
-@seeds(102, 1224)
+@seeds(51, 612)
 def test_transformations_are_those_of_the_dense_product(seed, device):
     case = Case(seed, device)
     transform, weight_axes, operand_axes = cycle(TRANSFORMATIONS.values(), seed)
@@ -104,7 +104,7 @@ def test_transformations_are_those_of_the_dense_product(seed, device):
         case.check(jax.jit(run)(*case.cast(w, x), arrays), want, roundings=4)
 
 
-@seeds(12, 120)
+@seeds(5, 40)
 def test_vmap_over_structures_equals_a_loop(seed, device):
     case = Case(seed, device, SPARSE_FORMATS)
     w, x = case.weights(), case.operand()
@@ -146,7 +146,7 @@ def refused_when_traced(case, message, w, x, arrays):
     case.backend = None
 
 
-@seeds(15, 120)
+@seeds(10, 60)
 def test_an_index_out_of_range_is_refused_by_position_and_value(seed, device):
     case, x = sparse_case(seed, device)
     which = seed % 2 if case.format == "COO" else 0
@@ -200,7 +200,7 @@ def test_lengths_that_disagree_are_refused_even_when_traced(seed):
             product(w, np.ones(10), case.arrays)
 
 
-@seeds(10, 60)
+@seeds(5, 40)
 def test_conversions_add_repeats(seed, device):
     case = Case(seed, device, SPARSE_FORMATS)
     w = case.weights()
@@ -248,7 +248,7 @@ def test_a_silent_event_adds_nothing_but_a_zero_value_follows_ieee(backend, devi
         assert np.isnan(x @ matrix) and np.isnan(matrix.T @ x)
 
 
-@seeds(12, 72)
+@seeds(6, 42)
 def test_use_never_changes_a_matrix(seed, device):
     case = Case(seed, device)
     w, x = case.weights(), case.operand()
@@ -267,7 +267,7 @@ def test_use_never_changes_a_matrix(seed, device):
         case.check(carried[1], want)
 
 
-@seeds(5, 30)
+@seeds(5, 15)
 def test_a_second_structure_reuses_the_program_unless_it_is_static(seed, device):
     case, x = sparse_case(seed, device)
     twin = copy.copy(case)

@@ -1,0 +1,119 @@
+"""The demo and the examples, as users run them."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from ranvier._cli import coba, main
+
+ROOT = Path(__file__).parents[2]
+FLY_LARVA = ROOT.parent / "shared/data/fly_larva/G_edgelist.txt"
+
+
+def demo(capsys, *flags):
+    assert main(["demo", "coba", "--json", *flags]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        (),
+        pytest.param(("--scale", "100"), marks=pytest.mark.slow),
+        pytest.param(("--scale", "100", "--seed", "1"), marks=pytest.mark.gpu),
+    ],
+)
+def test_coba_fires_at_about_22_hz(flags, capsys):
+    assert 19 <= demo(capsys, *flags)["rate_hz"] <= 24
+
+
+def test_the_demo_counts_every_spike_and_draws_them(capsys, tmp_path):
+    report = demo(capsys, "--scale=0.1", "--ms=32.7", "--seed=3", f"--plot={tmp_path}/raster.png")
+    matrices, state = coba.build(400, 3)
+
+    def step(state, _):
+        state = coba.step(matrices, state)
+        return state, state.spikes
+
+    assert report["spikes"] == jax.lax.scan(step, state, length=327)[1].sum() > 0
+    assert (tmp_path / "raster.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_coba_step_is_the_one_defined():
+    matrices, state = coba.build(400, 0)
+    random = np.random.default_rng(0)
+    state = state._replace(
+        v=random.uniform(-51, -50, 400),
+        ge=random.random(400),
+        refractory=random.integers(3, size=400),
+        spikes=random.random(400) < 0.02,
+    )
+    ge = state.ge * np.exp(-0.02) + state.spikes[:320] @ np.asarray(matrices[0].todense())
+    gi = state.spikes[320:] @ np.asarray(matrices[1].todense())
+    change = 0.005 * (-40 - state.v - ge * state.v + gi * (-80 - state.v))
+    v = state.v + change * (state.refractory == 0)
+    after = coba.step(matrices, state)
+    np.testing.assert_allclose(after.v, np.where(v >= -50, -60, v), rtol=1e-6)
+    assert after.spikes.any() and (after.refractory[after.spikes] == 50).all()
+
+
+@pytest.mark.parametrize(
+    "flag", ["--scale=0", "--scale=1e9", "--ms=nan", "--seed=-1", "--plot=a.b"]
+)
+def test_the_demo_refuses_bad_flags_by_name(flag, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        sys.exit(main(["demo", "coba", flag]))
+    assert flag.partition("=")[0] in capsys.readouterr().err
+
+
+def test_doctor_and_help(capsys):
+    assert main(["doctor"]) == 0 and jax.__version__ in capsys.readouterr().out
+    assert main([]) == 0 and "benchmark-performance" in capsys.readouterr().out
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / name))["main"]
+
+
+@pytest.mark.parametrize("name", ["stdp.py", "surrogate_classifier.py"])
+def test_the_learning_examples_learn(name):
+    assert example(name)() == 0
+
+
+def connectome(monkeypatch, capsys, *args):
+    monkeypatch.setattr(sys, "argv", ["connectome.py", *map(str, args)])
+    example("connectome.py")()
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a b 2\nb c 1.5\n\n# note\nb  c 1\n",
+        '\ufeffSource;Target;Weight;Type\r\na ; b;2;x\r\n"b";c;1.5;x\r\nb;c ;1;x\r\n;;;\r\n',
+    ],
+)
+def test_activity_spreads_along_an_edge_list(text, tmp_path, monkeypatch, capsys):
+    (tmp_path / "edges").write_text(text)
+    output = connectome(monkeypatch, capsys, tmp_path / "edges", "--stimulate", "a")
+    assert "3 neurons, 3 edges, total weight 4.5" in output
+    assert [line.split()[2] for line in output.splitlines()[1:5]] == ["1", "1", "1", "0"]
+
+
+@pytest.mark.parametrize("text", ["", "a b 1\nb c\n", "a;b;1,5\n", "target,source\na,b\n"])
+def test_an_unclear_edge_list_is_refused(text, tmp_path, monkeypatch, capsys):
+    (tmp_path / "edges").write_text(text)
+    with pytest.raises(SystemExit, match="Cannot read"):
+        connectome(monkeypatch, capsys, tmp_path / "edges")
+
+
+@pytest.mark.skipif(not FLY_LARVA.exists(), reason="the fly larva's connectome is not here")
+def test_the_fly_larva_brain(monkeypatch, capsys):
+    output = connectome(monkeypatch, capsys, FLY_LARVA)
+    assert "3,554 neurons, 119,010 edges, total weight 376,091" in output
+    assert "agree with SciPy" in output

@@ -1,0 +1,59 @@
+"""Installs Ranvier as users do, and runs it outside the checkout.
+
+    check_install.py OLDEST_PYTHON NEWEST_PYTHON
+
+One wheel, built from the sdist, must serve both interpreters' JAX; and the committed state must
+install from a git URL.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+KERNEL = """
+import numpy as np, ranvier
+source = '''#include "brainevent/common.h"
+void twice(const BE::Tensor x, BE::Tensor y) { *y.data_ptr<float>() = 2 * *x.data_ptr<float>(); }'''
+x = np.full(1, 21, np.float32)
+assert ranvier.load_cpp_inline("installed", source, ["twice"]).twice(x, outs=x) == 42
+"""
+
+
+def run(*command: str | Path, cwd: Path, **variables: str) -> str:
+    environment = {**os.environ, "PYTHONPATH": "", **variables}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def check(python: str, source: str | Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        site = folder / "site"
+        run(python, "-m", "pip", "install", "--no-deps", "--target", site, source, cwd=folder)
+        variables = {"PYTHONPATH": str(site), "RANVIER_CACHE_DIR": str(folder / "cache")}
+        report = run(site / "bin/ranvier", "demo", "coba", "--json", cwd=folder, **variables)
+        rate = json.loads(report)["rate_hz"]
+        if not 19 <= rate <= 24:
+            sys.exit(f"From {source}, the demo fires at {rate} Hz.")
+        run(python, "-c", KERNEL, cwd=folder, **variables)
+        print(f"{source} works under {python}")
+
+
+def main(oldest: str, newest: str) -> None:
+    with tempfile.TemporaryDirectory() as dist:
+        run(oldest, "-m", "build", "--outdir", dist, cwd=ROOT)
+        (wheel,) = Path(dist).glob("*.whl")
+        for python in (oldest, newest):
+            check(python, wheel)
+    check(newest, f"git+{ROOT.as_uri()}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
