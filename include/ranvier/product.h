@@ -60,9 +60,10 @@ struct MatrixRef {
   ArrayRef generator;    ///< Three uint32: the seed's low and high word, the float32 probability.
 
   /// Optional, for compressed and fixed rows; any integer type. Entry p has the weight, and the
-  /// per-synapse result, at `permutation[p]`, which must be below `entries`. A per-synapse product
-  /// takes it only with `accumulate`, and needs its values to be distinct.
+  /// per-synapse result, at `permutation[p]`, which must be below `place_count()`. A per-synapse
+  /// product takes it only with `accumulate`, and needs its values to be distinct.
   ArrayRef permutation;
+  int64_t places = 0;  ///< If set, the number of weights under a permutation. For push and pull.
 
   /// Optional, for compressed and fixed rows; any integer types. The columns are then a ring of
   /// `slots` blocks of cols / slots neurons, and entry p reaches neuron `indices[p]` of block
@@ -70,6 +71,8 @@ struct MatrixRef {
   ArrayRef delays;
   ArrayRef step;
   int64_t slots = 1;
+
+  int64_t place_count() const { return places > 0 ? places : entries; }
 };
 
 struct OperandRef {

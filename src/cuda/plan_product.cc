@@ -114,6 +114,7 @@ class Planner {
     a_.rows = m.rows;
     a_.cols = m.cols;
     a_.entries = m.entries;
+    a_.places = m.place_count();
     a_.fan_out = mean_length();
     a_.slots = m.delays.present() ? m.slots : 1;
     a_.slot_cols = m.cols / a_.slots;

@@ -106,7 +106,8 @@ const Sum* AnyRows<Sum>::convert_weights(int64_t first, int64_t count, Sum* buff
       return with_isa([&](auto /*isa*/) { read_weights(SynapseWeights<T>{values}, run, buffer); });
     }
     int64_t room[kRunLength];
-    const int64_t* places = read_places(matrix_.permutation, first, count, matrix_.entries, room);
+    const int64_t* places =
+        read_places(matrix_.permutation, first, count, matrix_.place_count(), room);
     run.first = 0;
     read_weights(PermutedWeights<T, int64_t>{values, places}, run, buffer);
   });

@@ -45,6 +45,7 @@ void check_sizes(const Product& product) {
   check_count("rows", matrix.rows, kMaxNeurons);
   check_count("cols", matrix.cols, kMaxNeurons);
   check_count("entries", matrix.entries, matrix.rows == 0 ? 0 : kMaxElements);
+  check_count("places", matrix.places, kMaxElements);
   const int64_t neurons = matrix.rows + matrix.cols + 1;
   check_count("batch", product.batch, kMaxElements / neurons);
   check_count("groups", product.groups,
@@ -96,6 +97,7 @@ void check_options(const Product& product) {
           "a dense matrix needs events; use a BLAS library for values.");
   require(primitive != Primitive::kPull || !product.accumulate, "pull does not accumulate.");
   if (primitive == Primitive::kPerSynapse) {
+    require(matrix.places == 0, "a per-synapse product has one result per entry; unset places.");
     require(matrix.format != Format::kGenerated, "a generated matrix has no stored entries.");
     require(product.accumulate || !matrix.permutation.present(),
             "a per-synapse product takes a permutation only when it accumulates.");

@@ -11,7 +11,7 @@ namespace {
 struct Signature {
   int64_t primitive, format, rows, cols, entries, weight_kind;
   int64_t groups, batch, batch_axis, row_reading, col_reading;
-  int64_t slots, accumulate, result;
+  int64_t places, slots, accumulate, result;
   int64_t indices, indptr, weights, row_indices, generator, permutation, delays, step;
   int64_t by_row, by_col, active_rows, active_count, bounds;
 };
@@ -43,6 +43,7 @@ Product assemble(const Signature& s, NextArray next_array) {
                                    .row_indices = array(s.row_indices),
                                    .generator = array(s.generator),
                                    .permutation = array(s.permutation),
+                                   .places = s.places,
                                    .delays = array(s.delays),
                                    .step = array(s.step),
                                    .slots = s.slots},

@@ -49,7 +49,8 @@ class Case {
     MatrixRef& matrix = product.matrix;
     matrix.weight_kind = r.weight_kind;
     if (r.primitive != Primitive::kPerSynapse) {
-      const int64_t count = r.weight_kind == WeightKind::kShared ? 1 : matrix.entries;
+      if (r.permuted && matrix.entries % 2 == 1) spread_places();
+      const int64_t count = r.weight_kind == WeightKind::kShared ? 1 : matrix.place_count();
       weights_ = draw_groups(count, [&] { return number(); });
       matrix.weights = store(weights_, r.weight);
     }
@@ -156,6 +157,13 @@ class Case {
       matrix.slots = r.slots;
       matrix.cols *= r.slots;
     }
+  }
+
+  /// Gives the permutation more weights than entries, some of them shared and some unused.
+  void spread_places() {
+    product.matrix.places = product.matrix.entries + 7;
+    for (double& place : place_) place = static_cast<double>(below(product.matrix.places));
+    product.matrix.permutation = store({place_}, recipe_.offset);
   }
 
   /// Draws an operand. `meaning` is what each element counts as.

@@ -10,18 +10,20 @@ namespace ranvier::cpu::detail {
 /// The active neurons of one vector, a few at a time, with what each counts as.
 template <class Sum, int kSize>
 struct ActiveGroup {
-  int64_t ids[kSize] = {};
-  Sum values[kSize] = {};
-  int count = 0;
+  const int64_t* ids;
+  const Sum* values;
+  int count;
 
   /// Calls `visit(group)` on full groups, then on the rest.
   template <class Visit>
   static void for_each(const ActiveMask& active, const Input& x, int64_t vector,
                        const Visit& visit) {
-    ActiveGroup group;
+    int64_t ids[kSize] = {};
+    Sum values[kSize] = {};
+    ActiveGroup group{ids, values, 0};
     for_each_bit(active.of(vector), 0, active.words, [&](int64_t neuron) {
-      group.ids[group.count] = neuron;
-      group.values[group.count] = element<Sum>(x, vector, neuron);
+      ids[group.count] = neuron;
+      values[group.count] = element<Sum>(x, vector, neuron);
       if (++group.count < kSize) return;
       visit(group);
       group.count = 0;
@@ -91,8 +93,9 @@ void pull_dense(const T* weights, const Input& x, const Sink& y, Resources resou
       for (int64_t i = 0; i < count; ++i) {
         const T* row = weights + (first + i) * x.shape.size;
         Sum total = 0;
-        for (int k = 0; k < cols.count; ++k)
+        for (int k = 0; k < cols.count; ++k) {
           total += cols.values[k] * convert<Sum>(row[cols.ids[k]]);
+        }
         sums[i] += total;
       }
     });

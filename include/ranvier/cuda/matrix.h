@@ -61,7 +61,7 @@ class Matrix {
     }
     if (v.permutation != DType::kNone) {
       link.place = is_live ? load_integer(job_.array(args_.permutation), v.permutation, entry) : -1;
-      link.has_place = is_target(link.place, args_.entries);
+      link.has_place = is_target(link.place, args_.places);
       job_.require(link.has_place || !is_live);
       if (!link.has_place) link.target = kNoTarget;
     }

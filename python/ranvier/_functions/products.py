@@ -14,13 +14,11 @@ JAX. `workspace` and `max_row_nnz` are accepted, and never needed.
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
-
-from ranvier import _units
+from ranvier._errors import ShapeError
 from ranvier._events.arrays import as_operand
 from ranvier._events.packed import listed
 from ranvier._ops import checked, structure
-from ranvier._ops.arguments import check_floating, check_shape, matrix_shape, split_array
+from ranvier._ops.arguments import check_shape, matrix_shape, split_array
 from ranvier._ops.layout import Layout
 from ranvier._ops.spec import Connectivity, Operand, Reading
 
@@ -82,19 +80,15 @@ def _indexed(
     where: str, data: Any, indices: Any, indptr: Any, perm: Any, shape: Shape, *rest: Any
 ) -> Any:
     conn = structure.compressed(where, indices, indptr, *matrix_shape(where, shape))
-    weights, unit = split_array(data)
-    check_floating(where, "data", weights)
+    weights, _ = split_array(data)
     if weights.size != 1:
         check_shape(where, "data", weights, (None,))
         places = structure.index_array(where, "perm", perm, weights.size)
         check_shape(where, "perm", places, (conn.entries,))
-        if weights.size == conn.entries:
-            conn = dataclasses.replace(conn, permutation=places)
-        else:
-            weights = weights.at[places].get(
-                mode="fill", fill_value=jnp.nan, wrap_negative_indices=False
-            )
-    return _product(where, conn, _units.restore(weights, unit), *rest)
+        if weights.size == 0 < conn.entries:
+            raise ShapeError(f"{where}: data is empty, but there are {conn.entries} entries.")
+        conn = dataclasses.replace(conn, permutation=places, places=weights.size)
+    return _product(where, conn, data, *rest)
 
 
 def csrmv(

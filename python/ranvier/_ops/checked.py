@@ -82,7 +82,9 @@ def product(
     weights, weight_unit = split_array(data)
     check_floating(where, names[0], weights)
     if conn.format != Format.GENERATED:
-        check_weights(where, names[0], weights, stored_shape(conn))
+        check_weights(
+            where, names[0], weights, (conn.places,) if conn.places else stored_shape(conn)
+        )
     elif weights.size != (1 if kind in (None, WeightKind.SHARED) else 2):
         raise ShapeError(f"{where}: {names[0]} has shape {weights.shape}; expected scalars.")
     x, unit = check_operand(

@@ -68,7 +68,7 @@ def _entries(spec: Spec, arrays: Arrays) -> tuple[Array, Array, Array]:
         slot = arrays["step"].astype(int) % spec.slots + arrays["delays"].astype(int) % spec.slots
         col = slot % spec.slots * block + col.astype(int)
     if "permutation" in arrays:
-        sound &= _within(arrays["permutation"], spec.entries)
+        sound &= _within(arrays["permutation"], spec.places or spec.entries)
     return row.astype(int), col.astype(int), sound
 
 

@@ -100,9 +100,10 @@ def _cotangent(spec: Spec, arrays: Arrays, name: str, dtype: np.dtype) -> Array:
         return bind(spec, arrays)
     if spec.distinct:
         return bind(spec, {**arrays, "initial": jnp.zeros(spec.result_shape, dtype)})
-    by_entry = bind(spec.replace(dtype=spec.sum_dtype), _without(arrays, "permutation"))
+    by_entry = bind(spec.replace(dtype=spec.sum_dtype, places=0), _without(arrays, "permutation"))
     groups = jnp.arange(spec.groups)[:, None]
-    return jnp.zeros_like(by_entry).at[groups, arrays["permutation"]].add(by_entry)
+    sums = jnp.zeros_like(by_entry, shape=(spec.groups, spec.places or spec.entries))
+    return sums.at[groups, arrays["permutation"]].add(by_entry)
 
 
 def _transpose(cotangents: Sequence[Any], *args: Any, spec: Spec) -> list[Any]:

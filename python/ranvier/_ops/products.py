@@ -26,7 +26,13 @@ def _spec(conn: Connectivity, primitive: Primitive, dtype: Any, **fields: Any) -
     backends.check(fields["backend"])
     sizes = (conn.format, conn.rows, conn.cols, conn.entries)
     return Spec(
-        primitive, *sizes, np.dtype(dtype), slots=conn.slots, distinct=conn.distinct, **fields
+        primitive,
+        *sizes,
+        np.dtype(dtype),
+        places=conn.places,
+        slots=conn.slots,
+        distinct=conn.distinct,
+        **fields,
     )
 
 

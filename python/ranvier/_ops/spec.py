@@ -65,6 +65,7 @@ class Connectivity:
     permutation: Any = None
     delays: Any = None
     step: Any = None
+    places: int = dataclasses.field(default=0, metadata=_STATIC)
     slots: int = dataclasses.field(default=1, metadata=_STATIC)
     # Whether `permutation` is known to repeat no value.
     distinct: bool = dataclasses.field(default=False, metadata=_STATIC)
@@ -117,6 +118,7 @@ class Spec:
     groups: int = 1
     batch: int = 1
     batch_last: bool = False
+    places: int = 0
     slots: int = 1
     distinct: bool = False
     backend: str | None = None
