@@ -69,6 +69,7 @@ def main() -> int:
     import jax
 
     jax.config.update("jax_platforms", "cuda,cpu" if args.platform == "gpu" else "cpu")
+    jax.config.update("jax_explicit_x64_dtypes", "allow")  # The peer's TCSR needs it.
     report: dict[str, Any] = {"setting": _setting(jax.devices()[0]), "records": []}
     print(", ".join(f"{name}: {value}" for name, value in report["setting"].items()), end="\n\n")
     print("| Row | Work | Ranvier | Peer | Ratio | Bar |\n|---|---|---|---|---|---|", flush=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 import ranvier
 
-RUNS = 7
+RUNS = 5
 
 Record = dict[str, Any]
 Program = Callable[[], Any]
@@ -41,6 +41,7 @@ def _compile(workload: Workload, library: Any) -> Program:
 
 
 def _seconds(program: Program) -> float:
+    time.sleep(0.05)  # The other library's threads go on spinning for a while after its run.
     start = time.perf_counter()
     program()
     return time.perf_counter() - start

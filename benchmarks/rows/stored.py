@@ -46,13 +46,13 @@ def measure() -> list[harness.Record]:
     side, _ = matrix.sizes()
     records = []
     for activity, steps, bars in [
-        (0.001, 2000, (3.5, 1.2)),
-        (0.01, 500, (2.5, 1.2)),
-        (0.1, 60, (2, 1)),
+        (0.001, 5000, (3.5, 1.2)),
+        (0.01, 1500, (2.5, 1.2)),
+        (0.1, 200, (2, 1)),
     ]:
         spikes = matrix.events(activity, steps, side)
         records += _row(f"spikes @ W, {activity:.1%} active", _spikes_first, spikes, bars)
-    batches = matrix.events(0.01, 10, 32, side)
+    batches = matrix.events(0.01, 6, 32, side)
     records += _row("spikes @ W, batch of 32, 1% active", _spikes_first, batches, (2.5, 1.2))
     return records + _row("W @ x", lambda _, w, x: w @ x, matrix.values(15, side), (2, 1))
 

@@ -122,9 +122,10 @@ void per_synapse_dense(const Input& x, const Input& y, const EntrySink& result,
       const int64_t active = factors.active_vectors(row);
       if (active == 0) result.store_nothing({row * cols, (row + 1) * cols});
       Run<Sum> run;
+      Footprint ahead{address_of(visited, 0, 0)};  // Nothing is worth fetching.
       for (Span rest{0, width}; active > 0 && advance(rest, run);) {
         run.targets = visited + run.first;
-        factors.multiply(row, active, run, sums);
+        factors.multiply(row, active, run, ahead, sums);
         if (width == cols) {
           result.store(row * cols + run.first, run.size, sums);
         } else {

@@ -29,6 +29,7 @@ struct EntrySink {
     visit_floating(dtype, [&]<class T>(TypeTag<T>) {
       T* results = static_cast<T*>(data) + origin;
       for (int64_t k = 0; k < count; ++k) {
+        __builtin_prefetch(results + places[std::min(k + kScatteredAhead, count - 1)], 1);
         results[places[k]] = convert<T>(convert<Sum>(results[places[k]]) + sums[k]);
       }
     });
@@ -41,13 +42,12 @@ struct EntrySink {
                 span.size() * size_of(dtype), std::byte{0});
   }
 
-  /// Asks for the results of entries that are about to be added to.
-  void prefetch_entries(Span span) const {
+  /// `where`, with the results from entry `first` on in the place of the weights.
+  Footprint footprint(Footprint where, int64_t first) const {
     const bool permuted = permutation.present();
-    const int64_t bytes = size_of(permuted ? permutation.dtype : dtype);
-    const uintptr_t start = address_of(permuted ? permutation.data : data, span.begin, bytes);
-    const auto length = static_cast<size_t>(std::min<int64_t>(span.size(), kRunLength) * bytes);
-    for (size_t at = 0; at < length; at += kCacheLine) prefetch(start + at);
+    where.weight_bytes = size_of(permuted ? permutation.dtype : dtype);
+    where.weights = address_of(permuted ? permutation.data : data, first, where.weight_bytes);
+    return where;
   }
 };
 
@@ -93,7 +93,18 @@ struct Factors {
     return total;
   }
 
-  /// The sums of a run, one active vector at a time.
+  /// The sums of a run, while the same stretch of a later row is fetched.
+  void of_one_vector(Sum factor, const Run<Sum>& run, Footprint& ahead,
+                     Sum* __restrict sums) const {
+    for (int64_t first = 0; first < run.size; first += 16) {
+      ahead.fetch_and_advance();
+      const int64_t last = std::min(first + 16, run.size);
+      for (int64_t k = first; k < last; ++k) sums[k] = factor * y.data[run.targets[k]];
+    }
+    ahead.fetch();
+  }
+
+  /// The same for a batch, one active vector at a time.
   void by_vectors(int64_t row, const Run<Sum>& run, Sum* __restrict sums) const {
     std::fill_n(sums, run.size, Sum{0});
     const int64_t lanes = x.lanes;
@@ -122,8 +133,11 @@ struct Factors {
     }
   }
 
-  void multiply(int64_t row, int64_t active, const Run<Sum>& run, Sum* sums) const {
-    if (active == 1 || active * kSparseBatchRatio <= batch) {
+  void multiply(int64_t row, int64_t active, const Run<Sum>& run, Footprint& ahead,
+                Sum* sums) const {
+    if (batch == 1) {
+      of_one_vector(x.data[row], run, ahead, sums);
+    } else if (active == 1 || active * kSparseBatchRatio <= batch) {
       by_vectors(row, run, sums);
     } else {
       with_lanes<Sum>(x.lanes,
@@ -144,7 +158,12 @@ void per_synapse(const Rows& matrix, const Input& x, const Input& y, const Entry
   const int64_t rows = matrix.rows();
   // An accumulating product never opens a silent row.
   const bool skips = result.accumulate && factors.x_is_sparse;
-  const auto next_row = [&](int64_t row, int64_t end) {
+  const auto next_row = [&](int64_t row, int64_t end) -> int64_t {
+    if (skips && factors.batch == 1) {
+      const Sum* values = factors.x.data;
+      return std::find_if(values + row, values + end, [](Sum value) { return value != 0; }) -
+             values;
+    }
     while (skips && row < end && factors.active_vectors(row) == 0) ++row;
     return row;
   };
@@ -157,18 +176,12 @@ void per_synapse(const Rows& matrix, const Input& x, const Input& y, const Entry
     for (int64_t row = next_row(begin, end), later = 0; row < end; row = later) {
       auto cursor = matrix.open(row);
       later = next_row(row + 1, end);
-      if (skips && later < end) {
-        const Span span = matrix.open(later);
-        const Footprint where = matrix.footprint(later);
-        for (int64_t k = 0; k < std::min<int64_t>(span.size(), kRunLength); k += 16) {
-          prefetch(where.indices + k * where.index_bytes);
-        }
-        result.prefetch_entries(span);
-      }
+      const int64_t coming = std::min(later, end - 1);
+      Footprint ahead = result.footprint(matrix.footprint(coming), matrix.open(coming).begin);
       const int64_t active = factors.active_vectors(row);
       if (active == 0) result.store_nothing(cursor);
       while (active > 0 && matrix.next(cursor, buffer, run)) {
-        factors.multiply(row, active, run, sums);
+        factors.multiply(row, active, run, ahead, sums);
         result.store(run.first, run.size, sums);
       }
     }

@@ -1,4 +1,4 @@
-// The CPU kernels' thresholds. Timings are from `make bench` and its C++ counterpart on two cores
+// The CPU kernels' thresholds. Timings are from the matrix of `make bench`, on two cores
 // of an AMD EPYC (Zen 4).
 #pragma once
 
@@ -30,6 +30,9 @@ inline constexpr int kMaxPrefetchRows = 12;
 
 /// A pull prefetches this many entries ahead: 0.90 ns an entry from memory, against 1.2 without.
 inline constexpr int64_t kStreamAheadEntries = 1024;
+
+/// Weights at scattered places are asked for this many entries ahead.
+inline constexpr int64_t kScatteredAhead = 32;
 
 /// Batches of values are processed in tiles: a neuron's values for several vectors, side by side.
 inline constexpr int kWideTileBytes = 64;

@@ -18,8 +18,10 @@ Binary = Callable[[Any, Any], Any]
 
 
 class Root:
-    """A slot in the hierarchy. brainunit's SparseMatrix takes it when Ranvier stands in for
-    brainevent; Python can exchange any base but `object`."""
+    """A slot in the hierarchy, which brainunit's SparseMatrix takes once that is imported.
+
+    Python can exchange any base but `object`.
+    """
 
 
 def _operator(fn: Binary, *, reverse: bool = False) -> Callable[[Any, Any], Any]:
@@ -41,6 +43,7 @@ class DataRepresentation(Root):
 
     # NumPy then leaves `array @ matrix` and `array * matrix` to the reflected methods.
     __array_ufunc__ = None
+    __hash__ = object.__hash__  # SparseMatrix has none.
 
     shape: tuple[int, int]
     backend: str | None = None
