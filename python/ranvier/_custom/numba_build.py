@@ -11,6 +11,7 @@ from typing import Any
 from ranvier import _native
 from ranvier._custom import numba_entry, settings
 from ranvier._custom.numba_hazards import warn_of_hazards
+from ranvier._custom.numba_writes import written_arrays
 from ranvier._custom.packages import require
 from ranvier._custom.primitive import describe
 from ranvier._errors import KernelCompilationError
@@ -46,12 +47,12 @@ def _overload(dispatcher: Any, types: tuple[Any, ...]) -> Any:
 
 def _compile(
     dispatcher: Any, name: str, arrays: Sequence[Any], readonly: Collection[int]
-) -> tuple[Any, tuple[Any, ...], bool]:
-    """The compiled kernel, the types of its arrays, and whether it needs copies of its inputs.
+) -> tuple[Any, tuple[Any, ...], list[int]]:
+    """The compiled kernel, the types of its arrays, and the inputs of which it needs copies.
 
     JAX shares an input's memory with its other readers, so inputs are typed read-only. A kernel
-    that compiles only for mutable ones may write to them. Stated signatures are taken on trust,
-    since they nearly always say "mutable" without meaning it.
+    that compiles only for mutable ones may write to any of them. Stated signatures nearly always
+    say "mutable" without meaning it, so there only the code counts.
     """
     types, mutable = _array_types(arrays, readonly, name), _array_types(arrays, (), name)
     try:
@@ -67,7 +68,8 @@ def _compile(
         raise KernelCompilationError(
             f"{name} cannot be compiled for its inputs and outputs {describe(arrays)}: {error}"
         ) from error
-    return compiled, types, may_write
+    written = readonly if may_write else written_arrays(compiled, types).intersection(readonly)
+    return compiled, types, sorted(written)
 
 
 @functools.cache
@@ -113,15 +115,15 @@ def register_kernel(
     identity = (dispatcher, describe(arrays), readonly, threads)
     with _lock:
         if identity not in _keys:
-            compiled, types, may_write = _compile(dispatcher, name, arrays, readonly)
-            warn_of_hazards(dispatcher, compiled, may_write, name)
+            compiled, types, copied = _compile(dispatcher, name, arrays, readonly)
+            warn_of_hazards(dispatcher, compiled, copied, name)
             kernel = numba_entry.NativeKernel(
                 *numba_entry.entry_point(compiled, types, name),
                 set_threads=_thread_setter().address if threads else None,
                 threads=threads,
                 exclusive=_pool_is_exclusive(),
             )
-            key = _new_key(f"{name} {describe(arrays)} {may_write}")
+            key = _new_key(f"{name} {describe(arrays)} {copied}")
             _add_kernel(key, ctypes.byref(kernel))
-            _keys[identity] = key, sorted(readonly) if may_write else []
+            _keys[identity] = key, copied
         return _keys[identity]

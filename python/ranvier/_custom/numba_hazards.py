@@ -28,11 +28,11 @@ def _can_raise(dispatcher: Any) -> bool:
     return any(instruction.opname == "RAISE_VARARGS" for instruction in instructions)
 
 
-def warn_of_hazards(dispatcher: Any, compiled: Any, may_write: bool, name: str) -> None:
-    if may_write:
+def warn_of_hazards(dispatcher: Any, compiled: Any, copied: list[int], name: str) -> None:
+    if copied:
         warnings.warn(
-            f"{name} does not compile for read-only inputs, so it gets copies, and what it writes "
-            "to them is lost. To update an input, name it in input_output_aliases.",
+            f"{name} may write to its inputs {copied}, so it gets copies, and what it writes to "
+            "them is lost. To update an input, name it in input_output_aliases.",
             PerformanceWarning,
             stacklevel=2,
         )

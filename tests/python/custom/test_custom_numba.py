@@ -99,6 +99,42 @@ def test_kernel_that_writes_to_an_input_gets_a_copy():
     np.testing.assert_array_equal(x, [1, 2, 4])
 
 
+def through_flat(x, y, out):
+    y.flat[0] = 9
+    out[0] = x[0] + y[0]
+
+
+def through_nditer(x, y, out):
+    for element in np.nditer(y):
+        element[()] = 9
+    out[0] = x[0] + y[0]
+
+
+def through_a_slice(x, y, out):
+    y[:] = 9
+    out[0] = x[0] + y[0]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "signature"),
+    [(through_flat, None), (through_nditer, None), (through_a_slice, "void(f4[:], f4[:], f4[:])")],
+)
+def test_write_that_numbas_types_allow_goes_to_a_copy_of_that_input(kernel, signature):
+    x = jnp.array(X)
+    with pytest.warns(ranvier.PerformanceWarning, match=r"inputs \[1\], so it gets copies"):
+        assert ranvier.numba_kernel(numba.njit(signature)(kernel), X[:1])(x, x) == 10
+    np.testing.assert_array_equal(x, [1, 2, 4])
+
+
+def test_write_is_found_in_code_from_numbas_disk_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    for hits in (0, 1):
+        kernel = numba.njit(cache=True)(through_flat)
+        with pytest.warns(ranvier.PerformanceWarning, match=r"inputs \[1\]"):
+            assert ranvier.numba_kernel(kernel, X[:1])(X, X) == 10
+        assert kernel.stats.cache_hits.total() == hits
+
+
 @pytest.mark.slow
 def test_check_that_a_parallel_loop_would_lose_is_reported():
     @numba.njit(parallel=True)
