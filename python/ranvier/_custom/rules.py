@@ -89,11 +89,9 @@ def defjvp(primitive: "Primitive | XLACustomKernel", *jvp_rules: Rule | None) ->
     the shares are summed. `None` states that the outputs do not vary with an input.
     """
     target = _primitive_of(primitive, "defjvp")
-    jvp = jvp_from_rules(target, jvp_rules)
-    if isinstance(primitive, Primitive):
-        ad.primitive_jvps[target] = jvp
-    else:
-        primitive.def_jvp_rule(jvp)
+    ad.primitive_jvps[target] = jvp_from_rules(target, jvp_rules)
+    if forget_programs := getattr(target, "forget_programs", None):
+        forget_programs()
 
 
 def general_batching_rule(

@@ -69,6 +69,14 @@ def test_integer_outputs_and_inputs_without_rules_have_zero_tangents():
     np.testing.assert_array_equal([by_x, by_y], [[2, 2, 2], [0, 0, 0]])
 
 
+def test_new_rules_given_to_the_primitive_reach_a_jitted_gradient():
+    op, product = product_operation()
+    gradient = jax.jit(jax.grad(loss_of(product)))
+    assert gradient(W, X).any()
+    ranvier.defjvp(op.primitive, None, None)
+    assert not gradient(W, X).any()
+
+
 def test_rules_serve_a_primitive_with_one_result():
     assert ranvier._jax_private.Primitive is Primitive
     square = Primitive("square")
