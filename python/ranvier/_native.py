@@ -32,13 +32,17 @@ def library() -> ctypes.CDLL:
 
 
 def read_strings(strings: Any) -> list[str]:
-    """Copies a list that the engine lent."""
+    """Copies a list that the engine lent. A path that is not UTF-8 survives the round trip."""
     present = itertools.takewhile(lambda text: text is not None, strings)
-    return [text.decode(errors="replace") for text in present]
+    return [text.decode(errors="surrogateescape") for text in present]
 
 
 def _last_error() -> Exception:
-    kind, message, *fields = read_strings(library().ranvier_last_error())
+    # A lone surrogate would make the message unprintable.
+    kind, message, *fields = (
+        text.encode(errors="surrogateescape").decode(errors="replace")
+        for text in read_strings(library().ranvier_last_error())
+    )
     error_type: Any = _BUILTIN_ERRORS.get(kind) or getattr(_errors, kind, RuntimeError)
     return error_type(message, **dict(zip(fields[::2], fields[1::2], strict=True)))
 

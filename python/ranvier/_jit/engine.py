@@ -1,7 +1,6 @@
 """The compiler's C interface (src/capi/compiler.cc), and the conversions it needs."""
 
 import ctypes
-import itertools
 import os
 import sys
 import warnings
@@ -67,8 +66,7 @@ def ask(function: Callable[..., None], *args: Any) -> list[str]:
     """Calls a function whose last parameter receives a list of strings."""
     result: Any = _List()
     function(*args, ctypes.byref(result))
-    items = itertools.takewhile(lambda text: text is not None, result)
-    return [text.decode(errors="surrogateescape") for text in items]
+    return _native.read_strings(result)
 
 
 def announce_packages() -> None:

@@ -78,6 +78,14 @@ def test_a_file_finds_its_neighbours_on_any_path(name, tmp_path, folder, capsys)
     assert value_of(ranvier.load_cpp_file(path, name=name, replace=True)) == 4
 
 
+def test_a_path_that_is_not_utf8_comes_back_whole_and_errors_stay_printable(tmp_path):
+    path = f"{tmp_path}/caf\udce9"
+    ranvier.set_cache_dir(path)
+    assert ranvier.get_cache_dir() == path
+    with pytest.raises(ranvier.KernelLoadError, match="caf\ufffd"):
+        ranvier.CompiledModule(path, [])
+
+
 def test_a_name_stays_text(cache):
     name = '../é "x"\n#error ??/ \\'
     module = ranvier.load_cpp_inline(name, constant(8), auto_register=False)
