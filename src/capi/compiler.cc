@@ -80,10 +80,9 @@ List describe(const jit::Module& module) {
   return lend(std::move(fields));
 }
 
-/// Python writes an integer in decimal and a float in hexadecimal, both exactly.
+/// Python writes a float as "f" and its bits, since strtod's decimal point follows the locale.
 jit::Scalar scalar_of(const std::string& text) {
-  if (text.find_first_not_of("-0123456789") != std::string::npos)
-    return std::strtod(text.c_str(), nullptr);
+  if (text.starts_with('f')) return bit_cast<double>(uint64_t{std::stoull(text.substr(1))});
   if (text.starts_with('-')) return int64_t{std::stoll(text)};
   return uint64_t{std::stoull(text)};
 }

@@ -86,7 +86,7 @@ class CompiledFunction:
         return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
 
     def _spell(self, name: str, value: Any) -> str:
-        """An attribute's exact value: an integer in decimal, a float in hexadecimal."""
+        """An attribute's exact value: an integer, or "f" and the bits of a float64."""
         if isinstance(value, jax.core.Tracer):
             raise TypeError(
                 f"{self.name}: the attribute '{name}' is traced, but attributes are constants. "
@@ -105,7 +105,7 @@ class CompiledFunction:
             return str(int(value))
         if isinstance(value, int) and f"attr.{name}:int" in self.tokens:
             raise ValueError(f"{self.name}: the attribute '{name}' does not fit in 64 bits.")
-        return float(value).hex()
+        return f"f{np.float64(value).view(np.uint64)}"
 
 
 @functools.cache

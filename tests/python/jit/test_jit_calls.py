@@ -1,7 +1,9 @@
 """Calling compiled kernels: arrays, attributes, transformations and threads."""
 
 import copy
+import locale
 import pickle
+import subprocess
 
 import jax
 import jax.numpy as jnp
@@ -141,6 +143,26 @@ def test_half_attributes_take_numbers_or_bits(module, dtype, by_name):
     exact = np.array(-1.5, dtype)
     assert echo(module, dtype, -1.5, by_name) == exact.tobytes()
     assert echo(module, dtype, exact.view(np.uint16)[()], by_name) == exact.tobytes()
+
+
+def test_a_float_attribute_keeps_its_fraction_where_decimals_take_a_comma(
+    module, tmp_path, monkeypatch
+):
+    (tmp_path / "source").write_text(
+        'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    )
+    subprocess.run(
+        f"localedef -c -i '{tmp_path}/source' '{tmp_path}/comma'", shell=True, capture_output=True
+    )
+    if not (tmp_path / "comma" / "LC_NUMERIC").exists():
+        pytest.skip("localedef cannot make a locale")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    before = locale.setlocale(locale.LC_NUMERIC)
+    locale.setlocale(locale.LC_NUMERIC, "comma")
+    try:
+        assert echo(module, "float64", 1.75, False) == np.float64(1.75).tobytes()
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, before)
 
 
 def test_attributes_round_once_and_keep_the_sign_of_zero(module):
