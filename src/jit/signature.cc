@@ -113,6 +113,28 @@ std::vector<Parameter> detect(const Declaration& declaration) {
   return parameters;
 }
 
+/// Either tensor may be const or not, but an input that is not and an output that is are swapped.
+void check_directions(const Declaration& declaration, const std::vector<Parameter>& parameters) {
+  const DeclaredParameter* mutable_input = nullptr;
+  const DeclaredParameter* const_output = nullptr;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const DeclaredParameter& declared = declaration.parameters[i];
+    if (!declared.is_tensor()) continue;
+    if (parameters[i].role == Role::kArg && !declared.is_const) mutable_input = &declared;
+    if (parameters[i].role == Role::kRet && declared.is_const) const_output = &declared;
+  }
+  if (mutable_input == nullptr || const_output == nullptr) return;
+  refuse({describe(declaration), ": the tokens make the const '", const_output->name,
+          "' an output and the non-const '", mutable_input->name,
+          "' an input. Tokens follow the order of the parameters."});
+}
+
+/// Whether C++ would cut a value short, without a word, in passing it to the parameter.
+bool truncates(DType given, DType parameter) {
+  return is_integer(parameter) && (given == DType::kFloat32 || given == DType::kFloat64 ||
+                                   size_of(given) > size_of(parameter));
+}
+
 /// Types the untyped attributes, and refuses tokens that C++ would accept with a wrong meaning.
 void match(const Declaration& declaration, std::vector<Parameter>& parameters) {
   const std::vector<DeclaredParameter>& declared = declaration.parameters;
@@ -149,7 +171,11 @@ void match(const Declaration& declaration, std::vector<Parameter>& parameters) {
       refuse({describe(declaration), ": the 16-bit float '", parameter.name,
               "' arrives as raw bits, so its parameter must be a uint16_t."});
     }
+    // With the parameter's own type, a value that does not fit is refused at the call.
+    if (type && parameter.type && !is_half && truncates(*parameter.type, *type))
+      parameter.type = type;
   }
+  check_directions(declaration, parameters);
 }
 
 Signature resolve_among(const Function& function, std::vector<Parameter> parameters,

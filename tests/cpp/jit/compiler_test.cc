@@ -86,6 +86,12 @@ TEST(Parser, ReadsSignatures) {
        "f: ret attr.a:uint32 attr.b:int16 attr.c:uint64 attr.d:uint16"},
       {"//@BE f rets attrs.a attr.n:uint64 // why\nvoid f(Tensor y, float a, size_t n, int k = 0);",
        "f: ret attr.a:float32 attr.n:uint64"},
+      {"// @BE f ret attr.a:int64 attr.b:float32 attr.c:uint32 attr.d:float64\n"
+       "void f(Tensor y, int a, int64_t b, int c, float d);",
+       "f: ret attr.a:int32 attr.b:int64 attr.c:uint32 attr.d:float64"},
+      {"// @BE f arg ret\n// @BE g arg ret\nvoid f(Tensor x, Tensor y); void g(const Tensor, const "
+       "Tensor);",
+       "f: arg ret; g: arg ret"},
       {"// @BE f ret\nauto f = [](Tensor y) {};", "?: ret"},
       {"// @BE g\n// @BE f\nvoid f(Tensor y); void g(Tensor y, Tensor z);", "g: ret ret; f: ret"},
   };
@@ -122,6 +128,7 @@ TEST(Parser, RefusesWhatWouldGoWrong) {
       {"// @BE f ret\nvoid f(Tensor y, int n);", "2 parameters but 1 tokens"},
       {"// @BE f ret attr.m\nvoid f(Tensor y, int n);", "no parameter 'm'"},
       {"// @BE f ret attr.a:int32 attr.b:int32\nvoid f(Tensor y, int b, int a);", "token 2"},
+      {"// @BE f ret arg\nvoid f(const Tensor x, Tensor y);", "the const 'x' an output"},
       {"// @BE f ret stream\nvoid f(Tensor y, int s);", "token 2"},
       {"// @BE f ret attr.h:float16\nvoid f(Tensor y, float h);", "raw bits"},
   };
