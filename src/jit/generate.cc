@@ -78,6 +78,16 @@ std::string line_directive(const std::string& file, int line) {
   return cat({"#line ", std::to_string(line), " ", c_literal(file), "\n"});
 }
 
+/// How many of the last parameters are attributes with default arguments.
+int count_optional(const Signature& signature) {
+  if (!signature.declaration) return 0;
+  int count = 0;
+  for (size_t i = signature.parameters.size(); i-- > 0; ++count) {
+    if (!signature.parameters[i].type || !signature.declaration->parameters[i].has_default) break;
+  }
+  return count;
+}
+
 }  // namespace
 
 bool is_cuda(const Lexed& lexed) {
@@ -158,6 +168,8 @@ std::string entry_points(const Signature& signature, const BuildRequest& request
   std::string body;
   Strings values;
   int used[4] = {};
+  const int optional = count_optional(signature);
+  const size_t required = signature.parameters.size() - optional;
   for (const Parameter& parameter : signature.parameters) {
     const std::string index = std::to_string(used[static_cast<int>(parameter.role)]++);
     std::string value = "ranvier_call->stream";
@@ -170,8 +182,25 @@ std::string entry_points(const Signature& signature, const BuildRequest& request
     } else if (declaration && declaration->parameters[values.size()].type == "cudaStream_t") {
       value = "reinterpret_cast<cudaStream_t>(ranvier_call->stream)";
     }
+    if (values.size() >= required) {
+      values.push_back(value);  // Read only by the calls that pass it.
+      continue;
+    }
     values.push_back(cat({"ranvier_", std::to_string(values.size())}));
     body += cat({"  auto ", values.back(), " = ", value, ";\n"});
+  }
+
+  // One call for each number of attributes, so that the compiler supplies the default arguments.
+  const std::string& name = signature.name;
+  const int attributes = used[static_cast<int>(Role::kAttribute)];
+  std::string calls;
+  for (int omitted = 0; omitted <= optional; ++omitted, values.pop_back()) {
+    if (omitted < optional) {
+      calls += cat(
+          {"if (ranvier_call->attribute_count == ", std::to_string(attributes - omitted), ") "});
+    }
+    calls += cat({"::", declaration ? declaration->qualified_name : name, "(", join(values, ", "),
+                  omitted < optional ? "); else " : ");"});
   }
 
   // Without XLA's stream, a kernel is ordered with its inputs and outputs only by waiting.
@@ -181,7 +210,6 @@ std::string entry_points(const Signature& signature, const BuildRequest& request
   int flags = on_gpu ? kRanvierOnGpu : 0;
   if (on_gpu && !waits && request.allow_cuda_graph) flags |= kRanvierAllowsCudaGraph;
 
-  const std::string& name = signature.name;
   const std::string generated = line_directive(cat({"<entry points of ", name, ">"}), 1);
   const char* exported = "__attribute__((visibility(\"default\")))";
   // clang-format off
@@ -190,13 +218,13 @@ std::string entry_points(const Signature& signature, const BuildRequest& request
       "static void ranvier_body_", name, "(const RanvierCall* ranvier_call) {\n",
       "  namespace ranvier_detail = ::ranvier::kernel::detail;\n",
       body, declaration ? line_directive(file, std::max(line, 1)) : "",
-      wait, "  ::", declaration ? declaration->qualified_name : name, "(", join(values, ", "), ");",
-      wait, "\n", generated,
+      wait, "  ", calls, wait, "\n", generated,
       "}\n",
       "extern \"C\" {\n",
       exported, " RanvierKernel ranvier_kernel_", name, " = {kRanvierAbiVersion, ",
       std::to_string(flags), ", ", c_literal(cat({request.name, ".", name})), ", \"",
-      signature.tokens(), "\", ", c_literal(file), ", ", std::to_string(line),
+      signature.tokens(), "\", ", std::to_string(attributes - optional), ", ", c_literal(file),
+      ", ", std::to_string(line),
       ", &::ranvier::kernel::detail::run_guarded<ranvier_body_", name, ">, nullptr, nullptr};\n",
       exported, " void* be_", name, "(void* ranvier_frame) {\n",
       "  return ranvier_kernel_", name, ".handle(ranvier_frame, ranvier_kernel_", name, ".state);\n",

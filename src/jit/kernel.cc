@@ -114,9 +114,15 @@ void Kernel::check_attribute_names(const Strings& names) const {
   for (const std::string& name : names) {
     if (!is_one_of(name, known)) reject({"has no attribute '", name, "'."});
   }
-  for (const Parameter& attribute : attributes_) {
-    if (!is_one_of(attribute.name, join(names, " ")))
-      reject({"needs the attribute '", attribute.name, "'."});
+  const std::string given = join(names, " ");
+  for (size_t i = 0; i < attributes_.size(); ++i) {
+    const std::string& name = attributes_[i].name;
+    if (is_one_of(name, given)) continue;
+    if (!takes_attributes(i)) reject({"needs the attribute '", name, "'."});
+    if (i < names.size()) {
+      reject({"needs the attribute '", name,
+              "': as in C++, a default applies only if every later attribute is left out too."});
+    }
   }
 }
 
@@ -135,12 +141,14 @@ uint64_t Kernel::encode(size_t index, const Scalar& value) const {
 }
 
 void Kernel::run(std::span<const RanvierBuffer> args, std::span<const RanvierBuffer> rets,
-                 const uint64_t* attributes, cpu::Executor* executor, void* stream) const {
+                 std::span<const uint64_t> attributes, cpu::Executor* executor,
+                 void* stream) const {
   check_counts(args.size(), rets.size());
   Running running{*record_, executor, {}};
   const RanvierCall call{.args = args.data(),
                          .rets = rets.data(),
-                         .attributes = attributes,
+                         .attributes = attributes.data(),
+                         .attribute_count = static_cast<int32_t>(attributes.size()),
                          .stream = reinterpret_cast<int64_t>(stream),
                          .threads = count_threads,
                          .parallel_for = run_in_parallel,

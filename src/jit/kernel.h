@@ -23,17 +23,23 @@ class Kernel {
   bool allows_cuda_graph() const { return (record_->flags & kRanvierAllowsCudaGraph) != 0; }
   bool takes_stream() const { return takes_stream_; }
   const std::vector<Parameter>& attributes() const { return attributes_; }
+  /// Whether a call may give only the first `count` attributes.
+  bool takes_attributes(size_t count) const {
+    return count >= static_cast<size_t>(record_->required_attributes) &&
+           count <= attributes_.size();
+  }
 
   /// Throws InvalidArgument unless the kernel takes that many arrays.
   void check_counts(size_t args, size_t rets) const;
-  /// Throws InvalidArgument unless `names` are the attributes', in any order.
+  /// Throws InvalidArgument unless `names` are those of the first attributes, in any order, and the
+  /// rest have defaults.
   void check_attribute_names(const std::vector<std::string>& names) const;
   /// Converts a value for `attributes()[index]` to its word in a RanvierCall.
   uint64_t encode(size_t index, const Scalar& value) const;
 
   /// Throws KernelExecutionError if the kernel does not end well.
   void run(std::span<const RanvierBuffer> args, std::span<const RanvierBuffer> rets,
-           const uint64_t* attributes, cpu::Executor* executor, void* stream) const;
+           std::span<const uint64_t> attributes, cpu::Executor* executor, void* stream) const;
 
   /// Throws InvalidArgument("Kernel '<name>' <complaint>").
   [[noreturn]] void reject(std::initializer_list<std::string_view> complaint) const;

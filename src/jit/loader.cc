@@ -141,10 +141,10 @@ void Module::call(std::string_view function, const std::vector<kernel::Tensor>& 
   for (const auto& attribute : attributes) names.push_back(attribute.first);
   kernel.check_attribute_names(names);
   std::vector<uint64_t> words;
-  for (const Parameter& attribute : kernel.attributes()) {
+  for (const Parameter& attribute : std::span(kernel.attributes()).first(names.size())) {
     words.push_back(kernel.encode(words.size(), attributes.at(attribute.name)));
   }
-  kernel.run(buffers_of(args), buffers_of(rets), words.data(), executor, stream);
+  kernel.run(buffers_of(args), buffers_of(rets), words, executor, stream);
 }
 
 }  // namespace ranvier::jit

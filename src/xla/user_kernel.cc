@@ -83,17 +83,18 @@ void check_attribute_names(const Kernel& kernel, const XLA_FFI_Attrs& attrs) {
 }
 
 /// The attributes' words: the call's own, or `words` after filling it.
-const uint64_t* read_attributes(const Call& call, const Kernel& kernel, uint64_t* words) {
+std::span<const uint64_t> read_attributes(const Call& call, const Kernel& kernel, uint64_t* words) {
   const std::vector<jit::Parameter>& attributes = kernel.attributes();
   const auto* encoded = static_cast<const XLA_FFI_Array*>(
       call.find_attribute(kEncodedAttributes, XLA_FFI_AttrType_ARRAY));
   if (encoded != nullptr && encoded->dtype == XLA_FFI_DataType_S64 &&
-      encoded->size == attributes.size()) {
-    return static_cast<const uint64_t*>(encoded->data);
+      kernel.takes_attributes(encoded->size)) {
+    return {static_cast<const uint64_t*>(encoded->data), encoded->size};
   }
   const XLA_FFI_Attrs& given = call.frame().attrs;
-  if (static_cast<size_t>(given.size) != attributes.size()) check_attribute_names(kernel, given);
-  for (size_t i = 0; i < attributes.size(); ++i) {
+  const auto count = static_cast<size_t>(given.size);
+  if (!kernel.takes_attributes(count)) check_attribute_names(kernel, given);
+  for (size_t i = 0; i < count; ++i) {
     const void* scalar = call.find_attribute(attributes[i].name, XLA_FFI_AttrType_SCALAR);
     if (scalar == nullptr) {
       check_attribute_names(kernel, given);
@@ -101,7 +102,7 @@ const uint64_t* read_attributes(const Call& call, const Kernel& kernel, uint64_t
     }
     words[i] = encode(kernel, i, *static_cast<const XLA_FFI_Scalar*>(scalar));
   }
-  return words;
+  return {words, count};
 }
 
 void execute(Call& call, const Kernel& kernel, bool on_gpu) {

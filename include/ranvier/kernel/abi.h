@@ -8,7 +8,7 @@
 extern "C" {
 
 /// Changes with any struct below.
-enum : uint8_t { kRanvierAbiVersion = 1 };
+enum : uint8_t { kRanvierAbiVersion = 2 };
 
 enum : uint8_t { kRanvierOnGpu = 1, kRanvierAllowsCudaGraph = 2 };
 
@@ -26,6 +26,8 @@ struct RanvierCall {
   const RanvierBuffer* rets;
   /// A value's bytes, at the start of its word.
   const uint64_t* attributes;
+  /// The attributes beyond this many take their default arguments.
+  int32_t attribute_count;
   int64_t stream;
 
   /// How many threads `parallel_for` may use.
@@ -46,6 +48,8 @@ struct RanvierKernel {
   const char* name;
   /// Typed tokens, with a space between them.
   const char* tokens;
+  /// How many attributes a call must give. The rest have default arguments.
+  int32_t required_attributes;
   /// Where the user defined the function.
   const char* file;
   int32_t line;

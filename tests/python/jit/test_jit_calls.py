@@ -55,6 +55,16 @@ void visits(BE::Tensor y, int grain) {
   }, grain);
 }
 
+namespace digits {
+constexpr int kTens = 2;
+// @BE number
+void number(BE::Tensor y, int hundreds, int tens = kTens, double units = 3) {
+  *y.data_ptr<int>() = 100 * hundreds + 10 * tens + units;
+}
+}
+// @BE seven
+void seven(BE::Tensor y, int value = 7) { *y.data_ptr<int>() = value; }
+
 #define SIZE sizeof(value)
 #define ECHO(name, T) void echo_##name(BE::Tensor y, T value) { memcpy(y.data(), &value, SIZE); }
 // @BE echo_float16 ret attr.value:float16
@@ -104,6 +114,24 @@ def test_numpy_input_takes_jax_precision_and_may_be_empty(module):
 
 def test_parameters_come_in_any_order_and_results_mirror_outs(module):
     assert module.mixed(7, 2, outs={"a": INT, "b": INT}, shift=100) == {"a": 109, "b": 5}
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_attributes_with_default_arguments_may_be_left_out(module, by_name):
+    def call(name, **attributes):
+        if by_name:
+            return int(jax.ffi.ffi_call(f"calls.{name}", INT)(**attributes))
+        return int(module[name](outs=INT, **attributes))
+
+    assert (call("seven"), call("seven", value=8)) == (7, 8)
+    assert call("number", hundreds=1) == 123
+    assert call("number", tens=5, hundreds=1) == 153
+    assert call("number", units=6, tens=5, hundreds=1) == 156
+    errors = ValueError, jax.errors.JaxRuntimeError
+    with pytest.raises(errors, match="needs the attribute 'tens': as in C"):
+        call("number", hundreds=1, units=6)
+    with pytest.raises(errors, match="needs the attribute 'hundreds'"):
+        call("number", tens=5)
 
 
 def test_an_output_may_alias_an_input_and_a_function_may_share_a_propertys_name(module):
