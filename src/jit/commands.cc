@@ -251,6 +251,14 @@ std::string Commands::link(size_t count) {
   append(command, {"-o", library});
   append(command, plan_.link_flags);
   run(command, "link", nullptr);
+  for (const Strings* flags : {&plan_.request.compile_flags, &plan_.request.link_flags}) {
+    for (const std::string& file : files_named_in(*flags)) {
+      // Nothing lists the headers of a source that the link compiles, so it is never trusted.
+      const bool is_source =
+          is_one_of(file.substr(file.rfind('.') + 1), "c cc cpp cxx c++ C cu s S");
+      dependencies_.push_back(is_source ? path_of(0, ".o") : file);
+    }
+  }
   auto contents = read_file(library);
   if (!contents) throw_file_error("read the linker's output", library);
   return std::move(*contents);

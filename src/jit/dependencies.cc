@@ -20,6 +20,19 @@ std::string processor_description() {
   return description;
 }
 
+/// Whether a search path such as CPATH depends on the working directory, as an empty entry does.
+bool has_relative_entry(const std::string& paths) {
+  for (size_t at = 0; at < paths.size(); ++at) {
+    if (paths[at] == ':' && paths[at + 1] != '/') return true;
+  }
+  return !paths.starts_with('/');
+}
+
+/// Such a file is read again whenever a process loads the kernel.
+bool is_shared_library(const std::string& path) {
+  return path.ends_with(".so") || contains(path.substr(path.rfind('/') + 1), ".so.");
+}
+
 }  // namespace
 
 Strings parse_make_rule(std::string_view rule) {
@@ -60,14 +73,29 @@ Strings possible_headers(const Lexed& lexed, const Strings& directories) {
 Strings include_directories_in(const Strings& flags) {
   Strings directories;
   for (size_t i = 0; i < flags.size(); ++i) {
-    for (const std::string_view option : {"-I", "-iquote", "-isystem"}) {
+    for (const std::string_view option : {"-I", "-iquote", "-isystem", "-idirafter"}) {
       if (!flags[i].starts_with(option)) continue;
       const bool is_apart = flags[i] == option && i + 1 < flags.size();
       directories.push_back(
           absolute_path(is_apart ? flags[i + 1] : flags[i].substr(option.size())));
     }
   }
+  for (const char* variable : {"CPATH", "CPLUS_INCLUDE_PATH"}) {
+    for (const std::string& directory : split(environment(variable), ":")) {
+      directories.push_back(absolute_path(directory));
+    }
+  }
   return directories;
+}
+
+Strings files_named_in(const Strings& flags) {
+  Strings files;
+  for (const std::string& flag : flags) {
+    for (const std::string& part : is_file(flag) ? Strings{flag} : split(flag, ",=")) {
+      if (is_file(part) && !is_shared_library(part)) files.push_back(absolute_path(part));
+    }
+  }
+  return files;
 }
 
 Strings take_linked_files(std::string& output) {
@@ -82,7 +110,7 @@ Strings take_linked_files(std::string& output) {
     }
     if (!is_file(path)) {
       messages.push_back(line);
-    } else if (!path.ends_with(".so") && !contains(path.substr(path.rfind('/') + 1), ".so.")) {
+    } else if (!is_shared_library(path)) {
       files.push_back(absolute_path(path));
     }
   }
@@ -92,12 +120,14 @@ Strings take_linked_files(std::string& output) {
 
 Strings circumstances_of(const Strings& flags) {
   Strings facts;
+  bool may_be_relative = false;
   for (const std::string& name : split("CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_RUN_PATH "
                                        "COMPILER_PATH GCC_EXEC_PREFIX NVCC_PREPEND_FLAGS "
                                        "NVCC_APPEND_FLAGS")) {
     facts.push_back(environment(name.c_str()));
+    may_be_relative |=
+        !facts.back().empty() && name.ends_with("PATH") && has_relative_entry(facts.back());
   }
-  bool may_be_relative = false;
   for (const std::string& flag : flags) {
     if (flag.ends_with("=native")) facts.push_back(processor_description());
     if (flag.starts_with('@')) facts.push_back(read_file(flag.substr(1)).value_or(""));

@@ -17,8 +17,11 @@ std::vector<std::string> parse_make_rule(std::string_view rule);
 std::vector<std::string> possible_headers(const Lexed& lexed,
                                           const std::vector<std::string>& directories);
 
-/// The directories that compiler flags add to the search for headers.
+/// The directories that `flags` and the environment add to the search for headers.
 std::vector<std::string> include_directories_in(const std::vector<std::string>& flags);
+
+/// The files that `flags` name, such as objects and linker scripts, but for shared libraries.
+std::vector<std::string> files_named_in(const std::vector<std::string>& flags);
 
 /// Takes the lines of a linker's --trace out of its output, and returns the files that became part
 /// of the library. Shared libraries do not: they are read when it is loaded.

@@ -62,6 +62,30 @@ def test_a_changed_static_library_is_linked_again(name, tmp_path):
         )
 
 
+@pytest.mark.parametrize("options", [{"extra_cflags": ["v.o"]}, {"extra_ldflags": ["v.cc"]}])
+def test_a_file_named_in_the_flags_is_read_again(name, tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    Path("v.cc").write_text('#include "v.h"\nint v() { return V; }')
+    source = constant("v()", "int v();")
+    for value in (1, 2):
+        Path("v.h").write_text(f"#define V {value}\n")
+        subprocess.run(["c++", "-fPIC", "-c", "v.cc"], check=True)
+        assert value_of(ranvier.load_cpp_inline(name, source, replace=True, **options)) == value
+    assert value_of(ranvier.load_cpp_inline(name, source, **options)) == 2
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_header_that_cpath_now_finds_first_is_used(name, tmp_path, monkeypatch, relative):
+    # The empty entry, which `CPATH=$CPATH:...` leaves, is the working directory.
+    monkeypatch.setenv("CPATH", ":/absent" if relative else f"{tmp_path}/2:{tmp_path}/1")
+    source = constant("V", "#include <v.h>")
+    for value in (1, 2):
+        (tmp_path / str(value)).mkdir()
+        monkeypatch.chdir(tmp_path / str(value) if relative else tmp_path)
+        (tmp_path / str(value) / "v.h").write_text(f"#define V {value}\n")
+        assert value_of(ranvier.load_cpp_inline(name, source, replace=True)) == value
+
+
 @pytest.mark.slow
 def test_flags_the_working_directory_and_the_compiler_are_in_the_key(name, tmp_path, monkeypatch):
     def load(*flags):
