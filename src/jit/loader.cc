@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <cfenv>
 #include <cstring>
 #include <mutex>
 
@@ -45,6 +46,16 @@ void check_complete(const CachedFile& file) {
   }
 }
 
+/// A library linked with -ffast-math sets the loading thread to flush subnormal numbers to zero,
+/// which would change NumPy's results and Python's.
+void* open_path(const std::string& path) {
+  std::fenv_t arithmetic;
+  std::fegetenv(&arithmetic);
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  std::fesetenv(&arithmetic);
+  return handle;
+}
+
 /// dlopen answers a name that it has seen with the library that it loaded then. So each copy is
 /// opened under a new spelling of its descriptor's path: `serial` in binary, as "/" and "./".
 void* open_copy(const CachedFile& file, size_t serial) {
@@ -52,13 +63,13 @@ void* open_copy(const CachedFile& file, size_t serial) {
   if (copy.get() < 0 || !copy.write(file.contents)) return nullptr;
   std::string path = "/proc/self/fd/";
   for (size_t bits = serial + 1; bits > 0; bits /= 2) path += bits % 2 == 1 ? "./" : "/";
-  return dlopen((path + std::to_string(copy.get())).c_str(), RTLD_NOW | RTLD_LOCAL);
+  return open_path(path + std::to_string(copy.get()));
 }
 
 /// Null if the path is already loaded, since that may be an older file of the same name.
 void* open_in_place(const std::string& path) {
   if (dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr) return nullptr;
-  return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  return open_path(path);
 }
 
 void* open_library(const CachedFile& file, bool in_place, size_t serial) {

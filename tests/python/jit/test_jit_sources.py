@@ -1,6 +1,7 @@
 """What source may look like, and where it may live."""
 
 import ctypes
+import sys
 
 import pytest
 from jit_support import EXAMPLES, INT, constant, value_of
@@ -84,6 +85,11 @@ def test_a_path_that_is_not_utf8_comes_back_whole_and_errors_stay_printable(tmp_
     assert ranvier.get_cache_dir() == path
     with pytest.raises(ranvier.KernelLoadError, match="caf\ufffd"):
         ranvier.CompiledModule(path, [])
+
+
+def test_fast_math_in_a_kernel_leaves_pythons_arithmetic_alone(name):
+    assert value_of(ranvier.load_cpp_inline(name, constant(1), extra_cflags=["-Ofast"])) == 1
+    assert sys.float_info.min / 2 > 0
 
 
 def test_a_name_stays_text(cache):
