@@ -80,8 +80,11 @@ void* open_library(const CachedFile& file, bool in_place, size_t serial) {
   const char* error = dlerror();
   const std::string reason = error != nullptr ? error : std::strerror(errno);
   handle = open_in_place(file.path);
-  if (handle == nullptr) fail(file.path, reason);
-  return handle;
+  if (handle != nullptr) return handle;
+  if (!contains(reason, "cannot open shared object")) fail(file.path, reason);
+  refuse({"Cannot load ", file.path, ": ", reason,
+          ". Add -Wl,-rpath,<that library's directory> to extra_ldflags."},
+         "KernelLoadError");
 }
 
 const Kernel& find_kernel(Library& library, const std::string& path, const std::string& name) {

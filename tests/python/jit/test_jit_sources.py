@@ -1,6 +1,7 @@
 """What source may look like, and where it may live."""
 
 import ctypes
+import subprocess
 import sys
 
 import pytest
@@ -90,6 +91,16 @@ def test_a_path_that_is_not_utf8_comes_back_whole_and_errors_stay_printable(tmp_
 def test_fast_math_in_a_kernel_leaves_pythons_arithmetic_alone(name):
     assert value_of(ranvier.load_cpp_inline(name, constant(1), extra_cflags=["-Ofast"])) == 1
     assert sys.float_info.min / 2 > 0
+
+
+def test_a_shared_library_that_the_loader_cannot_find_names_the_remedy(name, tmp_path):
+    (tmp_path / "v.cc").write_text("int v() { return 5; }")
+    subprocess.run(["c++", "-shared", "-fPIC", "-o", "libv.so", "v.cc"], cwd=tmp_path, check=True)
+    source, flags = constant("v()", "int v();"), [f"-L{tmp_path}", "-lv"]
+    with pytest.raises(ranvier.KernelLoadError, match=r"libv\.so.*-Wl,-rpath"):
+        ranvier.load_cpp_inline(name, source, extra_ldflags=flags)
+    flags.append(f"-Wl,-rpath,{tmp_path}")
+    assert value_of(ranvier.load_cpp_inline(name, source, extra_ldflags=flags)) == 5
 
 
 def test_a_name_stays_text(cache):
