@@ -1,23 +1,43 @@
 """Ranvier: event-driven (spiking) computation for JAX, on a C++ and CUDA engine."""
 
-from ranvier import _custom, _errors, _events, _functions, _jit, _matrices, compat, config
+from typing import Any as _Any
+
+from ranvier import (
+    _custom,
+    _errors,
+    _events,
+    _functions,
+    _generated,
+    _jit,
+    _matrices,
+    compat,
+    config,
+)
+from ranvier import random as random
 from ranvier._custom import *
 from ranvier._errors import *
 from ranvier._events import *
 from ranvier._functions import *
+from ranvier._generated import *
 from ranvier._jit import *
 from ranvier._matrices import *
 from ranvier.compat import *
+from ranvier.compat import renamed as _renamed
 
 __version__ = "0.1.0"
 __version_info__ = tuple(int(part) for part in __version__.split("."))
 
-# Each part lists its own public names.
+# Each part lists its own public names. `random` is left out: `import *` would hide Python's.
 __all__ = ["config"]
 __all__ += _custom.__all__
 __all__ += _errors.__all__
 __all__ += _events.__all__
 __all__ += _functions.__all__
+__all__ += _generated.__all__
 __all__ += _jit.__all__
 __all__ += _matrices.__all__
 __all__ += compat.__all__
+
+
+def __getattr__(name: str) -> _Any:
+    return globals()[_renamed.successor(name)]

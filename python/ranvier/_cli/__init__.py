@@ -7,9 +7,14 @@ import ranvier
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from ranvier._cli import benchmark_performance, demo, doctor
+    from ranvier._cli import benchmark_performance, demo, doctor, run
 
-    commands = {"demo": demo, "doctor": doctor, "benchmark-performance": benchmark_performance}
+    commands = {
+        "run": run,
+        "demo": demo,
+        "doctor": doctor,
+        "benchmark-performance": benchmark_performance,
+    }
     parser = argparse.ArgumentParser(prog="ranvier", description=ranvier.__doc__)
     parser.add_argument("--version", action="version", version=ranvier.__version__)
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
