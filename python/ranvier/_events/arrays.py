@@ -45,8 +45,13 @@ class Events:
         return Operand(self._value, Reading.EVENTS)
 
     def _times_array(self, matrix: Any, *, events_first: bool) -> Any:
-        if hasattr(matrix, "todense"):
+        if hasattr(matrix, "_multiply"):  # One of Ranvier's matrices.
             return NotImplemented
+        if hasattr(matrix, "todense"):
+            raise TypeError(
+                f"A {type(matrix).__module__} matrix would read events as plain values. Convert it "
+                "with ranvier.CSR.from_scipy, or pass its arrays to ranvier.CSR."
+            )
         name = type(self).__name__
         where = f"{name} @ array" if events_first else f"array @ {name}"
         if self.ndim not in (1, 2):

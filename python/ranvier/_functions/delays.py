@@ -65,7 +65,7 @@ def csr_delay_deliver(
         events: (m,).
         data, indices, indptr, shape: an (m, n) CSR matrix.
         delays: whole steps, from 1 to slots - 1: one per synapse, or one for all. Traced delays
-            cannot be checked, and wrap around the ring.
+            are not checked, and wrap around the ring.
         t: the current step, an integer.
         weighted: whether the events' values count; by default, as their wrapper says.
     """
@@ -97,7 +97,9 @@ def csr_delay_deliver(
         cols=initial.size,
         slots=slots,
         delays=_delays(where, delays, conn.entries, slots),
-        step=step if is_traced(step) else as_array(int(np.asarray(step).item()) % slots),
+        step=step.reshape(())
+        if is_traced(step)
+        else as_array(int(np.asarray(step).item()) % slots),
     )
     result = products.multiply(conn, weights, x, push=True, backend=backend, initial=initial)
     return _units.restore(result, unit)

@@ -15,7 +15,7 @@ import dataclasses
 from typing import Any
 
 from ranvier._errors import ShapeError
-from ranvier._events.arrays import as_operand
+from ranvier._events.arrays import as_operand, unwrap
 from ranvier._events.packed import listed
 from ranvier._ops import checked, structure
 from ranvier._ops.arguments import check_shape, matrix_shape, split_array
@@ -27,7 +27,9 @@ Backend = str | None
 
 
 def _events(x: Any, weighted: bool = False) -> Operand:
-    return as_operand(x, Reading.NONZERO if weighted else Reading.EVENTS, batch_last=True)
+    if weighted:
+        return Operand(unwrap(x), Reading.NONZERO)
+    return as_operand(x, Reading.EVENTS, batch_last=True)
 
 
 def _values(x: Any) -> Operand:

@@ -17,7 +17,7 @@ from ranvier._matrices.compressed import CSR
 from ranvier._ops import checked
 from ranvier._ops.arguments import check_real, split_array
 from ranvier._ops.layout import Layout
-from ranvier._ops.spec import Array, Connectivity, Format, Operand, WeightKind
+from ranvier._ops.spec import Array, Connectivity, Format, Operand, Reading, WeightKind
 
 
 def _corder(where: str, corder: bool | None, event_side: str | None) -> bool:
@@ -49,7 +49,11 @@ def _parameter(where: str, name: str, value: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def _coefficients(kind: WeightKind, *parameters: Any) -> Array:
+    if any(parameter.size != 1 for parameter in parameters):
+        raise ShapeError("A generated matrix's parameters were stacked; use the stack inside vmap.")
     values = [jnp.reshape(parameter, ()) for parameter in parameters]
+    if jnp.result_type(*values).itemsize < 4:  # high - low may not fit in 16 bits.
+        values = [value.astype(np.float32) for value in values]
     if kind == WeightKind.UNIFORM:
         values[1] = values[1] - values[0]
     return jnp.stack(values)
@@ -77,6 +81,8 @@ class JITCMatrix(DataRepresentation):
     _arguments: ClassVar[tuple[str, ...]]  # The weight parameters' names in the constructor,
     _attributes: ClassVar[tuple[str, ...]]  # and as attributes.
     _twin: ClassVar[type]  # The class of the transpose.
+
+    _internal = (*DataRepresentation._internal, "_structure")
 
     prob: Any
     seed: Any
@@ -163,14 +169,10 @@ class JITCMatrix(DataRepresentation):
         return matrix
 
     def __getstate__(self) -> dict[str, Any]:
-        """Public names only, so that a pickle outlives any change inside."""
-        names = (*self._attributes, "prob", "seed", "shape", "corder", "backend", "buffers")
-        return {name: getattr(self, name) for name in names} | {"prepared": bool(self._structure)}
+        return super().__getstate__() | {"prepared": bool(self._structure)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        values = [state[name] for name in (*self._attributes, "prob", "seed")]
-        options = {name: state[name] for name in ("shape", "corder", "backend", "buffers")}
-        self._define(type(self).__name__, values, **options)
+        super().__setstate__(state)
         self._structure = self._entries("unpickling") if state["prepared"] else None
 
     # Products
@@ -184,14 +186,14 @@ class JITCMatrix(DataRepresentation):
     def _weights(self) -> tuple[Array, _units.Unit]:
         """The coefficients of a + b u, or a alone, and their unit."""
         unit = _units.split(self._parameters[0])[1]
-        plain = (_units.in_unit(value, unit) for value in self._parameters)
+        plain = (jnp.asarray(_units.in_unit(value, unit)) for value in self._parameters)
         return _coefficients(self._kind, *plain), unit
 
     def _multiply(
         self, where: str, x: Operand, *, from_rows: bool, ranks: tuple[int, ...] = (1, 2)
     ) -> Any:
         conn, (coefficients, unit) = self._drawn(where), self._weights()
-        return checked.product(
+        product = checked.product(
             where,
             Layout(conn),
             _units.restore(refuse_bad(conn.generator, coefficients), unit),
@@ -202,13 +204,17 @@ class JITCMatrix(DataRepresentation):
             kind=self._kind,
             backend=self.backend,
         )
+        if coefficients.dtype == self.dtype:
+            return product
+        values = [split_array(x.value)[0]] if x.reading == Reading.VALUES else []
+        return product.astype(jnp.result_type(self.dtype, *values))
 
     def sum(self, axis: int | None = None) -> Any:
         """The total of all entries, or the totals along an axis."""
         if axis not in (None, -2, -1, 0, 1):
             raise ShapeError(f"{type(self).__name__}.sum: axis is {axis!r}; expected None, 0 or 1.")
         along = int(self.corder) if axis is None else axis % 2
-        ones = jnp.ones(self.shape[along], jnp.promote_types(self.dtype, np.float32))
+        ones = jnp.ones(self.shape[along], np.float64 if self.dtype == np.float64 else np.float32)
         sums = self @ ones if along else ones @ self
         return _units.linear(lambda s: (s.sum() if axis is None else s).astype(self.dtype), sums)
 
@@ -244,7 +250,7 @@ class JITCMatrix(DataRepresentation):
         coefficients, unit = self._weights()
         conn = self._drawn(f"{type(self).__name__}.todense")
         options = {"kind": self._kind, "flipped": not self.corder, "backend": self.backend}
-        return _units.restore(exports.dense(conn, coefficients, **options), unit)
+        return _units.restore(exports.dense(conn, coefficients, **options).astype(self.dtype), unit)
 
     def _entries(self, where: str) -> exports.JITCStructure:
         if self._structure is not None:
@@ -268,7 +274,7 @@ class JITCMatrix(DataRepresentation):
         """The entries, each with its own weight; the columns of a row ascend."""
         entries = self._entries(f"{type(self).__name__}.tocsr")
         coefficients, unit = self._weights()
-        weights = exports.weights_of(coefficients, entries.draws).astype(coefficients.dtype)
+        weights = exports.weights_of(coefficients, entries.draws).astype(self.dtype)
         data = _units.restore(jnp.broadcast_to(weights, entries.nnz), unit)
         options = {"shape": self.shape, "backend": self.backend, "buffers": self.buffers}
         return CSR((data, entries.indices, entries.indptr), check_structure=False, **options)  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 import operator
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -45,6 +45,9 @@ class DataRepresentation(Root):
     __array_ufunc__ = None
     __hash__ = object.__hash__  # SparseMatrix has none.
 
+    # The attributes that pickles hold in another form.
+    _internal: ClassVar[tuple[str, ...]] = ("_buffers", "_static_buffers")
+
     shape: tuple[int, int]
     backend: str | None = None
 
@@ -66,6 +69,21 @@ class DataRepresentation(Root):
 
     def __copy__(self) -> Self:
         return self._replace()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain containers and arrays, which name no private class. Later releases read this."""
+        attributes = {name: v for name, v in vars(self).items() if name not in self._internal}
+        static = vars(self).get("_static_buffers", ())
+        return {
+            "attributes": attributes,
+            "buffers": {name: name in static for name in self.buffers},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Checks nothing: the leaves may be a gradient's, a stack's or an optimiser's."""
+        vars(self).update(state["attributes"])
+        self._buffers = dict.fromkeys(state["buffers"])
+        self._static_buffers = frozenset(name for name, flag in state["buffers"].items() if flag)
 
     @property
     def ndim(self) -> int:

@@ -34,8 +34,6 @@ class CompressedSparseData(StoredMatrix):
         precompute_weight_indices: as `build_weight_indices`.
     """
 
-    _fields = ("indices", "indptr")
-
     def __init__(
         self,
         data: Any,
@@ -51,7 +49,7 @@ class CompressedSparseData(StoredMatrix):
     ) -> None:
         super().__init__(shape=shape, buffers=buffers)
         where = type(self).__name__
-        data, indices, indptr = unpack(where, ("data", *self._fields), data, indices, indptr)
+        data, indices, indptr = unpack(where, ("data", "indices", "indptr"), data, indices, indptr)
         conn = structure.compressed(
             where, indices, indptr, *self._sides(), indptr_dtype=indptr_dtype, check=check_structure
         )
@@ -167,8 +165,11 @@ class CompressedSparseData(StoredMatrix):
         return self
 
     def solve(self, b: Any, tol: float = 1e-6, reorder: int = 1) -> Any:
-        """x such that `self @ x` is `b`, by `jax.experimental.sparse.linalg.spsolve`."""
-        return linear_algebra.solve(self.tocsr(), b, tol, reorder)
+        """x such that `self @ x` is `b`: (n,) or (n, batch).
+
+        It is a direct solve on the host, which has no use for `tol` and `reorder`.
+        """
+        return linear_algebra.solve(self, b)
 
 
 def _as_floats(weights: Any) -> Any:

@@ -21,8 +21,14 @@ class COOInfo(NamedTuple):
     cols_sorted: bool = False
 
 
-def _sorted_index(name: str, keys: Array, others: Array, ptr: Any, *sizes: int) -> Connectivity:
-    """Compressed rows over concrete entries that are said to be sorted by `keys`."""
+def _sorted_index(name: str, keys: Array, ptr: Any, *sizes: int) -> Connectivity:
+    """The offsets of entries that are said to be sorted by `keys`."""
+    if is_traced(keys):
+        # Offsets of -1 make the kernels refuse entries that are not sorted after all.
+        found = jnp.searchsorted(keys.astype(int), jnp.arange(sizes[0] + 1))
+        offsets = jnp.where(jnp.all(keys[1:] >= keys[:-1]), found, -1)
+        offsets = offsets.astype(structure.offset_dtype("COO", keys.size))
+        return Connectivity(Format.COMPRESSED, sizes[0], sizes[1], indptr=offsets)
     values = np.asarray(keys)
     if (falls := np.flatnonzero(values[1:] < values[:-1])).size:
         raise ValueError(
@@ -32,7 +38,7 @@ def _sorted_index(name: str, keys: Array, others: Array, ptr: Any, *sizes: int) 
     offsets, _ = reorder.sort_by_key(values, sizes[0])
     if ptr is not None and not is_traced(ptr) and not np.array_equal(ptr, offsets):
         raise ValueError(f"COO: ptr does not hold the offsets of the sorted {name}s. Leave it out.")
-    return Connectivity(Format.COMPRESSED, sizes[0], sizes[1], others, as_array(offsets))
+    return Connectivity(Format.COMPRESSED, sizes[0], sizes[1], indptr=as_array(offsets))
 
 
 @public_pytree
@@ -51,7 +57,6 @@ class COO(StoredMatrix):
         buffers: extra attributes; see `register_buffer`.
     """
 
-    _fields = ("row", "col", "rows_sorted", "cols_sorted")
     _flags = (False, False)
 
     def __init__(
@@ -73,13 +78,11 @@ class COO(StoredMatrix):
         data, row, col = unpack("COO", ("data", "row", "col"), data, row, col)
         conn = structure.coordinate("COO", row, col, *self.shape)
         self._flags = (bool(rows_sorted), bool(cols_sorted))
-        layout = Layout(conn)
-        row, col = conn.row_indices, conn.indices
-        if rows_sorted and not is_traced(row):
-            layout = Layout(conn, forward=_sorted_index("row", row, col, ptr, *self.shape))
-        if cols_sorted and not is_traced(col):
-            layout = Layout(conn, reverse=_sorted_index("col", col, row, ptr, *self.shape[::-1]))
-        self._store(data, layout, backend)
+        forward = _sorted_index("row", conn.row_indices, ptr, *self.shape) if rows_sorted else None
+        reverse = (
+            _sorted_index("col", conn.indices, ptr, *self.shape[::-1]) if cols_sorted else None
+        )
+        self._store(data, Layout(conn, forward, reverse), backend)
 
     @property
     def row(self) -> Array:

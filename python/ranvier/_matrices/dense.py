@@ -14,6 +14,7 @@ from ranvier._matrices.base import Binary, DataRepresentation, same_kind_of_data
 from ranvier._matrices.compressed import CSC, CSR
 from ranvier._matrices.coordinate import COO
 from ranvier._ops import checked
+from ranvier._ops.arguments import check_shape, is_traced, split_array
 from ranvier._ops.spec import Operand, Reading
 from ranvier._pytree import public_pytree
 
@@ -76,13 +77,13 @@ class Dense(DataRepresentation):
         matrix._unflatten_buffers(children[1], static_buffers)
         return matrix
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"data": self.data, "backend": self.backend, "buffers": self.buffers}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Dense.__init__(self, **state)
-
     def _multiply(self, where: str, x: Operand, *, from_rows: bool) -> Any:
+        data, unit = _units.split(self.data)
+        if x.reading == Reading.VALUES and not jnp.issubdtype(data.dtype, jnp.floating):
+            values, other_unit = split_array(x.value)
+            size = self.shape[not from_rows]
+            check_shape(where, "x", values, (size,), (None, size) if from_rows else (size, None))
+            return _units.attach(values @ data if from_rows else data @ values, unit, other_unit)
         layout, data = checked.dense(where, self.data)
         return checked.product(
             where,
@@ -125,12 +126,12 @@ class Dense(DataRepresentation):
         return self._holding(self.data.T)
 
     def __getitem__(self, index: Any) -> Any:
-        key = index if isinstance(index, tuple) else (index,)
-        for part, size, axis in zip(key, self.shape, ("row", "column"), strict=False):
-            if part is None or part is ... or np.ndim(part) > 1:
-                break
-            slicing.positions(part, size, axis)  # JAX would clamp an index that is out of range.
-        return self.data[tuple(np.asarray(p) if isinstance(p, list) else p for p in key)]
+        parts = index if isinstance(index, tuple) else (index,)
+        key = tuple(np.asarray(part) if isinstance(part, list) else part for part in parts)
+        if is_traced(*key):
+            return _units.linear(lambda data: data.at[key].get(mode="fill"), self.data)
+        np.broadcast_to(False, self.shape)[key]  # Refuses an index that JAX would clamp.
+        return self.data[key]
 
     def slice_rows(self, index: Any) -> Self:
         """The matrix of some rows, chosen by an int, a list, an array or a slice."""

@@ -29,7 +29,6 @@ class FixedNumConn(StoredMatrix):
     """
 
     _adds_densely = False
-    _fields = ("indices",)
 
     def __init__(
         self,
@@ -107,8 +106,10 @@ class FixedNumPerPre(FixedNumConn):
         rows = slicing.positions(index, self.shape[0]).ravel()
         if is_traced(self.indices, rows):
             # A row that does not exist gets an index that every kernel refuses.
-            indices = self.indices.at[rows].get(
-                mode="fill", fill_value=-1, wrap_negative_indices=False
+            indices = (
+                self.indices.astype(int)
+                .at[rows]
+                .get(mode="fill", fill_value=-1, wrap_negative_indices=False)
             )
         else:
             indices = np.asarray(self.indices)[rows]

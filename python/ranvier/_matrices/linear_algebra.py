@@ -1,5 +1,6 @@
 """Diagonals and linear systems of compressed matrices."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,7 +13,7 @@ from ranvier._ops import reorder
 from ranvier._ops.arguments import as_array, check_shape, is_traced, split_array
 
 if TYPE_CHECKING:
-    from ranvier._matrices.compressed import CSR, CompressedSparseData
+    from ranvier._matrices.compressed import CompressedSparseData
 
 
 def diagonal_of(where: str, other: Any, shape: tuple[int, int], unit: _units.Unit) -> Any:
@@ -54,26 +55,33 @@ def check_system(where: str, shape: tuple[int, int], b: Any) -> tuple[Any, _unit
     return rhs, unit
 
 
-def solve(matrix: "CSR", b: Any, tol: float, ordering: int) -> Any:
-    from jax.experimental.sparse.linalg import spsolve
-
+def solve(matrix: "CompressedSparseData", b: Any) -> Any:
+    """By SciPy's SuperLU, on the host. Derivatives come from the product and further solves."""
     rhs, rhs_unit = check_system("solve", matrix.shape, b)
     values, unit = _units.split(matrix._values(expand=True))
-    dtype = jnp.result_type(values, rhs, np.float32)
-    values, rhs = values.astype(dtype), rhs.astype(dtype)
-    # The solvers need sorted rows, and no repeats: those can be merged only if they are known.
-    rows, cols = matrix._coordinates()
-    if is_traced(rows, cols):
-        order = jnp.lexsort((cols, rows))
-        values, cols, indptr = values[order], cols[order], matrix.indptr
-    else:
-        size = max(matrix.shape[0], 1)
-        cells, merged = np.unique(rows.astype(np.int64) * size + cols, return_inverse=True)
-        values = jnp.zeros(len(cells), dtype).at[merged].add(values)
-        cols, (indptr, _) = cells % size, reorder.sort_by_key(cells // size, matrix.shape[0])
-    system = (values, jnp.asarray(cols, np.int32), jnp.asarray(indptr, np.int32))
-    if rhs.ndim == 1:
-        x = spsolve(*system, rhs, tol, ordering)
-    else:
-        x = jax.lax.map(lambda column: spsolve(*system, column, tol, ordering), rhs.T).T
+    dtype = np.float64 if np.float64 in (values.dtype, rhs.dtype) else np.float32
+    plain = matrix._replace(data=values.astype(dtype))
+
+    def solver(transposed: bool) -> Callable[[Any, Any], Any]:
+        def on_host(data: Any, rows: Any, cols: Any, right: Any) -> np.ndarray:
+            import scipy.sparse.linalg
+
+            ends = (
+                (np.array(cols), np.array(rows)) if transposed else (np.array(rows), np.array(cols))
+            )
+            system = scipy.sparse.csc_array((np.array(data), ends), shape=matrix.shape)
+            return scipy.sparse.linalg.spsolve(system, np.array(right)).reshape(right.shape)
+
+        arrays = (plain.data, *matrix._coordinates())
+        return lambda _, right: jax.pure_callback(
+            on_host,
+            jax.ShapeDtypeStruct(right.shape, dtype),
+            *arrays,
+            right,
+            vmap_method="sequential",
+        )
+
+    x = jax.lax.custom_linear_solve(
+        plain.__matmul__, rhs.astype(dtype), solver(False), solver(True)
+    )
     return _units.attach(x, rhs_unit, None if unit is None else unit**-1)

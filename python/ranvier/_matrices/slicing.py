@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,12 +15,15 @@ from ranvier._ops.checked import row_selector
 def positions(index: Any, size: int, axis: str = "row") -> Any:
     """Non-negative integers for an int, list, array, mask or slice along one axis.
 
-    A traced index cannot be refused; one that is out of range stays so.
+    A traced index cannot be refused; one that is out of range becomes `size`.
     """
     if is_traced(index):
         if index.dtype.kind not in "iu":
             raise IndexError(f"A traced {axis} index must hold integers, not {index.dtype}.")
-        return jnp.where(index < 0, index.astype(int) + size, index)
+        if index.dtype.kind == "u":
+            index = jnp.minimum(index, min(size, jnp.iinfo(index.dtype).max))
+        index = index.astype(int)
+        return jnp.where((index < -size) | (index >= size), size, index % max(size, 1))
     if isinstance(index, slice):
         return np.arange(*index.indices(size))
     array = np.asarray(index)
@@ -37,13 +41,12 @@ def _rows(matrix: DataRepresentation, rows: Any) -> Any:
     count, width = matrix.shape
     dtype = matrix.dtype  # type: ignore[attr-defined]
     if not jnp.issubdtype(dtype, jnp.floating):
-        return matrix.todense()[rows]
+        return jnp.take(matrix.todense(), rows, axis=0)
     dense = matrix._multiply("indexing", row_selector(rows.ravel(), count), from_rows=True)
 
     def finish(plain: Any) -> Any:
         plain = plain.reshape(*rows.shape, width)
-        exists = (rows >= 0) & (rows < count)
-        return jnp.where(exists[..., None], plain, jnp.nan) if is_traced(rows) else plain
+        return jnp.where((rows < count)[..., None], plain, jnp.nan) if is_traced(rows) else plain
 
     return _units.linear(finish, dense)
 
@@ -53,17 +56,19 @@ def get_item(matrix: DataRepresentation, index: Any) -> Any:
     if len(key) not in (1, 2):
         raise IndexError(f"A matrix takes one or two indices, got {len(key)}.")
     rows = positions(key[0], matrix.shape[0])
-    dense = _rows(matrix, rows)
     if len(key) == 1:
-        return dense
+        return _rows(matrix, rows)
     cols = positions(key[1], matrix.shape[1], "column")
     if any(isinstance(part, slice) for part in key):
-        return _units.linear(lambda plain: jnp.take(plain, cols, axis=-1), dense)
-    which = np.arange(rows.size).reshape(rows.shape)
-    return _units.linear(
-        lambda plain: plain.reshape(rows.size, matrix.shape[1]).at[which, cols].get(mode="fill"),
-        dense,
-    )
+        return _units.linear(lambda plain: jnp.take(plain, cols, axis=-1), _rows(matrix, rows))
+    rows, cols = jnp.broadcast_arrays(rows, cols)
+
+    def element(pair: Any) -> Any:
+        return _units.linear(lambda row: jnp.take(row, pair[1]), _rows(matrix, pair[0]))
+
+    # A few dense rows at a time, however many elements are asked for.
+    elements = jax.lax.map(element, (rows.ravel(), cols.ravel()), batch_size=64)
+    return _units.linear(lambda plain: plain.reshape(rows.shape), elements)
 
 
 def entries_of_rows(indptr: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -44,7 +44,8 @@ class StoredMatrix(DataRepresentation):
 
     _flipped: ClassVar[bool] = False  # Whether the layout's rows are the matrix's columns.
     _adds_densely: ClassVar[bool] = True  # Whether + and - give a plain array.
-    _fields: ClassVar[tuple[str, ...]]  # The constructor's arguments beyond the common ones.
+
+    _internal = (*DataRepresentation._internal, "_layout", "_flags", "_is_static")
 
     data: Any
     _layout: Layout
@@ -103,19 +104,13 @@ class StoredMatrix(DataRepresentation):
         return matrix
 
     def __getstate__(self) -> dict[str, Any]:
-        """Public names only, so that a pickle outlives any change inside."""
-        names = ("data", *self._fields, "shape", "backend", "buffers")
-        layout = self._layout
-        is_indexed = layout.index(True) is not None and layout.index(False) is not None
-        state = {name: getattr(self, name) for name in names}
-        return state | {"indexed": is_indexed, "static": self._is_static}
+        own = {"layout": self._layout.to_plain(), "flags": self._flags, "static": self._is_static}
+        return super().__getstate__() | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        arguments = dict(state)
-        is_indexed, is_static = arguments.pop("indexed"), arguments.pop("static")
-        type(self).__init__(self, **arguments)
-        self._layout = self._layout.indexed() if is_indexed else self._layout
-        self._is_static = is_static
+        super().__setstate__(state)
+        self._layout = Layout.from_plain(state["layout"])
+        self._flags, self._is_static = state["flags"], state["static"]
 
     def with_static_structure(self) -> Self:
         """An equal matrix whose only leaf is `data`, for plain `jax.grad` and optimisers.

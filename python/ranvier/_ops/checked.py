@@ -121,13 +121,14 @@ def scale_entries(
         return products.per_synapse(conn, *sides[:: 1 if by_row else -1], backend=backend)
 
     factors = (spread if values.ndim == 1 else jax.vmap(spread))(values)
-    weights = weights.reshape(()) if weights.size == 1 else weights
-    return _units.attach(factors.reshape(values.shape[:-1] + shape) * weights, w_unit, y_unit)
+    factors = factors.reshape(values.shape[:-1] + shape)
+    weights = jnp.broadcast_to(weights.reshape(()) if weights.size == 1 else weights, factors.shape)
+    return _units.attach(factors * weights, w_unit, y_unit)
 
 
 def row_selector(rows: Any, count: int) -> Operand:
     """A batch of events whose product with a matrix is those rows; none for one out of range."""
-    return Operand(jnp.asarray(rows)[:, None] == jnp.arange(count), Reading.EVENTS)
+    return Operand(jnp.asarray(rows)[:, None] == jnp.arange(count)[None], Reading.EVENTS)
 
 
 def update(
@@ -151,6 +152,8 @@ def update(
             f"{where}: the weights have shape {weights.shape}, but plasticity needs one for each "
             f"synapse, {shape}. Expand a shared weight with jnp.full."
         )
+    if spikes.reading == Reading.NONZERO:
+        raise TypeError(f"{where}: plasticity takes spikes, not graded events; pass a BinaryArray.")
     spiking, traced = (conn.rows, conn.cols) if on_rows else (conn.cols, conn.rows)
     spikes, _ = check_operand(where, "the spikes", spikes, spiking, (1,), False)
     values, _ = check_operand(

@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import hashlib
 import weakref
+from typing import Any
 
 import jax
 import numpy as np
 
+from ranvier._errors import ShapeError
 from ranvier._ops import reorder
 from ranvier._ops.arguments import is_traced
 from ranvier._ops.spec import Connectivity, Format, Operand, Reading
@@ -30,7 +32,16 @@ class Layout:
     def index(self, from_rows: bool) -> Connectivity | None:
         if from_rows and self.conn.format != Format.COORDINATE:
             return self.conn
-        return self.forward if from_rows else self.reverse
+        index = self.forward if from_rows else self.reverse
+        if index is not None and index.indices is None:  # Offsets into sorted coordinates.
+            others = self.conn.indices if from_rows else self.conn.row_indices
+            index = dataclasses.replace(index, indices=others)
+        if index is not None and index.entries != self.conn.entries:
+            raise ShapeError(
+                f"A matrix has {self.conn.entries} entries, but its index has {index.entries}. "
+                "Its arrays were cut or sharded; build the matrix again."
+            )
+        return index
 
     def build(self, from_rows: bool) -> Connectivity:
         """The index of that side. It is built once for each structure that is concrete."""
@@ -48,8 +59,9 @@ class Layout:
         return built[from_rows]
 
     def indexed(self) -> "Layout":
-        forward = self.build(True) if self.conn.format == Format.COORDINATE else None
-        return Layout(self.conn, forward, self.build(False))
+        needs_forward = self.conn.format == Format.COORDINATE
+        forward = self.forward or (self.build(True) if needs_forward else None)
+        return Layout(self.conn, forward, self.reverse or self.build(False))
 
     def route(self, on_rows: bool, x: Operand) -> tuple[Connectivity, bool]:
         """The connectivity to use for an operand on that side, and whether it is on its rows.
@@ -57,16 +69,27 @@ class Layout:
         Events take an index from their side, if there is one. For a concrete structure in a
         program that is being compiled, a missing one is built; it never joins the pytree.
         """
+        is_concrete = not self.is_traced  # Also checks the shapes.
         if x.reading == Reading.VALUES or self.conn.format in (Format.DENSE, Format.GENERATED):
             return self.conn, on_rows
         index = self.index(on_rows)
-        if index is None and not self.is_traced and _is_compiling():
+        if index is None and is_concrete and _is_compiling():
             index = self.build(on_rows)
         return (self.conn, on_rows) if index is None else (index, True)
 
     @property
     def is_traced(self) -> bool:
         return is_traced(*self.conn.arrays().values())
+
+    def to_plain(self) -> dict[str, Any]:
+        """The layout as dicts, numbers and arrays: the form in which pickles hold it."""
+        parts = {name: getattr(self, name) for name in ("conn", "forward", "reverse")}
+        return {name: vars(c) | {"format": c.format.name} for name, c in parts.items() if c}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Layout":
+        parts = {name: c | {"format": Format[c["format"]]} for name, c in plain.items()}
+        return cls(**{name: Connectivity(**fields) for name, fields in parts.items()})
 
     @functools.cached_property
     def digest(self) -> bytes:

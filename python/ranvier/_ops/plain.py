@@ -14,7 +14,7 @@ from ranvier._ops.spec import Array, Arrays, Format, Primitive, Reading, Spec, W
 def is_event(x: Array) -> Array:
     """As the engine's `is_event`. Floats are judged by their bits: XLA flushes subnormals."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
-        return x > 0
+        return x if x.dtype == bool else x > 0
     return (jax.lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}") > 0) & ~jnp.isnan(x)
 
 

@@ -30,7 +30,9 @@ backends.register(product_p, lowering.trace)
 
 def bind(spec: Spec, arrays: Arrays) -> Array:
     names = tuple(sorted(arrays))
-    return product_p.bind(*(arrays[name] for name in names), spec=spec.replace(names=names))[0]
+    mesh = jax.sharding.get_abstract_mesh()
+    spec = spec.replace(names=names, in_shards=bool(mesh.manual_axes) and mesh.size > 1)
+    return product_p.bind(*(arrays[name] for name in names), spec=spec)[0]
 
 
 def _without(arrays: Arrays, *names: str) -> Arrays:

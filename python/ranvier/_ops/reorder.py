@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import _native
+from ranvier._ops import structure
 from ranvier._ops.arguments import as_array, is_traced
 from ranvier._ops.plain import rows_of_entries
 from ranvier._ops.products import multiply
 from ranvier._ops.spec import Array, Connectivity, Format, Operand
-from ranvier._ops.structure import offset_dtype
 
 _sort_by_key = _native.function(
     "ranvier_sort_by_key",
@@ -22,35 +22,51 @@ _sort_by_key = _native.function(
 )
 
 
+def _is_sound(conn: Connectivity, backend: str | None = None) -> Array:
+    """Has a kernel read all of a traced structure. A CPU raises if it is bad.
+
+    XLA's own gathers and scatters would pass over a bad index in silence.
+    """
+    ones = Operand(jnp.ones(conn.cols, jnp.float32))
+    degrees = multiply(conn, jnp.ones((), jnp.float32), ones, push=False, backend=backend)
+    return ~jnp.isnan(degrees.sum())
+
+
 def coordinates(conn: Connectivity) -> tuple[Any, Any]:
-    """Each stored entry's row and column, flat: NumPy arrays, unless the structure is traced."""
+    """Each stored entry's row and column, flat and checked.
+
+    They are NumPy arrays unless the structure is traced. Where a bad traced one cannot be refused
+    they are all -1, which no kernel accepts.
+    """
     xp: Any = jnp if is_traced(*conn.arrays().values()) else np
+    if xp is np:
+        structure.verify(conn)
     cols = xp.asarray(conn.indices).ravel()
     if conn.format == Format.COORDINATE:
-        return xp.asarray(conn.row_indices), cols
-    rows = xp.arange(conn.rows, dtype=np.int32)
-    if conn.format == Format.FIXED:
-        return xp.repeat(rows, conn.indices.shape[1]), cols
-    if xp is jnp:
-        return rows_of_entries(conn.indptr, conn.entries), cols
-    return np.repeat(rows, np.diff(conn.indptr)), cols
+        rows = xp.asarray(conn.row_indices)
+    elif conn.format == Format.FIXED:
+        rows = xp.repeat(xp.arange(conn.rows, dtype=np.int32), conn.indices.shape[1])
+    elif xp is jnp:
+        rows = rows_of_entries(conn.indptr, conn.entries)
+    else:
+        rows = np.repeat(np.arange(conn.rows, dtype=np.int32), np.diff(conn.indptr))
+    if xp is np:
+        return rows, cols
+    is_sound = _is_sound(conn)
+    rows, cols = (jnp.where(is_sound, ids.astype(np.int32), -1) for ids in (rows, cols))
+    return rows, cols
 
 
 def guard(conn: Connectivity, values: Array, backend: str | None = None) -> Array:
-    """`values`, made to depend on a kernel that reads all of a traced structure.
-
-    XLA's gathers and scatters pass over a bad index in silence; the kernel refuses it.
-    """
+    """`values`, or NaN where a bad traced structure cannot be refused."""
     if not is_traced(*conn.arrays().values()) or not jnp.issubdtype(values.dtype, jnp.inexact):
         return values
-    ones = Operand(jnp.ones(conn.cols, jnp.float32))
-    degrees = multiply(conn, jnp.ones((), jnp.float32), ones, push=False, backend=backend)
-    return values * jnp.where(jnp.isnan(degrees.sum()), jnp.nan, 1).astype(values.dtype)
+    return values * jnp.where(_is_sound(conn, backend), 1, jnp.nan).astype(values.dtype)
 
 
 def sort_by_key(keys: Any, count: int) -> tuple[Any, Any]:
     """Where each of `count` keys starts in a stable sort, and the order of that sort."""
-    dtype = offset_dtype("sorting entries", keys.size)
+    dtype = structure.offset_dtype("sorting entries", keys.size)
     if is_traced(keys):
         order = jnp.argsort(keys, stable=True)
         starts = jnp.searchsorted(keys[order], jnp.arange(count + 1))

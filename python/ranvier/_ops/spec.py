@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from ranvier._errors import ShapeError
+
 Array = jax.Array
 Arrays = dict[str, Any]
 
@@ -77,8 +79,27 @@ class Connectivity:
         return 0 if self.indices is None else self.indices.size
 
     def arrays(self) -> Arrays:
-        named = {name: getattr(self, name, None) for name in ENGINE_ARRAYS}
-        return {name: array for name, array in named.items() if array is not None}
+        """The arrays that are present, whose shapes kernels can trust.
+
+        They are checked on every use, since tree_map, vmap and shard_map replace leaves at will.
+        """
+        flat = (self.entries,)
+        fixed = (self.rows, self.entries // max(self.rows, 1))
+        shapes = {
+            "indptr": (self.rows + 1,),
+            "indices": fixed if self.format == Format.FIXED else flat,
+            "generator": (3,),
+            "step": (),
+        } | dict.fromkeys(("row_indices", "permutation", "delays"), flat)
+        named = {name: getattr(self, name) for name in shapes if getattr(self, name) is not None}
+        for name, array in named.items():
+            if array.shape != shapes[name] and self.rows + array.size > 0:
+                raise ShapeError(
+                    f"The {name} of a matrix with {self.rows} stored rows has shape {array.shape}; "
+                    f"expected {shapes[name]}. Its arrays were stacked, cut or sharded: use a "
+                    "stack of matrices inside vmap, and replicate a matrix across shards."
+                )
+        return named
 
 
 @jax.tree_util.register_dataclass
@@ -123,6 +144,7 @@ class Spec:
     distinct: bool = False
     backend: str | None = None
     held_as: tuple[int, ...] = ()  # The shape that the caller gives one group's "initial".
+    in_shards: bool = False  # Whether other devices may be waiting for this one.
     names: tuple[str, ...] = ()
 
     def replace(self, **changes: Any) -> "Spec":

@@ -158,3 +158,14 @@ def coordinate(where: str, row: Any, col: Any, rows: int, cols: int) -> Connecti
     if rows == 0 and row.size > 0:
         raise ShapeError(f"{where}: there are {row.size} entries, but the matrix has no rows.")
     return Connectivity(Format.COORDINATE, rows, cols, indices=col, row_indices=row)
+
+
+def verify(conn: Connectivity) -> None:
+    """Checks a concrete structure that may have come by another way than the functions above."""
+    where = "The matrix"
+    if conn.format == Format.COMPRESSED:
+        compressed(where, conn.indices, conn.indptr, conn.rows, conn.cols)
+    elif conn.format == Format.FIXED:
+        fixed(where, conn.indices, conn.rows, conn.cols)
+    else:
+        coordinate(where, conn.row_indices, conn.indices, conn.rows, conn.cols)

@@ -110,7 +110,7 @@ def test_indexing_is_numpys(name):
             assert_array_equal(matrix.slice_rows(key).todense(), DENSE[key].reshape(-1, 4))
     assert_array_equal(jax.jit(lambda m, rows: m[rows])(matrix, np.array([-1, 0])), DENSE[[-1, 0]])
     for key in (3, [-4], (0, 4)):
-        with pytest.raises(IndexError, match="out of range"):
+        with pytest.raises(IndexError, match=r"out of (range|bounds)"):
             matrix[key]
 
 
@@ -239,13 +239,20 @@ for matrix in (rv.CSR.fromdense(dense), shared, rv.Dense(dense)):
         both = product, jax.shard_map(product, **specs)
         grads = [jax.jit(jax.grad(lambda *a, f=f: (f(*a) ** 2).sum(), (0, 1))) for f in both]
         jax.tree.map(np.testing.assert_array_equal, *(grad(matrix.data, x) for grad in grads))
+def total(indices):
+    spikes = np.ones(1)
+    own = rv.binary_fcnmv(1.0, indices, spikes, shape=(1, 4), transpose=True)
+    return jax.lax.psum(own, "batch")
+total = jax.jit(jax.shard_map(total, mesh=mesh, in_specs=P("batch"), out_specs=P()))
+assert np.isnan(total(np.array([[0], [4], [1], [1]]))).all()
+assert total(np.array([[0], [3], [1], [1]])).tolist() == [1, 2, 0, 1]
 assert not {"brainunit", "scipy.sparse", "numba"} & set(sys.modules)
 """
 
 
-def test_gradients_in_shard_map_equal_those_on_one_device():
+def test_shards_give_the_gradients_of_one_device_and_survive_a_bad_index():
     run = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+    assert run.returncode == 0 and "indices[0] is 4" in run.stderr, run.stderr
 
 
 @pytest.mark.slow
