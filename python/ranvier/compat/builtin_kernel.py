@@ -70,10 +70,10 @@ class BuiltinKernel(XLACustomKernel):
     def set_default(self, platform: str, backend: str) -> None:
         super().set_default(platform, self._known_as(platform, backend))
 
-    @functools.wraps(XLACustomKernel.benchmark)
     def benchmark(
         self, *, platform: str, backends: Sequence[str] | None = None, **options: Any
     ) -> BenchmarkResult:
+        """As `XLACustomKernel.benchmark`; `backends` may hold brainevent's names."""
         if backends is not None:
             backends = list(dict.fromkeys(self._known_as(platform, name) for name in backends))
         return super().benchmark(platform=platform, backends=backends, **options)

@@ -108,9 +108,8 @@ def _of_length(function: Callable[..., Any], position: int, *ins: Any, **keyword
 
 
 def _deliver_sorted(*ins: Any, **keywords: Any) -> Any:
-    """The sorted arrays are a CSR matrix too, so `delay_ptr` is not needed."""
-    *arrays, _delay_ptr, t = ins
-    return _functions.csr_delay_deliver(*arrays, t, **keywords)  # type: ignore[call-arg]
+    """The sorted arrays are a CSR matrix too, so `delay_ptr`, second from last, is dropped."""
+    return _functions.csr_delay_deliver(*ins[:-2], *ins[-1:], **keywords)
 
 
 def _update_rows(data: Any, indices: Any, spike: Any, trace: Any, **keywords: Any) -> Any:

@@ -17,7 +17,6 @@ _PACKAGE = "saiunit"  # brainunit exports this package's classes.
 
 
 def _exchange_base() -> None:
-    DataRepresentation.__hash__ = object.__hash__  # type: ignore[method-assign]
     DataRepresentation.__bases__ = (importlib.import_module(f"{_PACKAGE}.sparse").SparseMatrix,)
 
 

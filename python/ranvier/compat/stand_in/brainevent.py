@@ -1,7 +1,8 @@
 """Ranvier, under the name brainevent.
 
 This folder is on the module search path only after `ranvier.alias_as_brainevent()`, or under
-`ranvier run`. The metadata beside this file answers those who ask for brainevent's distribution.
+`ranvier run`. The .egg-info file beside this one answers those who ask for brainevent's
+distribution; the wheel builder would leave out a .dist-info folder.
 """
 
 import sys as _sys
