@@ -54,10 +54,11 @@ def _apply(
         )
     )
     new = jax.vmap(rule, (0, 0, 0, None))(state, pre, post, params)
-    if jax.tree.structure(new) != jax.tree.structure(state):
+    trees: list[Any] = [jax.tree.structure(tree) for tree in (new, state)]
+    if trees[0] != trees[1]:
         raise TypeError(
-            f"{where}: the rule returned {jax.tree.structure(new)}; expected the structure of "
-            f"edge_state, {jax.tree.structure(state)}."
+            f"{where}: the rule returned {trees[0]}; expected the structure of "
+            f"edge_state, {trees[1]}."
         )
     active = is_event(events.value)[ends[side]]
 
