@@ -29,6 +29,8 @@ def _row(
 
     records = []
     for form, make in FORMATS.items():
+        if xs.ndim == 3 and form == "fixed":
+            xs = xs[:6]  # The peer takes half a second for each.
         others = {"TCSR": workload(_tiled)} if form == "CSR" else {}
         if xs.ndim == 3:
             others["vmap"] = workload(make, by_vector=True)
@@ -52,7 +54,7 @@ def measure() -> list[harness.Record]:
     ]:
         spikes = matrix.events(activity, steps, side)
         records += _row(f"spikes @ W, {activity:.1%} active", _spikes_first, spikes, bars)
-    batches = matrix.events(0.01, 6, 32, side)
+    batches = matrix.events(0.01, 60, 32, side)
     records += _row("spikes @ W, batch of 32, 1% active", _spikes_first, batches, (2.5, 1.2))
     return records + _row("W @ x", lambda _, w, x: w @ x, matrix.values(15, side), (2, 1))
 

@@ -35,6 +35,7 @@ class AnyRows {
   int64_t rows() const { return matrix_.rows; }
   int64_t cols() const { return matrix_.cols; }
   int64_t entries() const { return entries_; }
+  bool is_stored() const { return matrix_.format != Format::kGenerated; }
 
   void prefetch_offsets(int64_t row) const {
     if (matrix_.format != Format::kCompressed) return;

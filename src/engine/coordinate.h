@@ -34,7 +34,7 @@ void propagate(const MatrixRef& matrix, Primitive primitive, const Input& x, con
   const Tiles<Sum> vectors = stage<Sum>(x, 1, resources);
   const ActiveMask active = find_active(x, list, resources);
   PartialSums<Sum> sums(y, 1, capped_product(matrix.entries, x.shape.batch));
-  sums.run(resources, [&](int64_t vector, int64_t part, Sum* out) {
+  sums.run(resources, [&](int64_t vector, int64_t part, Span /*band*/, Sum* out) {
     const Sum* values = vectors.tile(vector);
     const uint64_t* bits = active.of(vector);
     const Span share{matrix.entries * part / sums.parts(),

@@ -2,11 +2,15 @@
 //
 // The work of each tile is cut into parts, by its size alone. Every part adds into a private copy
 // of the tile, and the copies are then summed in order.
+//
+// A result that is too large to copy is cut into bands of columns instead. Each band sees all the
+// work and keeps its own share, in the same order, so bands may follow the number of threads.
 #pragma once
 
 #include <bit>
 #include <utility>
 
+#include "ranvier/core/connectivity.h"
 #include "ranvier/cpu/tiles.h"
 
 namespace ranvier::cpu::detail {
@@ -35,17 +39,28 @@ class PartialSums {
   /// Enough for any smaller `work` too.
   size_t scratch_bytes() const { return bytes_for<Sum>(copies() * stride()); }
 
-  /// Calls `add(tile, part, sums)` for every part, and stores the totals.
+  /// Calls `add(tile, part, band, sums)` for every part, and stores the totals. `band` is all the
+  /// columns, unless `may_band`.
   template <class Add>
-  void run(Resources resources, const Add& add) {
+  void run(Resources resources, const Add& add, bool may_band = false) {
     copies_ = resources.take<Sum>(copies() * stride());
-    const int64_t cost = work_ + tiles_ * tile_size() * kTaskEntries / kTaskElements;
-    parallel_for(resources.executor_for(cost, kTaskEntries), tiles_ * parts_, [&](int64_t task) {
-      const int64_t tile = task / parts_;
-      const int64_t part = task % parts_;
+    const int64_t cleared = in_place_ != 0 && sink_.accumulate ? 0 : tiles_ * tile_size();
+    Executor* executor =
+        resources.executor_for(work_ + cleared * kTaskEntries / kTaskElements, kTaskEntries);
+    const int64_t cols = sink_.output.shape.size;
+    int64_t bands = 1;
+    if (may_band && executor != nullptr && tiles_ * parts_ == 1 && cols >= 2 * kBandColumns) {
+      bands = std::clamp<int64_t>(executor->threads(), 1, std::min(kMaxBands, cols / kBandColumns));
+    }
+    parallel_for(executor, tiles_ * parts_ * bands, [&](int64_t task) {
+      const int64_t tile = task / bands / parts_;
+      const int64_t part = task / bands % parts_;
+      const Span band{cols * (task % bands) / bands, cols * (task % bands + 1) / bands};
       Sum* sums = sums_of(tile, part);
-      if (part >= in_place_ || !sink_.accumulate) std::fill_n(sums, tile_size(), Sum{0});
-      add(tile, part, sums);
+      if (part >= in_place_ || !sink_.accumulate) {
+        std::fill_n(sums + band.begin * lanes_, band.size() * lanes_, Sum{0});
+      }
+      add(tile, part, band, sums);
     });
     if (copies() == 0) return;
     // Cached additions are cheap, so threads join in later than usual.

@@ -25,10 +25,50 @@ void scatter(const Run<Sum>& run, const Weight& weight, Footprint& ahead, Sum* s
   for (; k < run.size; ++k) sums[static_cast<uint32_t>(targets[k])] += weight(k);
 }
 
-/// Pushes the rows whose bits are set in a range of words, for one vector of `x`.
-template <RowSource Rows, class Sum = typename Rows::Sum>
-void push_vector(const Rows& matrix, const Input& x, int64_t vector, const uint64_t* bits,
-                 int64_t word, int64_t end_word, Sum* sums) {
+/// Copies the entries of a run whose targets lie in `band`, from entry `k` on, to entry `kept` of
+/// the buffer, which may hold the run itself. Returns the new `kept`.
+template <class Tag, class Sum>
+int64_t keep_band(Tag /*isa*/, const Run<Sum>& run, Span band, RunBuffer<Sum>& buffer,
+                  int64_t k = 0, int64_t kept = 0) {
+  for (; k < run.size; ++k) {
+    const int32_t target = run.targets[k];
+    buffer.targets[kept] = target;
+    if (run.weights != nullptr) buffer.weights[kept] = run.weights[k];
+    kept += is_target(target - band.begin, band.size()) ? 1 : 0;
+  }
+  return kept;
+}
+
+#ifdef __x86_64__
+[[RANVIER_TARGET_AVX512]] inline int64_t keep_band(IsaTag<Isa::kAvx512> /*isa*/,
+                                                   const Run<float>& run, Span band,
+                                                   RunBuffer<float>& buffer) {
+  const __m512i begin = _mm512_set1_epi32(static_cast<int32_t>(band.begin));
+  const __m512i end = _mm512_set1_epi32(static_cast<int32_t>(band.end));
+  int64_t k = 0;
+  int64_t kept = 0;
+  for (; k + 16 <= run.size; k += 16) {
+    const __m512i targets = _mm512_loadu_si512(run.targets + k);
+    const __mmask16 inside =
+        _mm512_mask_cmplt_epi32_mask(_mm512_cmpge_epi32_mask(targets, begin), targets, end);
+    _mm512_storeu_si512(buffer.targets + kept,
+                        _mm512_mask_compress_epi32(targets, inside, targets));
+    if (run.weights != nullptr) {
+      const __m512 weights = _mm512_loadu_ps(run.weights + k);
+      _mm512_storeu_ps(buffer.weights + kept, _mm512_mask_compress_ps(weights, inside, weights));
+    }
+    kept += std::popcount(static_cast<uint32_t>(inside));
+  }
+  return keep_band(IsaTag<Isa::kBaseline>{}, run, band, buffer, k, kept);
+}
+#endif
+
+/// Pushes the rows whose bits are set in some words to a band of columns, for one vector of `x`.
+template <class Tag, RowSource Rows, class Sum = typename Rows::Sum>
+void push_vector(Tag isa, const Rows& matrix, const Input& x, int64_t vector, const uint64_t* bits,
+                 Span words, Span band, Sum* sums) {
+  int64_t word = words.begin;
+  const int64_t end_word = words.end;
   // Rows queue up so that each is known well before its turn: first its offsets are fetched, then
   // the start of its entries, then all of them.
   constexpr int kQueue = 256;
@@ -56,10 +96,16 @@ void push_vector(const Rows& matrix, const Input& x, int64_t vector, const uint6
       Footprint ahead = matrix.footprint(queue[std::min(i + distance, queued - 1)]);
       const Sum value = is_binary(x.reading) ? Sum{1} : element<Sum>(x, vector, queue[i]);
       for (auto cursor = matrix.open(queue[i]); matrix.next(cursor, buffer, run);) {
-        if (const Sum* weights = run.weights) {
-          scatter(run, [&](int64_t k) { return weights[k] * value; }, ahead, sums);
+        Run<Sum> own = run;
+        if (band.size() < matrix.cols()) {
+          own = {buffer.targets, run.weights == nullptr ? nullptr : buffer.weights, run.shared,
+                 run.first, keep_band(isa, run, band, buffer)};
+          for (int64_t k = own.size; k < run.size; k += 16) ahead.fetch_and_advance();
+        }
+        if (const Sum* weights = own.weights) {
+          scatter(own, [&](int64_t k) { return weights[k] * value; }, ahead, sums);
         } else {
-          scatter(run, [step = run.shared * value](int64_t) { return step; }, ahead, sums);
+          scatter(own, [step = own.shared * value](int64_t) { return step; }, ahead, sums);
         }
       }
     }
@@ -112,7 +158,7 @@ void push(const Rows& matrix, const Input& x, const ActiveList& list, const Sink
   if (lanes > 1) {
     const Tiles<Sum> tiles = stage<Sum>(x, lanes, resources);
     PartialSums<Sum> sums(y, lanes, capped_product(matrix.entries() + matrix.rows(), tiles.count));
-    sums.run(resources, [&](int64_t tile, int64_t part, Sum* out) {
+    sums.run(resources, [&](int64_t tile, int64_t part, Span /*band*/, Sum* out) {
       with_lanes<Sum>(lanes, [&]<class Neuron>(TypeTag<Neuron>) {
         push_tile<Neuron>(matrix, tiles.tile(tile), matrix.rows() * part / sums.parts(),
                           matrix.rows() * (part + 1) / sums.parts(), out);
@@ -122,14 +168,18 @@ void push(const Rows& matrix, const Input& x, const ActiveList& list, const Sink
   }
   const ActiveMask active = find_active(x, list, resources);
   PartialSums<Sum> sums(y, 1, capped_product(active.total, row_cost(matrix)));
-  sums.run(resources, [&](int64_t vector, int64_t part, Sum* out) {
-    if (active.total == 0) return;
-    int64_t bounds[kMaxParts + 1];
-    active.split(vector, sums.parts(), bounds);
-    with_isa([&](auto /*isa*/) {
-      push_vector(matrix, x, vector, active.of(vector), bounds[part], bounds[part + 1], out);
-    });
-  });
+  sums.run(
+      resources,
+      [&](int64_t vector, int64_t part, Span band, Sum* out) {
+        if (active.total == 0) return;
+        int64_t bounds[kMaxParts + 1];
+        active.split(vector, sums.parts(), bounds);
+        with_isa([&](auto isa) {
+          push_vector(isa, matrix, x, vector, active.of(vector), {bounds[part], bounds[part + 1]},
+                      band, out);
+        });
+      },
+      matrix.is_stored());
 }
 
 }  // namespace ranvier::cpu::detail

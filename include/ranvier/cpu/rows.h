@@ -124,6 +124,7 @@ template <class R>
 concept RowSource = requires(const R& source, int64_t row, typename R::Cursor cursor,
                              RunBuffer<typename R::Sum> buffer, Run<typename R::Sum> run) {
   source.rows() + source.cols() + source.entries();
+  source.is_stored();
   source.prefetch_offsets(row);
   source.footprint(row).indices;
   cursor = source.open(row);
@@ -150,6 +151,7 @@ class StoredRows {
   int64_t rows() const { return conn_.rows; }
   int64_t cols() const { return conn_.cols; }
   int64_t entries() const { return conn_.entries(); }
+  bool is_stored() const { return true; }
 
   void prefetch_offsets(int64_t row) const {
     if constexpr (requires { conn_.indptr; }) __builtin_prefetch(conn_.indptr + row);

@@ -24,6 +24,11 @@ inline constexpr int64_t kMaxTasks = 128;
 inline constexpr int64_t kPartEntriesPerColumn = 2;
 inline constexpr int64_t kMaxParts = 8;
 
+/// A push in one part is cut into bands of at least this many columns. Every band reads all the
+/// indices, which limits their number.
+inline constexpr int64_t kBandColumns = 65536;
+inline constexpr int64_t kMaxBands = 4;
+
 /// A push prefetches the row that lies about this many entries ahead, within these limits.
 inline constexpr int64_t kPrefetchEntries = 1024;
 inline constexpr int kMaxPrefetchRows = 12;

@@ -60,6 +60,28 @@ TEST(CpuProduct, MatchesTheDefinitionOnThreads) {
   }
 }
 
+TEST(CpuProduct, MatchesTheDefinitionInBandsOfColumns) {
+  cpu::ThreadPool pool(3);
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    cpu::limit_isa(static_cast<cpu::Isa>(seed % 3));
+    const DType dtype = std::array{DType::kFloat32, DType::kFloat64, DType::kFloat16}[seed / 3 % 3];
+    const Case test({.format = static_cast<Format>(seed % 2),
+                     .rows = 900,
+                     .cols = 200003,
+                     .row_length = 53,
+                     .longest_row = 1100,
+                     .activity = 0.9,
+                     .weight_kind = static_cast<WeightKind>(seed / 9 % 2 == 0),
+                     .index = seed % 4 == 0 ? DType::kInt64 : DType::kInt32,
+                     .weight = dtype,
+                     .result = dtype,
+                     .accumulate = seed % 5 == 0},
+                    seed);
+    run(test.product, &pool);
+    ASSERT_EQ(test.mismatch(), "") << "seed " << seed;
+  }
+}
+
 TEST(CpuProduct, RoundsAlikeOnAnyNumberOfThreads) {
   cpu::ThreadPool two(2);
   cpu::ThreadPool five(5);
