@@ -63,8 +63,8 @@ lint: $(VENV)/.test build
 	ruff check .
 	ruff format --check .
 	mypy
-	clang-format --dry-run --Werror $(CXX_FILES)
-	printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	@printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
 
 format: $(VENV)/.test
 	ruff check --quiet --fix-only .

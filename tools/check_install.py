@@ -15,12 +15,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-KERNEL = """
-import numpy as np, ranvier
+SCRIPT = """
+import numpy as np, brainevent, importlib.metadata
+assert importlib.metadata.version("brainevent") and brainevent.CSR.__module__ == "ranvier"
 source = '''#include "brainevent/common.h"
 void twice(const BE::Tensor x, BE::Tensor y) { *y.data_ptr<float>() = 2 * *x.data_ptr<float>(); }'''
 x = np.full(1, 21, np.float32)
-assert ranvier.load_cpp_inline("installed", source, ["twice"]).twice(x, outs=x) == 42
+assert brainevent.load_cpp_inline("installed", source, ["twice"]).twice(x, outs=x) == 42
 """
 
 
@@ -42,7 +43,8 @@ def check(python: str, source: str | Path) -> None:
         rate = json.loads(report)["rate_hz"]
         if not 19 <= rate <= 24:
             sys.exit(f"From {source}, the demo fires at {rate} Hz.")
-        run(python, "-c", KERNEL, cwd=folder, **variables)
+        (folder / "script.py").write_text(SCRIPT)
+        run(site / "bin/ranvier", "run", "script.py", cwd=folder, **variables)
         print(f"{source} works under {python}")
 
 

@@ -45,8 +45,9 @@ TEST(CudaFaults, ABadIndexOrPlaceMakesTheWholeResultNan) {
     const ArrayRef* array = &matrix.indices;
     if (matrix.permutation.present()) array = &matrix.permutation;
     if (matrix.row_indices.present() && seed % 4 < 2) array = &matrix.row_indices;
-    const double bad[] = {array == &matrix.permutation ? static_cast<double>(matrix.entries) : 40,
-                          -1, array->dtype == DType::kInt64 ? 0x1p32 + 1 : 1e9};
+    const double bad[] = {
+        array == &matrix.permutation ? static_cast<double>(matrix.place_count()) : 40, -1,
+        array->dtype == DType::kInt64 ? 0x1p32 + 1 : 1e9};
     Case::poke(*array, static_cast<int64_t>(seed * 7) % matrix.entries, bad[seed / 2 % 3]);
     expect_poisoned(drawn.product, seed);
   }
