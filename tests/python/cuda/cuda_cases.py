@@ -57,7 +57,8 @@ class Case:
         spec = Spec(
             *(self.primitive, self.format, self.rows, self.cols * slots, entries),
             *(jnp.dtype(self.dtype), self.weight_kind, self.row_reading, self.col_reading),
-            *(self.groups, self.batch, self.batch_last, slots),
+            *(self.groups, self.batch, self.batch_last),
+            slots=slots,
         )
         if self.primitive != PULL:
             arrays["by_row"] = self._operand(rng, spec, spec.rows, self.row_reading)
