@@ -7,7 +7,7 @@ import jax
 from benchmarks import harness, matrix
 
 # Enough to dwarf the one copy that each run makes of the weights it is given.
-STEPS = 1000
+STEPS = 400
 
 
 def _workload(on_pre: bool, bounds: tuple[Any, Any], library: Any) -> Any:

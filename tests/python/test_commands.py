@@ -76,6 +76,12 @@ def test_doctor_and_help(capsys):
     assert main([]) == 0 and "benchmark-performance" in capsys.readouterr().out
 
 
+def test_the_readme_example():
+    names = {}
+    exec((ROOT / "README.md").read_text().split("```python")[1].split("```")[0], names)
+    assert (names["current"].tolist(), names["gradient"].tolist()) == ([0, 2.5, 1], [1, 1, 1])
+
+
 def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))["main"]
 

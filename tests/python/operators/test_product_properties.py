@@ -118,6 +118,28 @@ def test_vmap_over_structures_equals_a_loop(seed, device):
         case.check(got, np.stack([case.reference(w, x), twin.reference(w, x)]))
 
 
+@seeds(12, 72)
+def test_every_event_form_meets_generated_matrices(seed, device):
+    case = Case(seed * len(FORMATS), device)
+    case.left, case.dtype, case.x64 = seed // 6 % 2 == 0, np.dtype("float32"), False
+    classes = [rv.JITCScalarR, rv.JITCUniformC, rv.JITCNormalR, rv.JITCScalarC, rv.JITCNormalC]
+    cls = cycle(classes, seed)
+    parameters = (0.5,) if "Scalar" in cls.__name__ else (0.25, 1.0)
+    neurons = case.shape[0 if case.left else 1]
+    case.operand_shape = cycle(
+        [(neurons,), (34, neurons) if case.left else (neurons, 34)], seed // 5
+    )
+    x = case.operand()
+    with case.running():
+        matrix = cls((*parameters, 0.3, seed), shape=case.shape, corder=seed % 4 < 2)
+        dense = np.asarray(matrix.todense(), float)
+        got, pullback = jax.vjp(lambda x: case.times(matrix, x), *case.cast(x))
+        counted = x if case.form in ("values", "weighted") else x > 0
+        want = counted @ dense if case.left else dense @ counted
+        by_x = want @ dense.T if case.left else dense.T @ want
+        case.check((got, *pullback(*case.cast(want))), (want, by_x), roundings=16)
+
+
 def sparse_case(seed, device):
     """A case with entries in every position that a fault may take, all of which a product reads."""
     for attempt in range(100):
