@@ -1,0 +1,152 @@
+// Elementary functions of float without branches or calls, so that loops over them vectorise.
+//
+// Each is within 2 units in the last place wherever argument and result are normal numbers. They
+// use only operations that IEEE 754 rounds exactly, so every processor gives the same bits if the
+// compiler contracts none. All but `exp` work in double, where short series are accurate enough.
+#pragma once
+
+#include "ranvier/core/portability.h"
+
+namespace ranvier::math {
+namespace detail {
+
+inline constexpr double kLn2 = 0.6931471805599453;
+inline constexpr double kLog2E = 1.4426950408889634;
+/// Adding this rounds a smaller number to an integer, which the sum's lowest bits then hold.
+inline constexpr double kRounder = 0x1.8p52;
+
+RANVIER_HOST_DEVICE float infinity() { return bit_cast<float>(0x7f800000U); }
+RANVIER_HOST_DEVICE float not_a_number() { return bit_cast<float>(0x7fc00000U); }
+
+RANVIER_HOST_DEVICE float with_sign(float size, float sign) {
+  return bit_cast<float>((bit_cast<uint32_t>(size) & 0x7fffffffU) |
+                         (bit_cast<uint32_t>(sign) & 0x80000000U));
+}
+
+/// NaN stays.
+template <class T>
+RANVIER_HOST_DEVICE T limit(T x, T bound) {
+  x = x > bound ? bound : x;
+  return x < -bound ? -bound : x;
+}
+
+/// c0 + c1 x + c2 x^2 + ...
+template <class T, class... Rest>
+RANVIER_HOST_DEVICE T polynomial(T x, T c0, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return c0;
+  } else {
+    return c0 + x * polynomial<T>(x, rest...);
+  }
+}
+
+/// e^x = scale (1 + excess), where scale is a power of two.
+struct Exponential {
+  double scale;
+  double excess;
+
+  RANVIER_HOST_DEVICE explicit Exponential(double x) {
+    x = limit(x, 200.0);
+    const double shifted = x * kLog2E + kRounder;
+    const double r = x - (shifted - kRounder) * kLn2;
+    scale = bit_cast<double>((bit_cast<uint64_t>(shifted) + 1023) << 52);
+    excess = r * polynomial(r, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040,
+                            1.0 / 40320);
+  }
+
+  RANVIER_HOST_DEVICE double value() const { return scale * excess + scale; }
+  RANVIER_HOST_DEVICE double minus_one() const { return scale * excess + (scale - 1); }
+};
+
+RANVIER_HOST_DEVICE double logarithm(double x) {
+  // x = 2^k m with m between the square roots of 1/2 and 2, and log m = 2 atanh((m - 1) / (m + 1)).
+  const uint64_t biased = (bit_cast<uint64_t>(x) + 0x00095f619980c433U) >> 52;
+  const auto m = bit_cast<double>(bit_cast<uint64_t>(x) - ((biased - 1023) << 52));
+  const double k = bit_cast<double>(biased | bit_cast<uint64_t>(0x1p52)) - (0x1p52 + 1023);
+  const double s = (m - 1) / (m + 1);
+  double result =
+      k * kLn2 + s * polynomial(s * s, 2.0, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13);
+  result = x < infinity() ? result : x;
+  result = x == 0 ? -infinity() : result;
+  return x < 0 ? not_a_number() : result;
+}
+
+/// An integer next to x, or x if it is one.
+RANVIER_HOST_DEVICE double nearest(double x) {
+  const double rounder = x < 0 ? -0x1p52 : 0x1p52;
+  return x * x < 0x1p104 ? (x + rounder) - rounder : x;
+}
+
+/// sin(x + turns pi / 2). The argument is reduced exactly, however large: `pieces` sum to 2 / pi,
+/// and are so short that their products with a float are not rounded.
+template <class... Pieces>
+RANVIER_HOST_DEVICE float sine(double x, uint64_t turns, Pieces... pieces) {
+  const auto modulo_four = [](double y) { return y - 4 * nearest(y / 4); };
+  const double shifted = (... + modulo_four(x * pieces)) + kRounder;
+  const double r = ((kRounder - shifted) + ... + modulo_four(x * pieces)) * 1.5707963267948966;
+  turns += bit_cast<uint64_t>(shifted);
+  const double odd = r * polynomial(r * r, 1.0, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880);
+  const double even =
+      polynomial(r * r, 1.0, -1.0 / 2, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800);
+  const auto size = bit_cast<uint64_t>((turns & 1U) != 0 ? even : odd);
+  return static_cast<float>(bit_cast<double>(size ^ ((turns & 2U) << 62)));
+}
+
+RANVIER_HOST_DEVICE float turned_sine(float x, uint64_t turns) {
+  return sine(x, turns, 0xa2f9836p-28, 0xe4e4415p-56, 0x29fc275p-84, 0x7d1f534p-112, 0xddc0db6p-140,
+              0x295993cp-168, 0x439041fp-196);
+}
+
+}  // namespace detail
+
+RANVIER_HOST_DEVICE float exp(float x) {
+  x = detail::limit(x, 105.0F);
+  const float shifted = x * 1.442695F + 0x1.8p23F;
+  const float k = shifted - 0x1.8p23F;
+  const float r = (x - k * 0.693359375F) + k * 2.12194440e-4F;  // The first product is exact.
+  const float tail =
+      detail::polynomial(r, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
+  // 2^k in two factors, since it need not be a float itself.
+  const uint32_t twice_biased = bit_cast<uint32_t>(shifted) - bit_cast<uint32_t>(0x1.8p23F) + 254;
+  const uint32_t half = twice_biased >> 1;
+  return (1 + (r + r * r * tail)) * bit_cast<float>(half << 23) *
+         bit_cast<float>((twice_biased - half) << 23);
+}
+
+RANVIER_HOST_DEVICE float exp2(float x) {
+  return static_cast<float>(detail::Exponential(x * detail::kLn2).value());
+}
+
+RANVIER_HOST_DEVICE float expm1(float x) {
+  return detail::with_sign(static_cast<float>(detail::Exponential(x).minus_one()), x);
+}
+
+RANVIER_HOST_DEVICE float tanh(float x) {
+  const double e = detail::Exponential(2.0 * x).minus_one();
+  return detail::with_sign(static_cast<float>(e / (e + 2)), x);
+}
+
+RANVIER_HOST_DEVICE float log(float x) { return static_cast<float>(detail::logarithm(x)); }
+
+RANVIER_HOST_DEVICE float log1p(float x) {
+  const auto result = static_cast<float>(detail::logarithm(1.0 + x));
+  return x * x < 0x1p-50F ? x : result;
+}
+
+RANVIER_HOST_DEVICE float sin(float x) { return x == 0 ? x : detail::turned_sine(x, 0); }
+RANVIER_HOST_DEVICE float cos(float x) { return detail::turned_sine(x, 1); }
+
+/// With the special cases of C's `pow`.
+RANVIER_HOST_DEVICE float pow(float x, float y) {
+  const float size = detail::with_sign(x, 1);
+  const double exponent = y;
+  auto result = static_cast<float>(detail::Exponential(exponent * detail::logarithm(size)).value());
+  result = size == 1 && y == y ? 1 : result;  // NOLINT(misc-redundant-expression)
+  const bool is_whole = detail::nearest(exponent) == exponent;
+  const bool is_even = detail::nearest(exponent / 2) == exponent / 2;
+  const float fractional = x < 0 && size < detail::infinity() ? detail::not_a_number() : result;
+  result = is_even ? result : is_whole ? detail::with_sign(result, x) : fractional;
+  return y == 0 || x == 1 ? 1 : result;
+}
+
+}  // namespace ranvier::math

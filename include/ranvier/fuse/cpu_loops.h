@@ -1,0 +1,97 @@
+// The loops of a fused step on the CPU. Generated source supplies only their `model`.
+//
+// A stage's elements are cut into runs, which do not cross a multiple of `kRun`. Within a run every
+// array is read at a constant stride. `model(first, loop)` works out the addresses for the run that
+// starts at element `first`, and hands `loop` the function of the run's j-th element.
+//
+// No result depends on `begin` and `end`, so threads may share a stage in any way.
+#pragma once
+
+#include "ranvier/fuse/elementwise.h"
+#include "ranvier/fuse/tally.h"
+
+#ifdef __clang__
+#define RANVIER_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define RANVIER_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace ranvier::fuse {
+
+/// Does a stage's work from `begin` up to `end`. `slots` has the address of each array.
+using StageFunction = void (*)(void* const* slots, int64_t begin, int64_t end);
+
+/// Calls `visit(first, count)` for each run.
+template <int64_t kRun, class Visit>
+void for_each_run(int64_t begin, int64_t end, const Visit& visit) {
+  while (begin < end) {
+    const int64_t count = op::min(end - begin, kRun - begin % kRun);
+    visit(begin, count);
+    begin += count;
+  }
+}
+
+/// For elements of which none touches what another writes.
+template <int64_t kRun, class Model>
+void pass(int64_t begin, int64_t end, const Model& model) {
+  for_each_run<kRun>(begin, end, [&](int64_t first, int64_t count) {
+    model(first, [&](const auto& element) {
+      RANVIER_INDEPENDENT
+      for (int64_t j = 0; j < count; ++j) element(j);
+    });
+  });
+}
+
+template <int64_t kRun, class Model>
+void in_order(int64_t begin, int64_t end, const Model& model) {
+  for_each_run<kRun>(begin, end, [&](int64_t first, int64_t count) {
+    model(first, [&](const auto& element) {
+      for (int64_t j = 0; j < count; ++j) element(j);
+    });
+  });
+}
+
+/// How many partial results a reduction of `length` neighbours keeps: a power of two.
+constexpr int64_t lanes_for(int64_t length) {
+  return length <= 1 ? 1 : length > 128 ? 256 : 2 * lanes_for((length + 1) / 2);
+}
+
+/// Folds the middle axis of (outer, kLength, kInner) elements, for the results `begin` to `end`.
+template <int64_t kRun, int64_t kLength, int64_t kInner, class Sum, class T, class Combine,
+          class Model>
+void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine& combine,
+            const Model& model) {
+  constexpr int64_t kLanes = lanes_for(kInner == 1 ? kLength : kInner);
+  Sum lanes[kLanes];
+  const auto absorb = [&](int64_t start, int64_t size) {
+    for_each_run<kRun>(start, start + size, [&](int64_t first, int64_t count) {
+      Sum* sums = lanes + (first - start);
+      model(first, [&](const auto& element) {
+        RANVIER_INDEPENDENT
+        for (int64_t j = 0; j < count; ++j)
+          sums[j] = combine(sums[j], static_cast<Sum>(element(j)));
+      });
+    });
+  };
+  for (int64_t at = begin; at < end;) {
+    for (Sum& lane : lanes) lane = identity;
+    if constexpr (kInner == 1) {
+      for (int64_t k = 0; k < kLength; k += kLanes) {
+        absorb(at * kLength + k, op::min(kLanes, kLength - k));
+      }
+#pragma GCC unroll 8
+      for (int64_t half = kLanes / 2; half > 0; half /= 2) {
+        for (int64_t j = 0; j < half; ++j) lanes[j] = combine(lanes[j], lanes[half + j]);
+      }
+      results[at++] = static_cast<T>(lanes[0]);
+    } else {
+      const int64_t count = op::min(kLanes, op::min(end - at, kInner - at % kInner));
+      for (int64_t k = 0; k < kLength; ++k) {
+        absorb((at / kInner * kLength + k) * kInner + at % kInner, count);
+      }
+      for (int64_t j = 0; j < count; ++j) results[at++] = static_cast<T>(lanes[j]);
+    }
+  }
+}
+
+}  // namespace ranvier::fuse
