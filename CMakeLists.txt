@@ -34,6 +34,7 @@ target_include_directories(ranvier
 target_link_libraries(ranvier PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/cuda.cmake)
+include(cmake/fuse.cmake)
 include(cmake/jit.cmake)
 include(cmake/package.cmake)
 if(RANVIER_JAX)

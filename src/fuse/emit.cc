@@ -1,0 +1,219 @@
+#include "fuse/emit.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "jit/text.h"
+
+namespace ranvier::fuse {
+namespace {
+
+using jit::cat;
+using std::to_string;
+
+const char* type_of(DType dtype) {
+  constexpr const char* kNames[] = {"Float16",  "float",    "double",  "BFloat16", "int8_t",
+                                    "int16_t",  "int32_t",  "int64_t", "uint8_t",  "uint16_t",
+                                    "uint32_t", "uint64_t", "bool"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+const char* stored_type_of(DType dtype) {
+  return type_of(dtype == DType::kBool ? DType::kUInt8 : dtype);
+}
+
+std::string name_of(int id) { return cat({"v", to_string(id)}); }
+
+class Writer {
+ public:
+  Writer(const Plan& plan, const Stage& stage) : values_(plan.values), stage_(stage) {
+    model_.run = std::max<int64_t>(stage.size, 1);
+  }
+
+  Model write() && {
+    for (const int id : stage_.values) {
+      const Value& value = values_[id];
+      for (size_t k = 0; k < value.operands.size(); ++k) {
+        if (value.reads_locally(k)) fetch(value.operands[k]);
+      }
+      if (value.is_pointwise()) compute(id);
+      if (value.slot >= 0) store(id);
+    }
+    for (const int id : stage_.clears) stores_ += cat({address(id), "[first + j] = 0;\n"});
+    // Stores come last, so that a carry can be overwritten while its old value is still in use.
+    model_.per_element += stores_;
+    return std::move(model_);
+  }
+
+ private:
+  /// Of a value in memory, or of an inlined window on one.
+  std::string address(int id) {
+    const Value& value = values_[id];
+    if (value.is_inlined) {
+      return cat({"(", address(value.operands[0]), " + ", to_string(value.layout.offset), ")"});
+    }
+    const std::string slot = to_string(value.slot);
+    if (pointed_.insert(value.slot).second) {
+      model_.pointers += cat({"auto* const s", slot, " = static_cast<", stored_type_of(value.dtype),
+                              "*>(slots[", slot, "]);\n"});
+    }
+    return "s" + slot;
+  }
+
+  /// The shifts with which a layout stays inside `size` elements, as two arguments.
+  static std::string shift_range(const Layout& layout, int64_t size) {
+    return cat({to_string(-layout.lowest()), ", ", to_string(size - 1 - layout.highest())});
+  }
+
+  /// The place of element `first + j` in a value's layout.
+  std::string place(int id, const std::string& shift) {
+    const Layout& layout = values_[id].layout;
+    std::string start = to_string(layout.offset) + shift;
+    int64_t inner = layout.size();
+    for (const Axis& axis : layout.axes) {
+      const bool is_outermost = inner == layout.size();
+      inner /= axis.extent;
+      if (axis.stride == 0) continue;
+      start += cat({" + first / ", to_string(inner), is_outermost ? "" : " % ",
+                    is_outermost ? "" : to_string(axis.extent), " * ", to_string(axis.stride)});
+    }
+    const std::string name = cat({"at", to_string(id)});
+    model_.per_run += cat({"const int64_t ", name, " = ", start, ";\n"});
+    if (!layout.axes.empty()) model_.run = std::gcd(model_.run, layout.axes.back().extent);
+    return is_uniform(layout) ? name : cat({name, " + j * ", to_string(layout.axes.back().stride)});
+  }
+
+  static bool is_uniform(const Layout& layout) {
+    return layout.axes.empty() || layout.axes.back().stride == 0;
+  }
+
+  void define(std::string& part, int id, const std::string& expression) {
+    part += cat({"const ", type_of(values_[id].dtype), " ", name_of(id), " = ", expression, ";\n"});
+    known_.insert(id);
+  }
+
+  void fetch(int id) {
+    if (known_.contains(id)) return;
+    if (values_[id].is_inlined) return compute(id);
+    if (values_[id].is_tally) return fetch_tally(id);
+    define(model_.per_element, id, address(id) + "[first + j]");
+  }
+
+  void fetch_tally(int id) {
+    const Value& value = values_[id];
+    const std::string v = name_of(id);
+    model_.per_run += cat({"const Tally<", type_of(value.dtype), "> tally_", v, "{", address(id),
+                           ", ", to_string(value.size), "};\n"});
+    model_.per_run += cat({"const auto* const counts_", v, " = tally_", v, ".counts();\n"});
+    model_.per_run += cat({"const auto* const rest_", v, " = tally_", v, ".rest_from(first);\n"});
+    model_.per_run += cat({"const auto weight_", v, " = tally_", v, ".weight();\n"});
+    define(model_.per_element, id,
+           cat({"counts_", v, "[first + j] * weight_", v, " + rest_", v, "[j]"}));
+  }
+
+  void compute(int id) {
+    const Value& value = values_[id];
+    const std::vector<int>& operands = value.operands;
+    std::string& part = value.op == Op::kMap || value.op == Op::kTake || !is_uniform(value.layout)
+                            ? model_.per_element
+                            : model_.per_run;
+    if (value.op == Op::kIota) {
+      define(part, id, cat({"static_cast<int32_t>(", place(id, ""), ")"}));
+    } else if (value.op == Op::kView) {
+      std::string shift;
+      if (operands.size() > 1) {
+        shift = cat({" + op::clamp<int64_t>(*", address(operands[1]), ", ",
+                     shift_range(value.layout, values_[operands[0]].size), ")"});
+      }
+      define(part, id, cat({address(operands[0]), "[", place(id, shift), "]"}));
+    } else if (value.op == Op::kTake) {
+      const int64_t last = std::min<int64_t>(values_[operands[0]].size - 1, INT32_MAX);
+      define(part, id,
+             cat({address(operands[0]), "[op::clamp(", name_of(operands[1]), ", 0, ",
+                  to_string(last), ")]"}));
+    } else {
+      jit::Strings names;
+      for (const int operand : operands) names.push_back(name_of(operand));
+      const std::string target =
+          value.function_name().ends_with("cast") ? cat({"<", type_of(value.dtype), ">"}) : "";
+      define(part, id,
+             cat({"op::", value.function_name(), target, "(", jit::join(names, ", "), ")"}));
+    }
+  }
+
+  void store(int id) {
+    const Value& value = values_[id];
+    const std::vector<int>& operands = value.operands;
+    const char* type = type_of(value.dtype);
+    if (value.op == Op::kUpdate) {
+      std::string shift;
+      if (operands.size() > 2) {
+        const std::string name = cat({"shift", to_string(id)});
+        model_.per_run += cat({"const int64_t ", name, " = *", address(operands[2]),
+                               ";\nconst bool ", name, "_fits = ", name, " == op::clamp<int64_t>(",
+                               name, ", ", shift_range(value.layout, value.size), ");\n"});
+        stores_ += cat({"if (", name, "_fits) "});
+        shift = " + " + name;
+      }
+      stores_ += cat({address(id), "[", place(id, shift), "] = ", name_of(operands[1]), ";\n"});
+    } else if (value.op == Op::kScatter) {
+      const std::string index = name_of(operands[1]);
+      const std::string target = cat({address(id), "[", index, "]"});
+      stores_ += cat({"if (", index, " >= 0 && ", index, " < ", to_string(value.size), ") ", target,
+                      " = op::", value.function_name(), "<", type, ">(",
+                      value.function == 0 ? "" : target + ", ", name_of(operands[2]), ");\n"});
+    } else if (value.op == Op::kReduce) {
+      const bool is_widened = value.dtype == DType::kFloat32 && value.function_name() == "add";
+      model_.reduction =
+          cat({address(id), ", static_cast<", is_widened ? "double" : stored_type_of(value.dtype),
+               ">(*", address(operands[1]),
+               "), [](auto a, auto b) { return op::", value.function_name(), "(a, b); }"});
+      stores_ += cat({"return ", name_of(operands[0]), ";\n"});
+    } else {
+      stores_ += cat({address(id), "[first + j] = ", name_of(id), ";\n"});
+    }
+  }
+
+  const std::vector<Value>& values_;
+  const Stage& stage_;
+  Model model_;
+  std::string stores_;
+  std::set<int> known_;
+  std::set<int> pointed_;
+};
+
+std::string cpu_function(const Plan& plan, const Stage& stage, const std::string& name) {
+  const Model model = emit_model(plan, stage);
+  const Value& last = plan.values[stage.values.back()];
+  const std::string loop =
+      stage.kind == Stage::Kind::kReduction
+          ? cat({"reduce<", to_string(model.run), ", ", to_string(last.length), ", ",
+                 to_string(last.inner), ">(begin, end, ", model.reduction})
+          : cat({stage.kind == Stage::Kind::kPass ? "pass<" : "in_order<", to_string(model.run),
+                 ">(begin, end"});
+  return cat({"[[gnu::flatten]] static void ", name,
+              "(void* const* slots, int64_t begin, int64_t end) {\n", model.pointers, loop,
+              ", [&](int64_t first, const auto& loop) {\n", model.per_run,
+              "loop([&](int64_t j) {\n", model.per_element, "});\n});\n}\n\n"});
+}
+
+}  // namespace
+
+Model emit_model(const Plan& plan, const Stage& stage) { return Writer(plan, stage).write(); }
+
+std::string emit_cpu(const Plan& plan) {
+  std::string source = "#include \"ranvier/fuse/cpu_loops.h\"\n\nnamespace ranvier::fuse {\n\n";
+  std::string table;
+  for (size_t k = 0; k < plan.stages.size(); ++k) {
+    if (plan.stages[k].kind == Stage::Kind::kProduct) continue;
+    const std::string name = cat({"stage_", to_string(k)});
+    source += cpu_function(plan, plan.stages[k], name);
+    table += cat({"functions[", to_string(k), "] = ranvier::fuse::", name, ";\n"});
+  }
+  return cat({source, "}\n\nvoid stages(ranvier::kernel::Tensor table) {\n",
+              "auto* functions = static_cast<ranvier::fuse::StageFunction*>(table.data());\n",
+              table, "}\n"});
+}
+
+}  // namespace ranvier::fuse

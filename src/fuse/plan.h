@@ -1,0 +1,95 @@
+// How a step runs, on any backend: its stages, their order, and where each array lives.
+//
+// Stages are sorted into levels. Those of one level are independent, and none of them writes what
+// another touches, so a barrier is needed only between levels. Work that does not change from step
+// to step has levels of its own, which run once before the first step.
+#pragma once
+
+#include <string>
+
+#include "fuse/ir.h"
+
+namespace ranvier::fuse {
+
+struct Read {
+  int value;
+  bool is_local;  ///< See `Node::reads_locally`.
+};
+
+/// A node, and what the plan does with it.
+struct Value : Node {
+  /// Whether it may differ between steps.
+  bool varies = false;
+  bool is_result = false;
+  /// A view or iota that has no stage and no memory: each user works it out from its source.
+  bool is_inlined = false;
+  /// The node that takes over its memory and changes it, or -1.
+  int successor = -1;
+  /// A push whose memory is zero between steps, since the last pass to read it clears it.
+  bool is_cleared = false;
+  /// Whether such a push is kept as a Tally instead, which clears itself.
+  bool is_tally = false;
+  /// With inlined operands replaced by what they read.
+  std::vector<Read> reads;
+  int stage = -1;
+  /// -1 if it never leaves the registers.
+  int slot = -1;
+};
+
+struct Stage {
+  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct };
+
+  Kind kind = Kind::kPass;
+  bool varies = false;
+  int level = 0;
+  /// How many elements it visits.
+  int64_t size = 0;
+  /// In order. In all but a pass, the last is the stage's purpose and the others feed only that.
+  std::vector<int> values;
+  /// Values that it sets to zero as it reads them.
+  std::vector<int> clears;
+};
+
+/// An array in memory. The first slots are those of the program's arguments.
+struct Slot {
+  enum class Kind : uint8_t {
+    kArgument,
+    kOutput,     ///< This step's slice of the result `index`.
+    kSpare,      ///< Scratch memory that changes places with the slot `index` after each step.
+    kTemporary,  ///< Scratch memory.
+  };
+
+  Kind kind = Kind::kTemporary;
+  int index = 0;
+  int64_t bytes = 0;
+  int64_t offset = 0;  ///< In the scratch memory.
+};
+
+struct Plan {
+  std::vector<Value> values;
+  std::vector<int> carries;
+  std::vector<int> results;  ///< As the program's, but each has a value of its own.
+  std::vector<Stage> stages;
+  std::vector<Slot> slots;
+  int64_t scratch_bytes = 0;
+
+  /// The first of the values that hold one piece of memory in turn.
+  int origin_of(int id) const {
+    while (values[id].has_base()) id = values[id].operands[0];
+    return id;
+  }
+};
+
+/// Checks the program, then does the three below.
+Plan make_plan(const Program& program);
+
+/// Makes the values: drops dead ones, and adds the copies after which every base may be changed in
+/// place and every result stored where it belongs.
+Plan prepare(const Program& program);
+void schedule(Plan& plan);
+void assign_memory(Plan& plan);
+
+/// The stages, barriers and memory, for people.
+std::string describe(const Plan& plan);
+
+}  // namespace ranvier::fuse

@@ -1,0 +1,124 @@
+// Sorts values into stages.
+//
+// Every value first gets the earliest level that its operands allow. Pointwise values then move as
+// late as their users allow, which brings them into their users' passes instead of through memory.
+// Values of one size and level share a pass. Nothing is computed twice, inlined views aside.
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "fuse/plan.h"
+
+namespace ranvier::fuse {
+namespace {
+
+constexpr int kShared = -1;
+
+/// `user` must not run before the value, and unless `may_fuse`, not in the same level either.
+struct Edge {
+  int user;
+  bool may_fuse;
+};
+
+using Edges = std::vector<std::vector<Edge>>;
+
+bool needs_stage(const Value& value) { return value.op > Op::kBlank && !value.is_inlined; }
+
+Stage::Kind kind_of(const Value& value) {
+  if (value.op == Op::kReduce) return Stage::Kind::kReduction;
+  if (value.op == Op::kScatter) return Stage::Kind::kScatter;
+  return value.op == Op::kProduct ? Stage::Kind::kProduct : Stage::Kind::kPass;
+}
+
+int64_t visited_by(const Value& value, const std::vector<Value>& values) {
+  if (value.op == Op::kReduce) return values[value.operands[0]].size;
+  const bool is_partial = value.op == Op::kUpdate || value.op == Op::kScatter;
+  return is_partial ? values[value.operands[1]].size : value.size;
+}
+
+/// All lead to later values: `prepare` lets only a base's last user change it.
+Edges find_edges(const std::vector<Value>& values) {
+  Edges edges(values.size());
+  for (int id = 0; id < std::ssize(values); ++id) {
+    if (!needs_stage(values[id])) continue;
+    for (const Read& read : values[id].reads) {
+      const Value& source = values[read.value];
+      const bool is_alike = source.varies == values[id].varies;
+      edges[read.value].push_back({id, read.is_local && source.is_pointwise() && is_alike});
+      if (source.successor > id) edges[id].push_back({source.successor, false});
+    }
+  }
+  return edges;
+}
+
+/// For each value, the reduction, scatter or product whose stage it belongs to, or kShared.
+std::vector<int> find_owners(const std::vector<Value>& values, const Edges& edges) {
+  std::vector<int> owners(values.size(), kShared);
+  for (int id = static_cast<int>(values.size()) - 1; id >= 0; --id) {
+    if (kind_of(values[id]) != Stage::Kind::kPass) {
+      owners[id] = id;
+    } else if (!values[id].is_result && !edges[id].empty()) {
+      const int owner = owners[edges[id][0].user];
+      const auto agrees = [&](Edge edge) { return edge.may_fuse && owners[edge.user] == owner; };
+      if (std::ranges::all_of(edges[id], agrees)) owners[id] = owner;
+    }
+  }
+  return owners;
+}
+
+std::vector<int> find_levels(const std::vector<Value>& values, const Edges& edges,
+                             const std::vector<int>& owners) {
+  const int count = static_cast<int>(values.size());
+  const auto for_each_user = [&](int id, const auto& visit) {
+    if (!needs_stage(values[id])) return;
+    for (const Edge& edge : edges[id]) {
+      if (values[edge.user].varies != values[id].varies) continue;
+      visit(edge.user, edge.may_fuse && owners[edge.user] == owners[id] ? 0 : 1);
+    }
+  };
+  std::vector<int> levels(count);
+  for (int id = 0; id < count; ++id) {
+    for_each_user(
+        id, [&](int user, int gap) { levels[user] = std::max(levels[user], levels[id] + gap); });
+  }
+  for (int id = count - 1; id >= 0; --id) {
+    if (!values[id].is_pointwise()) continue;
+    int latest = count;
+    for_each_user(id, [&](int user, int gap) { latest = std::min(latest, levels[user] - gap); });
+    if (latest < count) levels[id] = latest;
+  }
+  return levels;
+}
+
+}  // namespace
+
+void schedule(Plan& plan) {
+  std::vector<Value>& values = plan.values;
+  const Edges edges = find_edges(values);
+  const std::vector<int> owners = find_owners(values, edges);
+  const std::vector<int> levels = find_levels(values, edges, owners);
+  std::map<std::tuple<bool, int, int, int64_t>, Stage> stages;
+  for (int id = 0; id < std::ssize(values); ++id) {
+    const Value& value = values[id];
+    if (!needs_stage(value)) continue;
+    const int64_t size = visited_by(value, values);
+    Stage& stage = stages[{value.varies, levels[id], owners[id], size}];
+    stage.kind = kind_of(value);
+    stage.varies = value.varies;
+    stage.level = levels[id];
+    stage.size = size;
+    stage.values.push_back(id);
+  }
+  // Levels are numbered anew, without gaps, and those that run once come first.
+  std::pair<bool, int> previous{false, -1};
+  int level = -1;
+  for (auto& [key, stage] : stages) {
+    if (previous != std::pair(stage.varies, stage.level)) ++level;
+    previous = {stage.varies, stage.level};
+    stage.level = level;
+    for (const int id : stage.values) values[id].stage = static_cast<int>(plan.stages.size());
+    plan.stages.push_back(std::move(stage));
+  }
+}
+
+}  // namespace ranvier::fuse
