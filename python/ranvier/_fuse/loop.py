@@ -1,0 +1,185 @@
+"""The primitive that stands in for a `scan` equation, and its rules.
+
+Each rule applies JAX's own to the `scan`. Batching then fuses the result again.
+"""
+
+import ctypes
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import ad, batching
+
+from ranvier import _native
+from ranvier._errors import CompilationError, KernelToolchainError, UnsupportedOperationError
+from ranvier._fuse.graph import Graph, Op
+from ranvier._fuse.translate import translate
+from ranvier._jax_private import Primitive
+from ranvier._jit import engine
+from ranvier._ops import backends
+
+_build = _native.function(
+    "ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_void_p
+)
+_describe = _native.function(
+    "ranvier_fuse_describe", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    """A `scan` equation. Its operands are constants, carries and sliced arrays, in that order."""
+
+    step: Any
+    roles: tuple[Op, ...]
+    results: tuple[Any, ...]
+    length: int
+    reverse: bool
+    unroll: Any
+    fallback: bool
+    as_scan: Callable[..., Any] = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, equation: Any, fallback: bool) -> "Loop":
+        params = equation.params
+        body = getattr(params["jaxpr"], "jaxpr", params["jaxpr"])
+
+        def count_unstacked(outside: Any, inside: Any) -> int:
+            return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
+
+        carries = count_unstacked(equation.outvars, body.outvars)
+        constants = count_unstacked(equation.invars, body.invars) - carries
+        sliced = len(body.invars) - constants - carries
+        roles = (Op.CONSTANT,) * constants + (Op.CARRY,) * carries + (Op.SLICED,) * sliced
+        results = tuple(var.aval for var in equation.outvars)
+        options = (params["length"], params["reverse"], params["unroll"], fallback)
+        as_scan = functools.partial(equation.primitive.bind, **params)
+        return cls(params["jaxpr"], roles, results, *options, as_scan)
+
+    @property
+    def graph(self) -> Graph:
+        return _translate(self.step, self.roles)
+
+    def describe(self) -> str:
+        words = self.graph.words()
+        return engine.ask(_describe, words.ctypes.data, words.size)[0]
+
+    def decline(self, error: Exception, args: Sequence[Any]) -> Any:
+        """Falls back if that is allowed, and raises `error` if not."""
+        if not self.fallback:
+            remedy = "Pass fallback=True to run lax.scan where the loop cannot be fused."
+            error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
+            raise error
+        backends._say_once(f"fused_scan runs lax.scan instead, which is slower: {error.args[0]}")
+        return self.as_scan(*args)
+
+    def __repr__(self) -> str:
+        return f"{self.length} steps"
+
+
+_translate = functools.lru_cache(maxsize=16)(translate)
+
+
+def scans_of(jaxpr: Any) -> list[Any]:
+    found = [equation for equation in jaxpr.eqns if equation.primitive.name == "scan"]
+    if not found:
+        raise UnsupportedOperationError(
+            f"fused_scan does not know how JAX {jax.__version__} traces a scan; upgrade Ranvier."
+        )
+    return found
+
+
+def trace(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+    """The closed jaxpr of a function that calls `lax.scan`, and its result's structure."""
+    with jax.disable_jit(False):
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    return closed, jax.tree.structure(shapes)
+
+
+def call_fused(function: Callable[..., Any], args: Sequence[Any], fallback: bool) -> Any:
+    """`function(*args)`, with its scan fused."""
+    closed, tree = trace(function, *args)
+    jaxpr = closed.jaxpr
+    scans = scans_of(jaxpr)
+    known = dict(zip(jaxpr.invars, jax.tree.leaves(args), strict=True))
+    known.update(zip(jaxpr.constvars, closed.consts, strict=True))
+
+    def read(atoms: Any) -> list[Any]:
+        return [atom.val if hasattr(atom, "val") else known[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        primitive, operands = equation.primitive, read(equation.invars)
+        if any(equation is scan for scan in scans):
+            results = _bind(Loop.of(equation, fallback), operands)
+        else:
+            results = primitive.bind(*operands, **equation.params)
+        results = results if primitive.multiple_results else [results]
+        known.update(zip(equation.outvars, results, strict=True))
+    return jax.tree.unflatten(tree, map(jax.numpy.asarray, read(jaxpr.outvars)))
+
+
+def _bind(loop: Loop, args: Sequence[Any]) -> Any:
+    # Translated now, so that a step with effects never hides inside the primitive.
+    try:
+        _ = loop.graph
+    except UnsupportedOperationError as error:
+        return loop.decline(error, args)
+    return _loop_p.bind(*args, loop=loop)
+
+
+def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
+    if platform != "cpu":
+        return loop.decline(UnsupportedOperationError("fused_scan runs only on the CPU."), args)
+    graph = loop.graph
+    words, scratch = graph.words(), ctypes.c_size_t()
+    includes = engine.encode(_native.ENGINE_DIR / "include", "The package's path")
+    try:
+        _build(words.ctypes.data, words.size, includes, ctypes.byref(scratch))
+    except (KernelToolchainError, CompilationError) as error:
+        return loop.decline(error, args)
+    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
+    results.append(jax.ShapeDtypeStruct((scratch.value,), np.uint8))
+    call = jax.ffi.ffi_call(_native.ffi_target("ranvier_cpu_fused_loop", "cpu"), results)
+    settings = np.array([loop.length, loop.reverse], np.int64)
+    return call(*args, *graph.constants, program=words, loop=settings)[:-1]
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
+    moving = [
+        k
+        for k, tangent in enumerate(tangents)
+        if not isinstance(tangent, ad.Zero) and jax.typeof(tangent).dtype != jax.dtypes.float0
+    ]
+
+    def scan(*values: Any) -> Any:
+        replaced = dict(zip(moving, values, strict=True))
+        return loop.as_scan(*(replaced.get(k, x) for k, x in enumerate(primals)))
+
+    return jax.jvp(scan, [primals[k] for k in moving], [tangents[k] for k in moving])
+
+
+def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
+    results = call_fused(jax.vmap(loop.as_scan, tuple(axes)), args, loop.fallback)
+    return results, [0] * len(results)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled(loop: Loop, *args: Any) -> Any:
+    return _loop_p.bind(*args, loop=loop)
+
+
+def _run_eagerly(*args: Any, loop: Loop) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(loop, *args)
+
+
+_loop_p = Primitive("ranvier_fused_scan")
+_loop_p.multiple_results = True
+_loop_p.def_impl(_run_eagerly)
+_loop_p.def_abstract_eval(lambda *_, loop: loop.results)
+backends.register(_loop_p, _lower)
+ad.primitive_jvps[_loop_p] = _jvp
+batching.primitive_batchers[_loop_p] = _batch

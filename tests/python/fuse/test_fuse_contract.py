@@ -1,0 +1,220 @@
+"""`fused_scan` keeps the contract of `lax.scan`, under transformations too, or refuses."""
+
+import inspect
+import os
+import subprocess
+import sys
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from fuse_support import assert_same, check, fused_scan
+from jax import lax
+
+import ranvier as rv
+from ranvier._fuse import explain
+
+
+def test_carries_that_swap_alias_or_pass_through():
+    table = jnp.arange(9.0)
+
+    def step(c, x):
+        total = c["a"] + x
+        new = {"a": c["b"], "b": c["a"], "same": c["same"], "twin": total, "other": total}
+        new |= {"x": x, "table": table, "flipped": c["flipped"][::-1] + 1, "literal": 2.0}
+        return new, (c, total, total, x, table, 7, None)
+
+    names = ["a", "b", "same", "twin", "other", "x", "table", "flipped"]
+    init = {name: table * k for k, name in enumerate(names)} | {"literal": 1.0}
+    xs = jnp.arange(45.0).reshape(5, 9)
+    for length in (0, 1, 4, 5):
+        check(step, init, xs[:length])
+    check(step, init, xs, reverse=True)
+    np.testing.assert_array_equal(init["b"], table)
+
+
+def test_weak_types_and_loops_with_nothing_to_do():
+    check(lambda c, x: (c + x, c), 0, jnp.arange(3.0))
+    check(lambda c, _: (c + 1, c * 2.0), 0, length=3)
+    check(lambda c, _: (c, None), 1.5, length=3)
+    check(lambda c, _: (c, None), None, length=3)
+    check(lambda c, x: (c + x, c), jnp.zeros((0, 2)), jnp.zeros((3, 0, 2)))
+    with jax.disable_jit():
+        assert fused_scan(lambda c, _: (c + 1, c), 0, length=3)[0] == 3
+
+
+def test_steps_are_counted_in_64_bits():
+    with jax.enable_x64():
+        last, _ = check(lambda t, _: (t + 1, t % 10), jnp.int64(2**40), length=12)
+        assert last == 2**40 + 12
+
+
+def test_mistakes_get_the_errors_of_scan():
+    with pytest.raises(TypeError, match="carry input and carry output must have equal types"):
+        fused_scan(lambda c, _: (c[1:], None), jnp.zeros(3), length=2)
+    with pytest.raises(ValueError, match="length"):
+        fused_scan(lambda c, x: (c, x), 0, jnp.zeros(3), length=2)
+
+
+def test_a_donated_carry_that_is_also_a_constant():
+    def run(scan, x):
+        return scan(lambda c, _: (c + x[::-1], c), x, length=3)
+
+    ours = jax.jit(lambda x: run(fused_scan, x), donate_argnums=0)(jnp.arange(9.0))
+    assert_same(ours, run(lax.scan, jnp.arange(9.0)))
+
+
+def test_values_and_lengths_cause_no_rebuild(tmp_path):
+    before = rv.get_cache_dir()
+    rv.set_cache_dir(tmp_path)
+    try:
+        for gain, length in [(2.0, 3), (1.0, 3), (3.0, 7)]:
+            check(lambda c, _, g=gain: (c * g + 3.0, c), jnp.ones(123), length=length)
+    finally:
+        rv.set_cache_dir(before)
+    assert len(list(tmp_path.rglob("*.so"))) == 1
+
+
+@jax.custom_jvp
+def spike(v):
+    return (v > 0).astype(v.dtype)
+
+
+spike.defjvps(lambda tangent, _, v: tangent / (1 + abs(v)) ** 2)
+
+
+@jax.custom_vjp
+def halve_gradient(x):
+    return x
+
+
+halve_gradient.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent / 2,))
+
+
+def loss(scan, decay, weights, xs):
+    matrix = rv.FixedNumPerPre((weights, np.arange(12).reshape(4, 3) % 4), shape=(4, 4))
+
+    def step(carry, x):
+        v, count = carry
+        fired = jax.jit(spike)(v - 1)
+        v = jax.checkpoint(halve_gradient)(v) * decay + x + rv.BinaryArray(fired) @ matrix - fired
+        return (v, count + 1), fired
+
+    (v, _), fired = scan(step, (jnp.zeros(4), 0), xs)
+    return v.sum() + fired.sum()
+
+
+ARGS = jnp.float32(0.5), jnp.arange(12.0).reshape(4, 3) / 16, jnp.arange(24.0).reshape(6, 4) / 8
+
+
+def test_gradients_are_those_of_scan():
+    def derivatives(scan):
+        gradient = jax.value_and_grad(lambda *args: loss(scan, *args), (0, 1, 2))
+        by_decay = jax.grad(lambda decay: loss(scan, decay, *ARGS[1:]))
+        return loss(scan, *ARGS), jax.jit(gradient)(*ARGS), jax.vmap(by_decay)(jnp.ones(2) / 2)
+
+    ours = derivatives(fused_scan)
+    assert_same(ours, derivatives(lax.scan))
+    assert all(np.any(gradient != 0) for gradient in ours[1][1])
+
+
+def test_forward_and_second_derivatives():
+    def power(x):
+        return fused_scan(lambda c, _: (c * x, None), 1.0, length=4)[0]
+
+    assert jax.jvp(power, (2.0,), (1.0,)) == (16, 32)
+    assert jax.grad(jax.grad(power))(2.0) == 48
+
+
+def test_vmap_over_parameters_and_trials():
+    def run(scan):
+        trials = jax.vmap(lambda *args: loss(scan, *args), (None, None, 2))
+        sweep = jax.vmap(trials, (0, 0, None))
+        xs = jnp.stack([ARGS[2], 1 - ARGS[2], ARGS[2] / 2], 2)
+        return sweep(jnp.array([0.5, 0.25]), jnp.stack([ARGS[1], -ARGS[1]]), xs)
+
+    assert_same(run(fused_scan), run(lax.scan))
+    assert "ranvier_fused_scan" in str(jax.make_jaxpr(lambda: run(fused_scan))())
+
+
+def test_inside_shard_map():
+    def run(scan):
+        mesh = jax.sharding.Mesh(jax.devices()[:1], "x")
+        loop = jax.shard_map(
+            lambda x: scan(lambda c, _: (c * 2 + x, None), x, length=3)[0],
+            mesh=mesh,
+            in_specs=jax.P("x"),
+            out_specs=jax.P("x"),
+        )
+        return jax.jit(loop)(jnp.arange(4.0))
+
+    assert_same(run(fused_scan), run(lax.scan))
+
+
+@pytest.mark.parametrize(
+    ("words", "function"),
+    [
+        ("`sort`", lambda x: jnp.sort(x)),
+        ("`cond`", lambda x: lax.cond(x[0] > 0, jnp.sin, jnp.cos, x)),
+        ("`debug_", lambda x: jax.debug.print("{}", x)),
+        ("`mul` on float16", lambda x: x.astype(jnp.float16) * 2),
+        ("of type complex64", lambda x: x.astype(jnp.complex64)),
+        ("`random_seed`", lambda x: jax.random.key(x[0].astype(int))),
+        ("with a function to apply", lambda x: x.at[1].apply(jnp.sin)),
+        ("the limit is 2\\*\\*40", lambda x: jnp.broadcast_to(x, (2**20, 2**20, 3)).sum()),
+    ],
+)
+def test_a_refusal_names_the_operation_and_the_line(words, function):
+    line = f"{os.path.basename(__file__)}:{inspect.getsourcelines(function)[1]}"
+    jnp.sort(jnp.ones(3))  # An earlier use must not be the one that is blamed.
+    with pytest.raises(rv.UnsupportedOperationError, match=f"{words}.*{line}.*fallback=True"):
+        fused_scan(lambda c, _: (c, function(c)), jnp.ones(3), length=2)
+
+
+def test_fallback_says_so_once_and_keeps_effects():
+    seen = []
+
+    def step(c, _):
+        jax.debug.callback(lambda x: seen.append(int(x)), c, ordered=True)
+        return c + 1, c
+
+    with pytest.warns(rv.PerformanceWarning, match="runs lax.scan instead.*debug_callback"):
+        assert fused_scan(step, 0, length=3, fallback=True)[0] == 3
+    with warnings.catch_warnings(action="error"):
+        jax.jit(lambda: fused_scan(step, 5, length=2, fallback=True))()
+    jax.effects_barrier()
+    assert seen == [0, 1, 2, 5, 6]
+
+
+def test_a_gpu_is_refused_or_falls_back():
+    def lower(**options):
+        run = jax.jit(lambda x: fused_scan(lambda c, _: (c + 1, c), x, length=3, **options))
+        return run.trace(1.0).lower(lowering_platforms=("cuda",)).as_text()
+
+    with pytest.raises(rv.UnsupportedOperationError, match="only on the CPU"):
+        lower()
+    with pytest.warns(rv.PerformanceWarning, match="only on the CPU"):
+        assert "stablehlo.while" in lower(fallback=True)
+
+
+def test_a_missing_compiler(tmp_path):
+    script = """
+import pytest, ranvier
+from ranvier._fuse import fused_scan
+step = lambda c, _: (c + 1, c)
+with pytest.raises(ranvier.HostCompilerNotFoundError, match="fallback=True"):
+    fused_scan(step, 0, length=3)
+with pytest.warns(ranvier.PerformanceWarning, match="compiler"):
+    assert fused_scan(step, 0, length=3, fallback=True)[0] == 3
+"""
+    environment = {**os.environ, "CXX": str(tmp_path / "absent"), "PATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=120)
+
+
+def test_explain_needs_only_shapes():
+    text = explain(lambda v, _: (v - v.mean(), v > 0), jax.ShapeDtypeStruct((10**9,), np.float32))
+    assert "reduction of 1000000000" in text
+    assert "state 4000000000 (4000000000 updated in place)" in text
+    assert "output 1000000000 a step" in text

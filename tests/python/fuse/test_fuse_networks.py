@@ -1,0 +1,137 @@
+"""Products of every kind, plasticity, rings and recording inside a fused loop."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from fuse_support import assert_same, check, fused_scan
+from jax import lax
+
+import ranvier as rv
+from ranvier._cli import coba
+from ranvier._fuse import explain
+
+N = 70
+RANDOM = np.random.default_rng(0)
+# Eighths, whose sums are exact in any order.
+DENSE = (RANDOM.integers(-8, 9, (N, N)) * (RANDOM.random((N, N)) < 0.2) / 8).astype(np.float32)
+SPIKES = jnp.asarray(RANDOM.random((6, N)) < 0.2)
+TARGETS = RANDOM.integers(N, size=(N, 19), dtype=np.int32)
+
+
+def matrices():
+    stored = [kind.fromdense(DENSE) for kind in (rv.CSR, rv.CSC, rv.COO)]
+    csr = stored[0]
+    return [
+        *stored,
+        rv.CSR((jnp.float32(0.5), csr.indices, csr.indptr), shape=(N, N)),
+        rv.FixedNumPerPre((DENSE[:, :19], TARGETS), shape=(N, N)),
+        rv.FixedNumPerPost((jnp.float16(0.5), TARGETS), shape=(N, N)),
+        rv.Dense(DENSE),
+        rv.JITCScalarR((0.25, 0.2, 1), shape=(N, N)),
+    ]
+
+
+def test_every_format_in_both_directions():
+    everything = matrices()
+
+    def step(_, x):
+        forms = [rv.BinaryArray(x), rv.BitPackedBinary(x), x.astype(np.float32)]
+        products = [(form @ m, m @ form) for m in everything for form in forms]
+        products.append([rv.BinaryArray(jnp.stack([x, ~x])) @ m for m in everything])
+        return None, jax.tree.map(lambda y: y.astype(np.float32) + 1, products)
+
+    check(step, None, SPIKES)
+
+
+def test_plasticity_updates_the_carried_weights_in_place():
+    csr = rv.CSR.fromdense(DENSE)
+
+    def step(carry, x):
+        w, dense, trace = carry
+        current = rv.BinaryArray(x) @ csr.with_data(w)
+        trace = trace / 2 + x
+        w = rv.update_csr_on_binary_pre(w, csr.indices, csr.indptr, x, trace, -1, 2, shape=(N, N))
+        return (w, rv.update_dense_on_binary_post(dense, trace, x), trace), current
+
+    init = csr.data, jnp.asarray(DENSE), jnp.zeros(N)
+    check(step, init, SPIKES)
+    assert "copied" not in explain(step, init, SPIKES)
+
+
+def test_a_ring_of_delays_with_recording():
+    csr = rv.CSR.fromdense(DENSE)
+    delays = RANDOM.integers(1, 4, csr.data.size, dtype=np.int32)
+
+    def step(carry, x):
+        ring, history, t = carry
+        arrived, old = ring[t % 4], history[(t + 1) % 3]
+        ring = ring.at[t % 4].set(0)
+        ring = rv.csr_delay_deliver(
+            ring, x, csr.data, csr.indices, csr.indptr, delays, t, shape=(N, N)
+        )
+        fired = (arrived > 0) ^ old
+        history = lax.dynamic_update_index_in_dim(history, fired, t % 3, 0)
+        return (ring, history, t + 1), (rv.bitpack(fired, 0), arrived[jnp.array([3, 69, 0])])
+
+    init = jnp.zeros((4, N)), jnp.zeros((3, N), bool), 0
+    last, _ = check(step, init, SPIKES)
+    assert "copied" not in explain(step, init, SPIKES)
+    halfway, _ = fused_scan(step, init, SPIKES[:2])
+    assert_same(fused_scan(step, halfway, SPIKES[2:])[0], last)
+
+
+@pytest.mark.parametrize("weight", [0.25, np.inf])
+def test_counted_events_may_exceed_a_byte(weight):
+    rows, cols = 1500, 2100
+    targets = np.tile(np.array([0, 2099, 2099, 1030], np.int32), (rows, 1))
+    fixed = rv.FixedNumPerPre((jnp.float32(weight), targets), shape=(rows, cols))
+    indptr = np.arange(rows + 1, dtype=np.int32) * 4
+    csr = rv.CSR((jnp.float32(weight), targets.ravel(), indptr), shape=(rows, cols))
+
+    def step(_, count):
+        events = rv.BinaryArray(jnp.arange(rows) >= rows - count)
+        return None, (events @ fixed + 1, events @ csr * 2)
+
+    counts = jnp.array([1, 128, 0, 1500, 255, 256, 3])
+    check(step, None, counts)
+    assert explain(step, None, counts).count("counting events") == 2
+
+
+@pytest.mark.parametrize("bad", [N, -1, 10**9])
+def test_a_bad_traced_index_is_an_error_that_can_be_caught(bad):
+    @jax.jit
+    def run(targets):
+        matrix = rv.FixedNumPerPre((jnp.float32(1), targets), shape=(N, N))
+        return fused_scan(lambda c, x: (c + rv.BinaryArray(x) @ matrix, None), jnp.zeros(N), SPIKES)
+
+    row = int(SPIKES[3].argmax())
+    with pytest.raises(Exception, match=rf"indices\[{row * 19 + 17}\].* {bad}"):
+        jax.block_until_ready(run(jnp.asarray(TARGETS).at[row, 17].set(bad)))
+    assert run(TARGETS)[0].sum() == 19 * SPIKES.sum()
+
+
+def test_a_network_large_enough_for_threads():
+    size = 200_003
+    targets = RANDOM.integers(size, size=(size - 1000, 3), dtype=np.int32)
+    matrix = rv.FixedNumPerPre((jnp.float32(0.5), targets), shape=(size - 1000, size))
+
+    def step(carry, _):
+        v, spikes = carry
+        v = v / 2 + rv.BinaryArray(spikes[1000:]) @ matrix
+        return (v, v > 1), v.max()
+
+    check(step, (jnp.zeros(size), jnp.arange(size) % 3 == 0), length=5)
+
+
+def test_coba():
+    synapses, state = coba.build(4000, 0)
+
+    def step(state, _):
+        state = coba.step(synapses, state)
+        return state, state.spikes
+
+    _, spikes = fused_scan(step, state, length=5000)
+    np.testing.assert_array_equal(spikes[:100], lax.scan(step, state, length=100)[1])
+    assert 17 < spikes[1000:].mean() * 1e4 < 27
+    assert "Passes a step: 1." in explain(step, state)
