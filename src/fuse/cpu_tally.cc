@@ -11,6 +11,7 @@ namespace ranvier::fuse {
 namespace {
 
 using namespace cpu::detail;
+using cpu::Isa;
 
 std::span<const int32_t> list_events(const uint8_t* events, Span rows, int32_t* list) {
   return with_isa([=](auto isa) {
@@ -44,14 +45,44 @@ void add_events(std::span<const int32_t> targets, T weight, const Tally<T>& tall
   }
 }
 
+/// Copies the targets that lie in `own`, and returns their number. It may write 16 more.
+template <Isa kSet>
+size_t keep_own(IsaTag<kSet> /*isa*/, std::span<const int32_t> targets, Span own, int32_t* kept) {
+  size_t count = 0;
+  for (const int32_t target : targets) {
+    kept[count] = target;
+    count += is_target(target - own.begin, own.size()) ? 1 : 0;
+  }
+  return count;
+}
+
+#ifdef __x86_64__
+[[RANVIER_TARGET_AVX512]] inline size_t keep_own(IsaTag<Isa::kAvx512> /*isa*/,
+                                                 std::span<const int32_t> targets, Span own,
+                                                 int32_t* kept) {
+  size_t count = 0;
+  for (size_t k = 0; k < targets.size(); k += 16) {
+    __mmask16 mask = _bzhi_u32(0xffff, std::min<size_t>(targets.size() - k, 16));
+    const __m512i block = _mm512_maskz_loadu_epi32(mask, &targets[k]);
+    mask =
+        _mm512_mask_cmpge_epi32_mask(mask, block, _mm512_set1_epi32(static_cast<int>(own.begin)));
+    mask = _mm512_mask_cmplt_epi32_mask(mask, block, _mm512_set1_epi32(static_cast<int>(own.end)));
+    _mm512_storeu_si512(kept + count, _mm512_maskz_compress_epi32(mask, block));
+    count += std::popcount(mask);
+  }
+  return count;
+}
+#endif
+
 /// Counts for the targets in `own`.
-template <class Rows, class T>
-void count_rows(const Rows& matrix, std::span<const int32_t> rows, Span own, T weight,
-                const Tally<T>& tally) {
+template <Isa kSet, class Rows, class T>
+void count_rows(IsaTag<kSet> isa, const Rows& matrix, std::span<const int32_t> rows, Span own,
+                T weight, const Tally<T>& tally) {
   const auto fetch = [&](size_t k) {
     if (k >= rows.size()) return;
     const uintptr_t start = matrix.footprint(rows[k]).indices;
     for (uintptr_t line = 0; line < kFetchedLines; ++line) prefetch(start + line * kCacheLine);
+    asm volatile("");  // GCC drops the calls of a function that only prefetches.
   };
   for (size_t k = 0; k < kFetchedRows; ++k) fetch(k);
   RunBuffer<float> buffer;
@@ -60,15 +91,8 @@ void count_rows(const Rows& matrix, std::span<const int32_t> rows, Span own, T w
     fetch(k + kFetchedRows);
     for (Span rest = matrix.open(rows[k]); matrix.next(rest, buffer, run);) {
       std::span targets(run.targets, run.size);
-      if (own.size() < matrix.cols()) {
-        size_t kept = 0;
-#pragma GCC unroll 8
-        for (const int32_t target : targets) {
-          buffer.targets[kept] = target;
-          kept += is_target(target - own.begin, own.size()) ? 1 : 0;
-        }
-        targets = {buffer.targets, kept};
-      }
+      if (own.size() < matrix.cols())
+        targets = {buffer.targets, keep_own(isa, targets, own, buffer.targets)};
       add_events(targets, weight, tally);
     }
   }
@@ -89,8 +113,8 @@ void TallyPush::count(const C& conn, const Product& product, Team* team) {
     const Span own = share_of(conn.cols, std::ssize(lists_), k);
     std::fill_n(tally.counts() + own.begin, own.size(), 0);
     try {
-      with_isa([&](auto /*isa*/) {
-        for (const List& list : lists_) count_rows(matrix, list.rows, own, weight, tally);
+      with_isa([&](auto isa) {
+        for (const List& list : lists_) count_rows(isa, matrix, list.rows, own, weight, tally);
       });
     } catch (...) {
       lists_[k].failure = std::current_exception();

@@ -110,7 +110,8 @@ bool is_sound(const Node& node, const std::vector<Node>& nodes) {
       Product product = node.product;
       size_t k = product.accumulate ? 1 : 0;
       for (const ArrayRef* array : arrays_of(product)) {
-        if (k >= count || operand(k++).dtype != array->dtype) return false;
+        if (k >= count || operand(k).dtype != array->dtype) return false;
+        ++k;
       }
       return k == count && node.dtype == product.result_dtype &&
              node.size == product.groups * product.result_size();

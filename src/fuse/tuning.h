@@ -14,7 +14,7 @@ inline constexpr int64_t kShareOperations = 600'000;
 
 /// A pass runs in blocks of this many elements, forwards and backwards in turn, so that it starts
 /// with what the cache still holds of the step before.
-inline constexpr int64_t kBlockElements = 1024;
+inline constexpr int64_t kBlockElements = 512;
 
 /// A tally prefetches this many cache lines of the row that lies this many rows ahead.
 inline constexpr uint64_t kFetchedLines = 6;

@@ -109,7 +109,7 @@ def _dot(graph: Graph, out: Any, a: Value, b: Value, **params: Any) -> Value:
     is_kept_inside = bool(kept) and kept[-1][larger] == len((a, b)[larger].shape) - 1
     at = len(kept) - is_kept_inside
     axes = [*kept[:at], *zip(a_summed, b_summed, strict=True), *kept[at:]]
-    shape = [b.shape[j] if i is None else a.shape[i] for i, j in axes]  # type: ignore[index]
+    shape = [b.shape[j] if i is None else a.shape[i] for i, j in axes]
     factors = [
         graph.view(x, shape, [0 if k is None else x.strides[k] for k in along])
         for x, along in ((a, [i for i, _ in axes]), (b, [j for _, j in axes]))

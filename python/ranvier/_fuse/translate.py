@@ -50,7 +50,7 @@ def _bitpack(graph: Graph, out: Any, x: Value) -> Value:
     return graph.reduce("bit_or", graph.map("select", bits.reshape(shape), 0, masks), [2], 0)
 
 
-_RULES = {
+_RULES: dict[str, arithmetic.Rule] = {
     **arithmetic.RULES,
     **indexing.RULES,
     **dict.fromkeys(_IDENTITIES, lambda graph, out, *operands, **_: list(operands)),
