@@ -7,6 +7,7 @@ from ranvier import (
     _errors,
     _events,
     _functions,
+    _fuse,
     _generated,
     _jit,
     _matrices,
@@ -18,6 +19,7 @@ from ranvier._custom import *
 from ranvier._errors import *
 from ranvier._events import *
 from ranvier._functions import *
+from ranvier._fuse import *
 from ranvier._generated import *
 from ranvier._jit import *
 from ranvier._matrices import *
@@ -33,6 +35,7 @@ __all__ += _custom.__all__
 __all__ += _errors.__all__
 __all__ += _events.__all__
 __all__ += _functions.__all__
+__all__ += _fuse.__all__
 __all__ += _generated.__all__
 __all__ += _jit.__all__
 __all__ += _matrices.__all__

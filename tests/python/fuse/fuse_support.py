@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from ranvier._fuse import fused_scan
+from ranvier import fused_scan
 
 
 def assert_same(ours, theirs):

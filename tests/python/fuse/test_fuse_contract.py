@@ -14,7 +14,7 @@ from fuse_support import assert_same, check, fused_scan
 from jax import lax
 
 import ranvier as rv
-from ranvier._fuse import explain
+from ranvier import explain
 
 
 def test_carries_that_swap_alias_or_pass_through():
@@ -202,7 +202,7 @@ def test_a_gpu_is_refused_or_falls_back():
 def test_a_missing_compiler(tmp_path):
     script = """
 import pytest, ranvier
-from ranvier._fuse import fused_scan
+from ranvier import fused_scan
 step = lambda c, _: (c + 1, c)
 with pytest.raises(ranvier.HostCompilerNotFoundError, match="fallback=True"):
     fused_scan(step, 0, length=3)

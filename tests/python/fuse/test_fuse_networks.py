@@ -8,8 +8,8 @@ from fuse_support import assert_same, check, fused_scan
 from jax import lax
 
 import ranvier as rv
+from ranvier import explain
 from ranvier._cli import coba
-from ranvier._fuse import explain
 
 N = 70
 RANDOM = np.random.default_rng(0)

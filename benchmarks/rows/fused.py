@@ -1,0 +1,58 @@
+"""Row D: the COBA network in `fused_scan`, against the peer in `lax.scan`."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from benchmarks import harness
+from benchmarks.rows import coba as in_scan
+
+import ranvier
+from ranvier._cli import coba
+
+_FIRST_RESULT = """
+import time, jax, ranvier
+from ranvier._cli import coba
+matrices, state = jax.block_until_ready(coba.build(4000, 0))
+start = time.perf_counter()
+step = lambda s, _: (coba.step(matrices, s), None)
+jax.block_until_ready(ranvier.fused_scan(step, state, length=1000))
+print(time.perf_counter() - start)
+"""
+
+
+def _workload(neurons: int, steps: int, library: Any) -> Any:
+    def fused(matrices: Any, state: coba.State) -> coba.State:
+        return ranvier.fused_scan(lambda s, _: (coba.step(matrices, s), None), state, None, steps)[
+            0
+        ]
+
+    scanned, args = in_scan._workload(neurons, steps, library)
+    return fused if library is ranvier else scanned, args
+
+
+def _first_result_seconds() -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "RANVIER_CACHE_DIR": cache}
+        return float(
+            subprocess.check_output([sys.executable, "-c", _FIRST_RESULT], env=environment)
+        )
+
+
+def measure() -> list[harness.Record]:
+    print(
+        f"  the first result on a cold cache takes {_first_result_seconds():.2f} s; the bar is 3 s"
+    )
+    return [
+        harness.compare(
+            f"COBA in fused_scan, {neurons:,} neurons",
+            functools.partial(_workload, neurons, steps),
+            steps,
+            bars,
+            check=in_scan._same_activity,
+        )
+        for neurons, steps, bars in [(4000, 5000, (30, 8)), (400_000, 300, (5, 4))]
+    ]
