@@ -36,7 +36,7 @@ class MathError(BrainEventError):
 
 
 class UnsupportedOperationError(BrainEventError):
-    """An operation that this kind of matrix does not have."""
+    """An operation that this kind of matrix does not have, or that a loop cannot fuse."""
 
 
 class BenchmarkDataFnNotProvidedError(BrainEventError):
