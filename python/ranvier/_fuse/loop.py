@@ -144,7 +144,18 @@ def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
     results.append(jax.ShapeDtypeStruct((scratch.value,), np.uint8))
     call = jax.ffi.ffi_call(_native.ffi_target("ranvier_cpu_fused_loop", "cpu"), results)
     settings = np.array([loop.length, loop.reverse], np.int64)
-    return call(*args, *graph.constants, program=words, loop=settings)[:-1]
+    with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
+        return call(*args, *graph.constants, program=words, loop=settings)[:-1]
+
+
+def _scan_of(loop: Loop, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., Any]:
+    """`lax.scan` as a function of some of its arguments."""
+
+    def scan(*values: Any) -> Any:
+        replaced = dict(zip(chosen, values, strict=True))
+        return loop.as_scan(*(replaced.get(k, x) for k, x in enumerate(args)))
+
+    return scan
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
@@ -154,11 +165,17 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, loop: Loop) -> tupl
         if not isinstance(tangent, ad.Zero) and jax.typeof(tangent).dtype != jax.dtypes.float0
     ]
 
-    def scan(*values: Any) -> Any:
-        replaced = dict(zip(moving, values, strict=True))
-        return loop.as_scan(*(replaced.get(k, x) for k, x in enumerate(primals)))
-
+    scan = _scan_of(loop, primals, moving)
     return jax.jvp(scan, [primals[k] for k in moving], [tangents[k] for k in moving])
+
+
+def _transpose(cotangents: Sequence[Any], *args: Any, loop: Loop) -> list[Any]:
+    linear = [k for k, x in enumerate(args) if ad.is_undefined_primal(x)]
+    zeros = [ad.instantiate_zeros(ad.Zero(args[k].aval)) for k in linear]
+    _, pullback = jax.vjp(_scan_of(loop, args, linear), *zeros)
+    pulled = pullback([ad.instantiate_zeros(cotangent) for cotangent in cotangents])
+    found = dict(zip(linear, pulled, strict=True))
+    return [found.get(k) for k in range(len(args))]
 
 
 def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
@@ -182,4 +199,5 @@ _loop_p.def_impl(_run_eagerly)
 _loop_p.def_abstract_eval(lambda *_, loop: loop.results)
 backends.register(_loop_p, _lower)
 ad.primitive_jvps[_loop_p] = _jvp
+ad.primitive_transposes[_loop_p] = _transpose
 batching.primitive_batchers[_loop_p] = _batch

@@ -72,6 +72,10 @@ def _is_matrix_product(spec: Spec) -> bool:
 def trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
     """What the primitive lowers to; see `backends.register`."""
     arrays = dict(zip(spec.names, args, strict=True))
+    is_wide = 8 in (spec.dtype.itemsize, *(array.dtype.itemsize for array in args))
+    if is_wide and not jax.enable_x64.value:  # Traced in a 64-bit context that has since ended.
+        with jax.enable_x64():
+            return trace(platform, *args, spec=spec)
     if 0 in spec.result_shape:
         return [jax.numpy.zeros(spec.result_shape, spec.dtype)]
     if _is_matrix_product(spec) or not backends.runs_natively(platform, spec.backend):

@@ -218,3 +218,26 @@ def test_explain_needs_only_shapes():
     assert "reduction of 1000000000" in text
     assert "state 4000000000 (4000000000 updated in place)" in text
     assert "output 1000000000 a step" in text
+
+
+def test_a_step_traced_in_64_bit_mode_keeps_its_types_after_that_ends():
+    def run(scan, x):
+        with jax.enable_x64():
+            start = x.astype(np.float64), x.astype(np.int64)
+            return scan(lambda c, _: ((c[0] * 1.5 + 0.25, c[1] + 2**40), None), start, length=3)[0]
+
+    ours, theirs = (
+        jax.jit(run, static_argnums=0)(s, jnp.arange(4.0)) for s in (fused_scan, lax.scan)
+    )
+    for a, b in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(np.asarray(a), np.asarray(b), strict=True)
+
+
+def test_a_linear_loop_can_be_transposed():
+    def transposed(scan):
+        def smooth(xs):
+            return scan(lambda c, x: (c * 0.5 + x, c), 0.0, xs)[1]
+
+        return jax.jit(jax.linear_transpose(smooth, jnp.ones(3)))(jnp.arange(3.0))
+
+    assert_same(transposed(fused_scan), transposed(lax.scan))

@@ -158,3 +158,13 @@ def test_solving_with_repeats_and_its_gradient():
     jax.tree.map(
         lambda *pair: assert_allclose(*pair, rtol=1e-5), got, jax.value_and_grad(theirs)(b + 9)
     )
+
+
+@pytest.mark.parametrize("backend", [None, "jax_raw"])
+def test_a_product_traced_in_64_bit_mode_keeps_its_type_after_that_ends(backend):
+    @jax.jit
+    def product(x):
+        with jax.enable_x64():
+            return rv.BinaryArray(x) @ rv.CSR.fromdense(np.eye(2) * (1 + 2**-40), backend=backend)
+
+    assert np.asarray(product(jnp.arange(2.0))).tolist() == [0, 1 + 2**-40]
