@@ -1,5 +1,6 @@
 """Ranvier: event-driven (spiking) computation for JAX, on a C++ and CUDA engine."""
 
+import importlib as _importlib
 from typing import Any as _Any
 
 from ranvier import (
@@ -41,6 +42,11 @@ __all__ += _jit.__all__
 __all__ += _matrices.__all__
 __all__ += compat.__all__
 
+# Imported on first use, so that `import ranvier` stays quick.
+_SUBMODULES = ("layout", "pararnn", "plot", "sharding", "simulation")
+
 
 def __getattr__(name: str) -> _Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"ranvier.{name}")
     return globals()[_renamed.successor(name)]
