@@ -128,7 +128,7 @@ class Allocator {
     Value& value = values_[origin];
     if (can_clear(origin)) {
       value.is_cleared = true;
-      value.is_tally = can_tally(origin);
+      value.is_tally = plan_.backend == Backend::kCpu && can_tally(origin);
       if (!value.is_tally) plan_.stages[last_[origin].pass].clears.push_back(origin);
     }
     if (value.is_cleared || !value.varies) {

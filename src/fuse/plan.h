@@ -11,6 +11,9 @@
 
 namespace ranvier::fuse {
 
+/// Choices that suit one backend only are made for that one only.
+enum class Backend : uint8_t { kCpu, kCuda };
+
 struct Read {
   int value;
   bool is_local;  ///< See `Node::reads_locally`.
@@ -66,6 +69,7 @@ struct Slot {
 };
 
 struct Plan {
+  Backend backend = Backend::kCpu;
   std::vector<Value> values;
   std::vector<int> carries;
   std::vector<int> results;  ///< As the program's, but each has a value of its own.
@@ -81,11 +85,11 @@ struct Plan {
 };
 
 /// Checks the program, then does the three below.
-Plan make_plan(const Program& program);
+Plan make_plan(const Program& program, Backend backend = Backend::kCpu);
 
 /// Makes the values: drops dead ones, and adds the copies after which every base may be changed in
 /// place and every result stored where it belongs.
-Plan prepare(const Program& program);
+Plan prepare(const Program& program, Backend backend);
 void schedule(Plan& plan);
 void assign_memory(Plan& plan);
 

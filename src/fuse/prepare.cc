@@ -110,10 +110,10 @@ void list_reads(std::vector<Value>& values) {
 
 }  // namespace
 
-Plan prepare(const Program& given) {
+Plan prepare(const Program& given, Backend backend) {
   const Program program = simplify(given);
   const std::vector<int> last_user = last_users(program);
-  Plan plan{.carries = program.carries()};
+  Plan plan{.backend = backend, .carries = program.carries()};
   std::vector<int> renamed(program.nodes.size());
   for (int id = 0; id < std::ssize(program.nodes); ++id) {
     Node node = program.nodes[id];
@@ -142,9 +142,9 @@ Plan prepare(const Program& given) {
   return plan;
 }
 
-Plan make_plan(const Program& program) {
+Plan make_plan(const Program& program, Backend backend) {
   check_program(program);
-  Plan plan = prepare(program);
+  Plan plan = prepare(program, backend);
   schedule(plan);
   assign_memory(plan);
   return plan;
