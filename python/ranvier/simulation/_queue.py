@@ -1,0 +1,185 @@
+"""Delays, per projection and per synapse."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ranvier._errors import DTypeError, ShapeError
+from ranvier._events.arrays import as_operand, unwrap
+from ranvier._matrices.compressed import CSR
+from ranvier._matrices.fixed import FixedNumPerPre
+from ranvier._ops import checked, products, structure
+from ranvier._ops.arguments import (
+    MAX_NEURONS,
+    as_array,
+    check_floating,
+    check_shape,
+    check_weights,
+    is_traced,
+    split_array,
+)
+from ranvier._ops.spec import Reading
+from ranvier.simulation._state import state_class, static
+from ranvier.simulation._time import whole
+
+
+def _plain(where: str, name: str, value: Any) -> jax.Array:
+    array, unit = split_array(unwrap(value))
+    if unit is not None:
+        raise DTypeError(f"{where}: {name} has the unit {unit}; a queue holds plain numbers.")
+    return array
+
+
+@state_class
+class DelayedMatrix:
+    """A matrix with a delay for each synapse, for `Queue.send`. Make one with `build`.
+
+    Attributes:
+        matrix: a `CSR` or `FixedNumPerPre`.
+        delays: in steps, flat, in the order of the matrix's indices.
+        max_delay: the longest of them. It is static, so that a short queue is always noticed.
+    """
+
+    matrix: Any
+    delays: jax.Array
+    max_delay: int = static()
+
+    @classmethod
+    def build(cls, matrix: Any, delays: Any) -> Self:
+        """`delays` are whole steps, from 1: an array of the indices' shape, or one for all."""
+        where = "DelayedMatrix.build"
+        if not isinstance(matrix, CSR | FixedNumPerPre):
+            raise TypeError(
+                f"{where}: matrix is a {type(matrix).__name__}; expected a CSR or FixedNumPerPre. "
+                "Convert it with tocsr(), and list the delays in that order."
+            )
+        delays = structure.integers(where, "delays", delays)
+        if is_traced(delays):
+            raise ValueError(f"{where}: delays is traced. Build it outside jit, scan and vmap.")
+        check_weights(where, "delays", delays, matrix.indices.shape)
+        values = np.asarray(delays).ravel()
+        longest = int(values.max(initial=1))
+        if values.min(initial=1) < 1 or longest > MAX_NEURONS:
+            at = values.argmax() if longest > MAX_NEURONS else values.argmin()
+            raise ValueError(
+                f"{where}: delays[{at}] is {values[at]}; expected 1 to {MAX_NEURONS} steps."
+            )
+        narrow = values.astype(np.min_scalar_type(longest), copy=False)
+        return cls(matrix, as_array(np.broadcast_to(narrow, matrix.nse)), longest)
+
+
+@state_class
+class Queue:
+    """Spikes or input on their way. What is put in with delay d comes out of the d-th next `pop`.
+
+    Make one with `empty`, and pop it once a step. In a loop it is updated in place.
+
+    Attributes:
+        ring: (max_delay, *shape). Row (head + d) % max_delay is due in d steps.
+        head: int32; the row that was popped last.
+        overflowed: whether `add` has met a traced delay that did not fit, and dropped its values.
+    """
+
+    ring: jax.Array
+    head: jax.Array
+    overflowed: jax.Array
+
+    @classmethod
+    def empty(cls, shape: int | tuple[int, ...], max_delay: int, dtype: Any = float) -> Self:
+        """A queue of arrays of `shape`, for delays from 1 to `max_delay` steps."""
+        where = "Queue.empty"
+        sides = shape if isinstance(shape, tuple | list) else (shape,)
+        sizes = [whole(where, "shape", n, 0, MAX_NEURONS) for n in sides]
+        sizes.insert(0, whole(where, "max_delay", max_delay, 1, 2**30))
+        if math.prod(sizes) > MAX_NEURONS:
+            raise ShapeError(
+                f"{where}: {max_delay} steps of shape {shape} are {math.prod(sizes):,} elements; "
+                "the limit is 2**31 - 1. Use a queue for each population."
+            )
+        return cls(jnp.zeros(sizes, dtype), jnp.zeros((), np.int32), jnp.zeros((), bool))
+
+    @property
+    def max_delay(self) -> int:
+        return self.ring.shape[self.head.ndim]
+
+    def _row(self, delay: Any) -> jax.Array:
+        if self.head.ndim:
+            raise ShapeError("This is a stack of queues; use it inside vmap.")
+        row = self.head + delay
+        return jnp.where(row >= self.max_delay, row - self.max_delay, row)
+
+    def _read(self, row: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_index_in_dim(self.ring, row, 0, False, allow_negative_indices=False)
+
+    def _written(self, row: jax.Array, values: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_index_in_dim(
+            self.ring, values, row, 0, allow_negative_indices=False
+        )
+
+    def pop(self) -> tuple[Self, jax.Array]:
+        """The queue one step later, and what arrives in that step."""
+        head = self._row(1)
+        due = self._read(head)
+        ring = self._written(head, jnp.zeros_like(due))
+        return dataclasses.replace(self, ring=ring, head=head), due
+
+    def add(self, values: Any, delay: Any) -> Self:
+        """The queue with `values` added to what arrives in `delay` steps. Booleans are or-ed."""
+        where = "Queue.add"
+        values = _plain(where, "values", values)
+        check_shape(where, "values", values, self.ring.shape[1:], ())
+        if not np.can_cast(values.dtype, self.ring.dtype, "same_kind"):
+            raise DTypeError(
+                f"{where}: values has type {values.dtype}, which a queue of {self.ring.dtype} "
+                "cannot hold. Convert them, or give Queue.empty their dtype."
+            )
+        delay = structure.integers(where, "delay", delay)
+        check_shape(where, "delay", delay, ())
+        values, overflowed = values.astype(self.ring.dtype), self.overflowed
+        if is_traced(delay):
+            delay = delay if delay.dtype.itemsize >= 4 else delay.astype(np.int32)
+            fits = (delay >= 1) & (delay <= self.max_delay)
+            values, overflowed = jnp.where(fits, values, jnp.zeros_like(values)), overflowed | ~fits
+            row = self._row(jnp.where(fits, delay, 1).astype(np.int32))
+        else:
+            row = self._row(self._fitting(where, "delay", int(delay)))
+        ring = self._written(row, self._read(row) + values)
+        return dataclasses.replace(self, ring=ring, overflowed=overflowed)
+
+    def send(self, spikes: Any, synapses: DelayedMatrix) -> Self:
+        """The queue with `spikes @ synapses.matrix` added, each synapse after its own delay."""
+        where = "Queue.send"
+        if not isinstance(synapses, DelayedMatrix):
+            raise TypeError(
+                f"{where}: synapses is a {type(synapses).__name__}; make it with "
+                "DelayedMatrix.build(matrix, delays), or use queue.add(spikes @ matrix, delay)."
+            )
+        conn = synapses.matrix._conn
+        check_floating(where, "the queue", self.ring)
+        check_shape(where, "the queue's ring", self.ring, (None, conn.cols))
+        self._fitting(where, "the longest delay", synapses.max_delay)
+        x = as_operand(spikes, Reading.EVENTS)
+        x, _ = checked.check_operand(where, "spikes", x, conn.rows, (1,), False)
+        weights = _plain(where, "the matrix", synapses.matrix.data)
+        check_floating(where, "the matrix", weights)
+        check_weights(where, "the matrix", weights, checked.stored_shape(conn))
+        conn = dataclasses.replace(
+            conn, cols=self.ring.size, slots=self.max_delay, delays=synapses.delays, step=self.head
+        )
+        ring = products.multiply(
+            conn, weights, x, push=True, backend=synapses.matrix.backend, initial=self.ring
+        )
+        return dataclasses.replace(self, ring=ring)
+
+    def _fitting(self, where: str, name: str, delay: int) -> int:
+        if not 1 <= delay <= self.max_delay:
+            remedy = "Give Queue.empty a longer max_delay." if delay > 0 else "Use it directly."
+            raise ValueError(
+                f"{where}: {name} is {delay}; this queue holds delays from 1 to {self.max_delay} "
+                f"steps. {remedy}"
+            )
+        return delay

@@ -1,0 +1,110 @@
+"""Time, in whole steps."""
+
+import operator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ranvier import _units
+from ranvier._errors import DTypeError
+from ranvier._ops.arguments import as_array, is_traced
+from ranvier.simulation._state import state_class
+
+_INT32_MAX = 2**31 - 1
+# In steps. 0.15 / 0.1 is just below 1.5, and further below if 0.15 was ever a float32.
+_SLACK = 1e-4
+
+
+def whole(where: str, name: str, value: Any, least: int, most: int) -> int:
+    """A concrete integer from `least` to `most`."""
+    try:
+        number = operator.index(value)
+    except TypeError as error:
+        raise DTypeError(
+            f"{where}: {name} is {value!r}; expected one integer that is not traced."
+        ) from error
+    if not least <= number <= most:
+        raise ValueError(f"{where}: {name} is {number}; expected {least} to {most}.")
+    return number
+
+
+def to_steps(time: Any, dt: Any) -> Any:
+    """The whole number of steps of `dt` nearest to `time`. Halves round up.
+
+    A time within 1/10,000 of a step below a half counts as the half.
+
+    Returns:
+        An int, or an int64 NumPy array if `time` is an array.
+
+    Raises:
+        ValueError: a time is negative, not finite, or above 0 and yet rounds to no step.
+    """
+    dt, unit = _units.split(dt)
+    time = _units.in_unit(time, unit)
+    if is_traced(time, dt):
+        raise ValueError("to_steps: an argument is traced. Convert outside jit, scan and vmap.")
+    if np.ndim(dt) != 0 or not 0 < dt < np.inf:
+        raise ValueError(f"to_steps: dt is {dt}; expected one number above 0.")
+    times = np.asarray(time, np.float64)
+    # By way of its decimal form, since a float32 0.1 would be a step out after 10**8 of them.
+    steps = np.floor(times / float(str(np.asarray(dt)[()])) + (0.5 + _SLACK))
+    is_good = (times == 0) | ((steps >= 1) & (steps < 2.0**53))
+    if not is_good.all():
+        at = np.unravel_index(np.argmin(is_good), times.shape)
+        name = f"time[{', '.join(map(str, at))}]" if at else "time"
+        remedy = "Shorten dt, or lengthen the time." if 0 < times[at] < dt else "Correct it."
+        raise ValueError(
+            f"to_steps: {name} is {times[at]}; expected 0, or from half a step of {dt} to 2**53 "
+            f"steps. {remedy}"
+        )
+    return steps.astype(np.int64) if steps.ndim else int(steps)
+
+
+@state_class
+class Clock:
+    """A step counter of 64 bits, which needs no 64-bit mode. `int(clock)` reads it.
+
+    Attributes:
+        low, high: its halves, as uint32.
+    """
+
+    low: jax.Array
+    high: jax.Array
+
+    @classmethod
+    def at(cls, step: int = 0) -> Self:
+        """The clock that reads `step`."""
+        high, low = divmod(whole("Clock.at", "step", step, 0, 2**63 - 1), 2**32)
+        return cls(as_array(np.uint32(low)), as_array(np.uint32(high)))
+
+    def tick(self) -> Self:
+        """The clock one step later."""
+        low = self.low + np.uint32(1)
+        return type(self)(low, self.high + (low == 0).astype(np.uint32))
+
+    def since(self, start: "Clock | int") -> jax.Array:
+        """The steps from `start` to now as an int32, which saturates instead of wrapping."""
+        start = start if isinstance(start, Clock) else Clock.at(start)
+        low = (self.low - start.low).astype(np.int32)
+        borrow = (self.low < start.low).astype(np.uint32)
+        high = (self.high - start.high - borrow).astype(np.int32)
+        limit = jnp.where(high < 0, np.int32(-_INT32_MAX - 1), np.int32(_INT32_MAX))
+        return jnp.where(high == low >> 31, low, limit)
+
+    def phase(self, period: int) -> jax.Array:
+        """The step modulo `period`, as an int32."""
+        period = whole("Clock.phase", "period", period, 1, _INT32_MAX)
+        modulus = np.uint32(period)
+
+        def wrapped(x: jax.Array) -> jax.Array:
+            return jnp.where(x >= modulus, x - modulus, x)
+
+        high = jax.lax.rem(self.high, modulus)
+        for _ in range(32):  # Times 2**32, without overflow.
+            high = wrapped(high + high)
+        return wrapped(high + jax.lax.rem(self.low, modulus)).astype(np.int32)
+
+    def __int__(self) -> int:
+        return int(self.high) << 32 | int(self.low)
