@@ -7,6 +7,7 @@ from ranvier import (
     _custom,
     _errors,
     _events,
+    _files,
     _functions,
     _fuse,
     _generated,
@@ -19,6 +20,7 @@ from ranvier import random as random
 from ranvier._custom import *
 from ranvier._errors import *
 from ranvier._events import *
+from ranvier._files import *
 from ranvier._functions import *
 from ranvier._fuse import *
 from ranvier._generated import *
@@ -35,6 +37,7 @@ __all__ = ["config"]
 __all__ += _custom.__all__
 __all__ += _errors.__all__
 __all__ += _events.__all__
+__all__ += _files.__all__
 __all__ += _functions.__all__
 __all__ += _fuse.__all__
 __all__ += _generated.__all__

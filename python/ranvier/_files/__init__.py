@@ -1,0 +1,6 @@
+"""Users' files: connectomes to read, and checkpoints to save and load."""
+
+from ranvier._files.errors import FileFormatError
+from ranvier._files.store.archive import load, save
+
+__all__ = ["FileFormatError", "load", "save"]

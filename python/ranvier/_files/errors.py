@@ -1,0 +1,32 @@
+"""How a file is refused."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from ranvier._errors import BrainEventError
+
+PathLike = str | os.PathLike[str]
+
+
+class FileFormatError(BrainEventError, ValueError):
+    """A file is damaged, ambiguous, too large or of another kind. The message says which."""
+
+
+class Refusal(Exception):
+    """The cause of a FileFormatError, raised where the file's name is not at hand."""
+
+
+@contextlib.contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Puts the file's name before the cause."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise FileFormatError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
+
+
+def shown(text: object, limit: int = 60) -> str:
+    """A value from a file, short and with its control characters escaped."""
+    text = str(text)
+    return repr(text) if len(text) <= limit else f"{text[:limit]!r}..."
