@@ -1,0 +1,10 @@
+"""Spikes and connectivity, drawn on matplotlib's axes. Each function returns the axes."""
+
+from ranvier._custom.packages import require as _require
+
+_require("matplotlib")
+
+from ranvier.plot._connectivity import connectivity  # noqa: E402
+from ranvier.plot._spikes import raster, rate  # noqa: E402
+
+__all__ = ["connectivity", "raster", "rate"]
