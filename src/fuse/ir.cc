@@ -68,6 +68,8 @@ constexpr Function kFunctions[] = {
     {"atanh", 1, "f"},
     {"erf", 1, "f"},
     {"erfc", 1, "f"},
+    {"threefry_first", 4, "u"},
+    {"threefry_second", 4, "u"},
 };
 
 bool lies_in(const Layout& layout, int64_t size) {

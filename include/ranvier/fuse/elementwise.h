@@ -176,6 +176,40 @@ RANVIER_HOST_DEVICE T clz(T x) {
   return static_cast<T>(x == 0 ? kBits<T> : __builtin_clzll(raw(x)) - (64 - kBits<T>));
 }
 
+/// One of the two words of Threefry-2x32-20, JAX's counter-based generator.
+template <bool kSecond>
+RANVIER_HOST_DEVICE uint32_t threefry(uint32_t key0, uint32_t key1, uint32_t a, uint32_t b) {
+  const auto mix = [&](int turn) {
+    a += b;
+    b = (b << turn | b >> (32 - turn)) ^ a;
+  };
+  const auto block = [&](uint32_t number, uint32_t key_a, uint32_t key_b) {
+    const bool is_odd = number % 2 == 1;
+    mix(is_odd ? 13 : 17);
+    mix(is_odd ? 15 : 29);
+    mix(is_odd ? 26 : 16);
+    mix(is_odd ? 6 : 24);
+    a += key_a;
+    b += key_b + number;
+  };
+  const uint32_t key2 = key0 ^ key1 ^ 0x1BD11BDAU;
+  a += key0;
+  b += key1;
+  block(1, key1, key2);
+  block(2, key2, key0);
+  block(3, key0, key1);
+  block(4, key1, key2);
+  block(5, key2, key0);
+  return kSecond ? b : a;
+}
+
+RANVIER_HOST_DEVICE uint32_t threefry_first(uint32_t key0, uint32_t key1, uint32_t a, uint32_t b) {
+  return threefry<false>(key0, key1, a, b);
+}
+RANVIER_HOST_DEVICE uint32_t threefry_second(uint32_t key0, uint32_t key1, uint32_t a, uint32_t b) {
+  return threefry<true>(key0, key1, a, b);
+}
+
 // Functions of floats. A macro, since each has another name in the C library for each type.
 
 #define RANVIER_REAL_FUNCTION(name, of_float, of_double) \

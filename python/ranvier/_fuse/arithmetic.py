@@ -118,6 +118,10 @@ def _dot(graph: Graph, out: Any, a: Value, b: Value, **params: Any) -> Value:
     return graph.reduce(plus, graph.map(times, *factors), range(at, at + len(a_summed)), 0)
 
 
+def _threefry(graph: Graph, out: Any, *operands: Value) -> list[Value]:
+    return [graph.map(f"threefry_{word}", *operands) for word in ("first", "second")]
+
+
 RULES: dict[str, Rule] = {
     **{name: functools.partial(_map, function) for name, function in _FUNCTIONS.items()},
     "select_n": _select,
@@ -137,4 +141,5 @@ RULES: dict[str, Rule] = {
     "argmax": functools.partial(_position, "max"),
     "argmin": functools.partial(_position, "min"),
     "dot_general": _dot,
+    "threefry2x32": _threefry,
 }

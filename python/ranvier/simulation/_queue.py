@@ -34,6 +34,10 @@ def _plain(where: str, name: str, value: Any) -> jax.Array:
     return array
 
 
+def _with_row(ring: jax.Array, row: jax.Array, values: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_index_in_dim(ring, values, row, 0, allow_negative_indices=False)
+
+
 @state_class
 class DelayedMatrix:
     """A matrix with a delay for each synapse, for `Queue.send`. Make one with `build`.
@@ -115,16 +119,12 @@ class Queue:
     def _read(self, row: jax.Array) -> jax.Array:
         return jax.lax.dynamic_index_in_dim(self.ring, row, 0, False, allow_negative_indices=False)
 
-    def _written(self, row: jax.Array, values: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_index_in_dim(
-            self.ring, values, row, 0, allow_negative_indices=False
-        )
-
     def pop(self) -> tuple[Self, jax.Array]:
         """The queue one step later, and what arrives in that step."""
         head = self._row(1)
-        due = self._read(head)
-        ring = self._written(head, jnp.zeros_like(due))
+        # Unless the read is known to come first, XLA copies the whole ring, twice a step.
+        ring, due = jax.lax.optimization_barrier((self.ring, self._read(head)))
+        ring = _with_row(ring, head, jnp.zeros_like(due))
         return dataclasses.replace(self, ring=ring, head=head), due
 
     def add(self, values: Any, delay: Any) -> Self:
@@ -147,7 +147,7 @@ class Queue:
             row = self._row(jnp.where(fits, delay, 1).astype(np.int32))
         else:
             row = self._row(self._fitting(where, "delay", int(delay)))
-        ring = self._written(row, self._read(row) + values)
+        ring = _with_row(self.ring, row, self._read(row) + values)
         return dataclasses.replace(self, ring=ring, overflowed=overflowed)
 
     def send(self, spikes: Any, synapses: DelayedMatrix) -> Self:

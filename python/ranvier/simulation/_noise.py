@@ -1,0 +1,116 @@
+"""Noise as a pure function of a seed, a stream, a step and a neuron's number."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import threefry2x32_p
+
+from ranvier import _units
+from ranvier._errors import DTypeError, ShapeError
+from ranvier._generated.generator import seed_words
+from ranvier._ops import structure
+from ranvier._ops.arguments import MAX_NEURONS, as_array, check_shape, is_traced
+from ranvier.simulation import _draws
+from ranvier.simulation._time import Clock, whole
+
+_MOST_MEAN = 2.0**40
+# A known mean is taken to be at most one of these, so that changing it seldom changes the program.
+_BOUNDS = (0.25, 3.0, _draws.SMALL_MEAN, _MOST_MEAN)
+
+
+def _numbers(where: str, name: str, value: Any) -> Any:
+    array = structure.integers(where, name, value)
+    if not is_traced(array):
+        structure.check_range(where, name, np.atleast_1d(array), 2**32)
+    return array.astype(np.uint32)
+
+
+def _threefry(*words: Any) -> Any:
+    return threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
+
+
+def _words(where: str, seed: Any, clock: Clock, neurons: Any, stream: Any) -> Any:
+    """Two random uint32 for each neuron."""
+    if not isinstance(clock, Clock):
+        raise DTypeError(f"{where}: clock is {clock!r}; expected a Clock.")
+    check_shape(where, "clock", clock.low, ())
+    if np.ndim(neurons) == 0 and not is_traced(neurons):
+        ids = jnp.arange(whole(where, "neurons", neurons, 0, MAX_NEURONS), dtype=np.uint32)
+    else:
+        ids = _numbers(where, "neurons", neurons)
+    stream = _numbers(where, "stream", stream)
+    check_shape(where, "stream", stream, ())
+    with jax.ensure_compile_time_eval():
+        first, second = _threefry(*seed_words(where, seed), stream, np.uint32(0))
+    return _threefry(first, second ^ clock.high, clock.low, ids)
+
+
+def normal(seed: Any, clock: Clock, neurons: Any, *, stream: Any = 0) -> jax.Array:
+    """A standard normal float32 for each neuron.
+
+    Args:
+        seed: an integer of up to 64 bits, or a JAX key.
+        clock: the step.
+        neurons: how many there are; or an array of their numbers, to draw a part of a population.
+        stream: from 0 to 2**32 - 1. Give each source of noise its own.
+
+    All but a count of neurons may be traced.
+    """
+    return _normal(_words("normal", seed, clock, neurons, stream)[1])
+
+
+_normal = jax.jit(_draws.normal)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _counts(word: jax.Array, mean: jax.Array, has_small: bool, most: float) -> jax.Array:
+    if mean.ndim:
+        mean = _draws.as_changing(jnp.broadcast_to(mean, word.shape), word)
+    if not has_small:
+        return _draws.large_count(word, mean)
+    small = _draws.small_count(word, mean, _draws.term_count(min(most, _draws.SMALL_MEAN)))
+    if most <= _draws.SMALL_MEAN:
+        return small
+    return jnp.where(mean > _draws.SMALL_MEAN, _draws.large_count(word, mean), small)
+
+
+def poisson(
+    seed: Any, clock: Clock, neurons: Any, mean: Any, *, stream: Any = 0, at_most: float = 2.0**40
+) -> jax.Array:
+    """A Poisson count for each neuron, as a float32. It is independent of `normal`.
+
+    Args:
+        seed, clock, neurons, stream: as for `normal`.
+        mean: the expected events in this step, the rate times dt. One for all, or one each.
+        at_most: a bound on `mean`. A low one makes a traced mean cheaper, and changes no count.
+
+    A mean that is negative, NaN or above the bound is refused, or gives NaN if it is traced.
+    """
+    where = "poisson"
+    word = _words(where, seed, clock, neurons, stream)[0]
+    if is_traced(at_most) or np.ndim(at_most) or not 0 <= at_most <= _MOST_MEAN:
+        raise ValueError(f"{where}: at_most is {at_most}; expected an untraced number to 2**40.")
+    bound = np.float32(at_most)
+    mean = _units.in_unit(mean, None)
+    is_known = not is_traced(*jax.tree.leaves(mean))
+    mean = np.asarray(mean) if is_known else jax.lax.stop_gradient(as_array(mean))
+    if jnp.iscomplexobj(mean) or not jnp.issubdtype(mean.dtype, jnp.number):
+        raise DTypeError(f"{where}: mean has type {mean.dtype}; expected real numbers.")
+    if mean.ndim > word.ndim or any(
+        n not in (1, size) for n, size in zip(mean.shape[::-1], word.shape[::-1], strict=False)
+    ):
+        raise ShapeError(f"{where}: mean has shape {mean.shape}; expected () or {word.shape}.")
+    with np.errstate(over="ignore"):
+        mean = mean.astype(np.float32).reshape(() if mean.size == 1 else mean.shape)
+    is_good = (mean >= 0) & (mean <= bound)
+    if not is_known:
+        return jnp.where(is_good, _counts(word, mean, True, float(bound)), np.float32(np.nan))
+    if not is_good.all():
+        at = int(np.argmin(is_good))
+        name = f"mean[{at}]" if mean.ndim else "mean"
+        raise ValueError(f"{where}: {name} is {mean.flat[at]}; expected 0 to {at_most:g} a step.")
+    most = next(limit for limit in _BOUNDS if mean.max(initial=0) <= limit)
+    return _counts(word, mean, bool((mean <= _draws.SMALL_MEAN).any()), most)

@@ -1,0 +1,197 @@
+"""Long runs, in chunks."""
+
+import contextlib
+import functools
+import importlib.util
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ranvier._errors import ShapeError
+from ranvier._fuse.scan import Step, fused_scan
+from ranvier._ops.arguments import is_traced
+from ranvier.simulation._closure import open_step
+from ranvier.simulation._queue import Queue
+from ranvier.simulation._time import whole
+
+# A chunk visits about this many elements of state, which takes some tenths of a second.
+_CHUNK_ELEMENTS = 2 * 10**9
+_CHUNK_STEPS = 100, 10_000
+_CHUNK_BYTES = 2**28
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped `run`. Pass `state` to another `run` to go on.
+
+    Attributes:
+        state, outputs: what `run` would have returned after `steps` steps.
+    """
+
+    def __init__(self, state: Any, outputs: Any, steps: int) -> None:
+        super().__init__(state, outputs, steps)
+        self.state, self.outputs, self.steps = state, outputs, steps
+
+    def __str__(self) -> str:
+        return f"after {self.steps:,} steps. This exception's .state and .outputs hold the result."
+
+
+Interrupted.__module__ = "ranvier.simulation"
+
+
+def _length(xs: Any, length: Any) -> int:
+    lengths = {np.shape(x)[:1] for x in jax.tree.leaves(xs)}
+    if length is not None:
+        lengths.add((whole("run", "length", length, 0, 2**63 - 1),))
+    if len(lengths) != 1 or () in lengths:
+        raise ShapeError(
+            f"run: length and the first axes of xs are {sorted(lengths)}; expected one number of "
+            "steps."
+        )
+    return lengths.pop()[0]
+
+
+def _bytes(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def _default_chunk(length: int, state: Any, bytes_per_step: int) -> int:
+    elements = sum(x.size for x in jax.tree.leaves(state))
+    most = min(max(_CHUNK_ELEMENTS // max(elements, 1), _CHUNK_STEPS[0]), _CHUNK_STEPS[1])
+    most = max(1, min(most, length, _CHUNK_BYTES // max(bytes_per_step, 1)))
+    return next((n for n in range(most, most // 4, -1) if length % n == 0), most)
+
+
+def _allocate(length: int, shapes: Any) -> Any:
+    needed = length * _bytes(shapes)
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")):
+        raise MemoryError(
+            f"run: the outputs of {length:,} steps need {needed / 1e9:,.1f} GB, and this machine "
+            f"has {memory / 1e9:,.1f} GB. Record fewer neurons, or save several shorter runs."
+        )
+    return jax.tree.map(lambda y: np.empty((length, *y.shape), y.dtype), shapes)
+
+
+def _promoted(state: Any, after: Any) -> Any:
+    """Python numbers take the type that a step gives them, as in `lax.scan`. None if all have."""
+    leaves, tree = jax.tree.flatten(state)
+    if tree != jax.tree.structure(after):
+        return None  # The loop will say what is wrong.
+    promoted = [
+        jnp.asarray(x, jnp.result_type(x, y)) if jax.typeof(x).weak_type and not y.weak_type else x
+        for x, y in zip(leaves, jax.tree.leaves(after), strict=True)
+    ]
+    return None if all(map(operator.is_, leaves, promoted)) else tree.unflatten(promoted)
+
+
+@contextlib.contextmanager
+def _bar(length: int, progress: bool | None) -> Iterator[Callable[[int], Any]]:
+    if progress is None:
+        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if progress and importlib.util.find_spec("tqdm") is None:
+        print("Install tqdm for a progress bar.", file=sys.stderr)
+        progress = False
+    if not progress:
+        yield lambda steps: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=length, unit="step", unit_scale=True) as bar:
+        yield bar.update
+
+
+def _report_overflow(state: Any) -> None:
+    for path, queue in jax.tree.leaves_with_path(state, lambda x: isinstance(x, Queue)):
+        if isinstance(queue, Queue) and np.any(queue.overflowed):
+            warnings.warn(
+                f"run: the queue state{jax.tree_util.keystr(path)} has dropped values whose traced "
+                f"delay was not from 1 to {queue.max_delay} steps. Give it a longer max_delay.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+
+def run(
+    step: Step,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    *,
+    chunk: int | None = None,
+    fuse: bool = True,
+    fallback: bool = False,
+    progress: bool | None = None,
+    watch: Callable[[int, Any], Any] | None = None,
+) -> tuple[Any, Any]:
+    """`fused_scan` in chunks, with a progress bar and Ctrl-C. The chunks change no result.
+
+    It is a Python loop: use `vmap` inside `step`, and no transformation around it.
+
+    Args:
+        step, init, xs, length, fallback: as for `fused_scan`. Arrays that `step` closes over are
+            not copied.
+        chunk: steps a call. By default it follows the state's size, and divides `length` if it can.
+        fuse: False runs `lax.scan`.
+        progress: whether to show a bar; by default, on a terminal or in a notebook.
+        watch: called with the steps done and the state: once all is compiled, and after each chunk.
+
+    Returns:
+        The last state, and the stacked outputs as NumPy arrays.
+
+    Raises:
+        Interrupted: on Ctrl-C. It holds the state and the outputs so far.
+    """
+    length = _length(xs, length)
+    state = jax.tree.map(jnp.asarray, init)
+    x = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x)), xs)
+    opened, arrays, shapes = open_step(step, state, x)
+    if not isinstance(shapes, tuple | list) or len(shapes) != 2:
+        raise TypeError(f"run: step returns {shapes}; expected a pair of the state and an output.")
+    if (promoted := _promoted(state, shapes[0])) is not None:
+        state = promoted
+        opened, arrays, shapes = open_step(step, state, x)
+    if is_traced(*jax.tree.leaves((state, xs, arrays))):
+        raise ValueError("run: an array is traced. Inside jit, vmap or grad, use fused_scan.")
+    outputs = _allocate(length, shapes[1])
+    if chunk is None:
+        chunk = _default_chunk(length, state, _bytes((x, shapes[1])))
+    chunk = whole("run", "chunk", chunk, 1, 2**31 - 1)
+    scan: Any = functools.partial(fused_scan, fallback=fallback) if fuse else jax.lax.scan
+
+    @functools.partial(jax.jit, static_argnums=3)
+    def advance(arrays: Any, state: Any, xs: Any, steps: int) -> Any:
+        return scan(functools.partial(opened, arrays), state, xs, steps)
+
+    def rows(tree: Any, first: int, count: int) -> Any:
+        return jax.tree.map(lambda array: array[first : first + count], tree)
+
+    # One assignment moves both on, so they agree wherever Ctrl-C strikes.
+    reached = 0, state
+    del state
+    try:
+        for steps in {min(chunk, length), length % chunk} - {0}:
+            advance.lower(arrays, reached[1], rows(xs, 0, steps), steps).compile()
+        with _bar(length, progress) as update:
+            while True:
+                if watch is not None:
+                    watch(*reached)
+                done, state = reached
+                if (steps := min(chunk, length - done)) == 0:
+                    break
+                state, ys = jax.block_until_ready(
+                    advance(arrays, state, rows(xs, done, steps), steps)
+                )
+                jax.tree.map(np.copyto, rows(outputs, done, steps), ys)
+                reached = done + steps, state
+                update(steps)
+    except KeyboardInterrupt:
+        raise Interrupted(reached[1], rows(outputs, 0, reached[0]), reached[0]) from None
+    finally:
+        _report_overflow(reached[1])
+    return state, outputs
