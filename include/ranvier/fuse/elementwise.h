@@ -53,6 +53,8 @@ RANVIER_HOST_DEVICE To cast(From x) {
     return cast<To>(x.widen());
   } else if constexpr (kIsSame<To, bool>) {
     return x != 0;
+  } else if constexpr (kIsSame<From, bool> && kIsFloat<To>) {
+    return x ? To{1} : To{0};  // GCC 12 does not vectorise the plain conversion.
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kIsHalf<To>) {
     constexpr uint64_t kMost = ~uint64_t{0} >> (64 - kBits<To> + kIsSigned<To>);
     constexpr uint64_t kHalfRange = kMost / 2 + 1;
