@@ -84,14 +84,16 @@ class CpuLoop::Run {
     cpu::detail::Resources resources{buffers.scratch};
     auto* scratch = resources.take<std::byte>(static_cast<int64_t>(loop.scratch_offsets_.back()));
     place_slots(scratch);
-    // Backwards, since a tally is shared out as the pass that reads it is.
-    for (size_t k = tasks_.size(); k-- > 0;) {
+    for (size_t k = 0; k < tasks_.size(); ++k) {
       Task& task = tasks_[k];
       task.stage = &plan_.stages[k];
       task.value = &plan_.values[task.stage->values.back()];
       task.function = loop.functions_[k];
       task.scratch = {scratch + loop.scratch_offsets_[k], scratch + loop.scratch_offsets_[k + 1]};
       task.function == nullptr ? set_up_product(task) : set_up_loop(task);
+    }
+    for (Task& task : tasks_) {
+      if (task.value->is_tally) set_up_tally(task);
     }
   }
 
@@ -118,6 +120,12 @@ class CpuLoop::Run {
     int64_t offset;
   };
 
+  /// A tally whose events a pass writes, into that slot.
+  struct Listener {
+    TallyPush* tally;
+    int slot;
+  };
+
   /// A stage, ready to run.
   struct Task {
     const Stage* stage = nullptr;
@@ -129,6 +137,7 @@ class CpuLoop::Run {
     std::vector<Binding> bindings;
     std::span<std::byte> scratch;
     std::optional<TallyPush> tally;
+    std::vector<Listener> listeners;
   };
 
   /// A slot that moves along its array from step to step.
@@ -189,25 +198,45 @@ class CpuLoop::Run {
       const Value& stored = operand.is_inlined ? plan_.values[operand.operands[0]] : operand;
       const int64_t offset = operand.is_inlined ? operand.layout.offset : 0;
       task.bindings.push_back({array, stored.slot, offset * size_of(operand.dtype)});
-      if (value.is_tally && array == &task.product.by_row.array)
-        task.tally.emplace(task.shares, stored.size, offset);
     }
+    bind(task);
   }
 
-  void run_product(Task& task) const {
+  void set_up_tally(Task& task) {
+    int source = task.value->operands.back();
+    const int64_t offset = plan_.values[source].is_inlined ? plan_.values[source].layout.offset : 0;
+    if (plan_.values[source].is_inlined) source = plan_.values[source].operands[0];
+    // A carry's events are written in the step before, by a stage that must not come first.
+    const auto carry = std::ranges::find(plan_.carries, source);
+    const bool is_carried = carry != plan_.carries.end();
+    const Value& events =
+        plan_.values[is_carried ? plan_.results[carry - plan_.carries.begin()] : source];
+    const bool is_heard =
+        events.is_pointwise() && events.varies && is_carried == (events.stage > task.value->stage);
+    TallyPush& tally =
+        task.tally.emplace(task.product, task.scratch, offset, events.size,
+                           is_heard ? tasks_[events.stage].shares : task.shares, task.shares);
+    if (is_heard) tasks_[events.stage].listeners.push_back({&tally, events.slot});
+  }
+
+  void bind(Task& task) const {
     for (const Binding& binding : task.bindings) {
       binding.array->data = static_cast<std::byte*>(slots_[binding.slot]) + binding.offset;
     }
     task.product.result = slots_[task.value->slot];
-    if (task.tally) return task.tally->run(task.product, task.scratch, team_);
+  }
+
+  void run_product(Task& task) const {
+    bind(task);
     try {
-      cpu::run(task.product, task.scratch, executor_);
+      task.tally ? task.tally->run(team_) : cpu::run(task.product, task.scratch, executor_);
     } catch (const InvalidArgument& error) {
       if (!task.value->fails_as_nan) throw;
       static std::atomic_flag is_reported;
       if (!is_reported.test_and_set()) {
         std::fprintf(stderr, "Ranvier: a shard's fused product is NaN, because %s\n", error.what());
       }
+      if (task.tally) return task.tally->fill_with_nan();
       std::memset(task.product.result, 0xff, task.value->bytes());
     }
   }
@@ -220,7 +249,10 @@ class CpuLoop::Run {
       const int64_t blocks = ceil_div(own.size(), kBlockElements);
       for (int64_t k = 0; k < blocks; ++k) {
         const int64_t first = own.begin + (is_backwards ? blocks - 1 - k : k) * kBlockElements;
-        task.function(slots_.data(), first, std::min(first + kBlockElements, own.end));
+        const Span block{first, std::min(first + kBlockElements, own.end)};
+        task.function(slots_.data(), block.begin, block.end);
+        for (const Listener& listener : task.listeners)
+          listener.tally->list(static_cast<const uint8_t*>(slots_[listener.slot]), block, index);
       }
     });
   }

@@ -1,6 +1,7 @@
 #include "fuse/cpu_tally.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "fuse/tuning.h"
 #include "ranvier/cpu/active.h"
@@ -13,20 +14,47 @@ namespace {
 using namespace cpu::detail;
 using cpu::Isa;
 
-std::span<const int32_t> list_events(const uint8_t* events, Span rows, int32_t* list) {
+/// Appends the active ones of `rows` to a list that has room for them all, and returns its length.
+size_t list_events(const uint8_t* events, Span rows, int32_t* list, size_t count) {
   return with_isa([=](auto isa) {
-    size_t count = 0;
+    int32_t* end = list + count;
     int64_t first = rows.begin;
     for (; first + 64 <= rows.end; first += 64) {
-      const uint64_t bits = nonzero_bytes(isa, events + first);
-      for_each_bit(&bits, 0, 1,
-                   [&](int64_t i) { list[count++] = static_cast<int32_t>(first + i); });
+      // A branch on a word's first event would be mispredicted as often as it is taken.
+      uint64_t bits = nonzero_bytes(isa, events + first);
+      do {
+        *end = static_cast<int32_t>(first + std::countr_zero(bits));
+        end += bits != 0 ? 1 : 0;
+        bits &= bits - 1;
+      } while (bits != 0);
     }
-    for (; first < rows.end; ++first) {
-      if (events[first] != 0) list[count++] = static_cast<int32_t>(first);
+    // Eight at a time, since nearly all are silent.
+    for (; first < rows.end; first += 8) {
+      uint64_t word = 1;
+      if (first + 8 <= rows.end) std::memcpy(&word, events + first, 8);
+      for (int64_t row = first; word != 0 && row < std::min(first + 8, rows.end); ++row) {
+        *end = static_cast<int32_t>(row);
+        end += events[row] != 0 ? 1 : 0;
+      }
     }
-    return std::span<const int32_t>(list, count);
+    return static_cast<size_t>(end - list);
   });
+}
+
+template <class Visit>
+void visit_connectivity(const MatrixRef& m, const Visit& visit) {
+  const auto* indices = static_cast<const int32_t*>(m.indices.data);
+  if (m.format == Format::kFixed)
+    return visit(FixedRows<>{m.rows, m.cols, m.entries / m.rows, indices});
+  visit(CompressedRows<>{m.rows, m.cols, m.entries, indices,
+                         static_cast<const int32_t*>(m.indptr.data)});
+}
+
+template <Connectivity C>
+void fetch_row(const C& conn, int32_t row) {
+  const uintptr_t start = address_of(conn.indices, conn.span(row).begin, sizeof(int32_t));
+  for (uintptr_t line = 0; line < kFetchedLines; ++line) prefetch(start + line * kCacheLine);
+  asm volatile("");  // GCC drops the calls of a function that only prefetches.
 }
 
 template <class T>
@@ -75,20 +103,16 @@ size_t keep_own(IsaTag<kSet> /*isa*/, std::span<const int32_t> targets, Span own
 #endif
 
 /// Counts for the targets in `own`.
-template <Isa kSet, class Rows, class T>
-void count_rows(IsaTag<kSet> isa, const Rows& matrix, std::span<const int32_t> rows, Span own,
-                T weight, const Tally<T>& tally) {
-  const auto fetch = [&](size_t k) {
-    if (k >= rows.size()) return;
-    const uintptr_t start = matrix.footprint(rows[k]).indices;
-    for (uintptr_t line = 0; line < kFetchedLines; ++line) prefetch(start + line * kCacheLine);
-    asm volatile("");  // GCC drops the calls of a function that only prefetches.
-  };
-  for (size_t k = 0; k < kFetchedRows; ++k) fetch(k);
+template <Isa kSet, Connectivity C, class T>
+void count_rows(IsaTag<kSet> isa, const C& conn, std::span<const int32_t> rows, Span own, T weight,
+                const Tally<T>& tally) {
+  const float one = 1;
+  const StoredRows<float, C, SharedWeight<float>> matrix(conn, {&one});
+  for (size_t k = 0; k < std::min(kFetchedRows, rows.size()); ++k) fetch_row(conn, rows[k]);
   RunBuffer<float> buffer;
   Run<float> run;
   for (size_t k = 0; k < rows.size(); ++k) {
-    fetch(k + kFetchedRows);
+    if (k + kFetchedRows < rows.size()) fetch_row(conn, rows[k + kFetchedRows]);
     for (Span rest = matrix.open(rows[k]); matrix.next(rest, buffer, run);) {
       std::span targets(run.targets, run.size);
       if (own.size() < matrix.cols())
@@ -100,49 +124,81 @@ void count_rows(IsaTag<kSet> isa, const Rows& matrix, std::span<const int32_t> r
 
 }  // namespace
 
-template <class T, Connectivity C>
-void TallyPush::count(const C& conn, const Product& product, Team* team) {
-  const Tally<T> tally{product.result, conn.cols};
-  const T weight = *static_cast<const T*>(product.matrix.weights.data);
-  if (tally.has_rest() != 0) std::fill_n(tally.rest(), tally.size, 0);
-  tally.has_rest() = std::isfinite(weight) ? 0 : -1;
-  tally.weight() = std::isfinite(weight) ? weight : 0;
-  const float one = 1;
-  const StoredRows<float, C, SharedWeight<float>> matrix(conn, {&one});
-  share(team, std::ssize(lists_), [&](int64_t k) {
-    const Span own = share_of(conn.cols, std::ssize(lists_), k);
-    std::fill_n(tally.counts() + own.begin, own.size(), 0);
-    try {
-      with_isa([&](auto isa) {
-        for (const List& list : lists_) count_rows(isa, matrix, list.rows, own, weight, tally);
-      });
-    } catch (...) {
-      lists_[k].failure = std::current_exception();
-    }
-  });
-  for (const List& list : lists_) {
-    if (list.failure) std::rethrow_exception(list.failure);
+TallyPush::TallyPush(const Product& product, std::span<std::byte> scratch, int64_t offset,
+                     int64_t source_size, int64_t source_shares, int64_t shares)
+    : product_(product),
+      offset_(offset),
+      source_size_(source_size),
+      lists_(source_shares),
+      failures_(shares) {
+  for (int64_t k = 0; k < source_shares; ++k) {
+    lists_[k].rows = reinterpret_cast<int32_t*>(scratch.data()) +
+                     rows_of(share_of(source_size, source_shares, k)).begin;
   }
 }
 
-void TallyPush::run(const Product& product, std::span<std::byte> scratch, Team* team) {
-  const MatrixRef& m = product.matrix;
-  share(team, std::ssize(lists_), [&](int64_t k) {
-    const Span own = share_of(source_size_, std::ssize(lists_), k);
-    const Span rows{std::clamp<int64_t>(own.begin - offset_, 0, m.rows),
-                    std::clamp<int64_t>(own.end - offset_, 0, m.rows)};
-    lists_[k].rows = list_events(static_cast<const uint8_t*>(product.by_row.array.data), rows,
-                                 reinterpret_cast<int32_t*>(scratch.data()) + rows.begin);
+Span TallyPush::rows_of(Span elements) const {
+  return {std::clamp<int64_t>(elements.begin - offset_, 0, product_.matrix.rows),
+          std::clamp<int64_t>(elements.end - offset_, 0, product_.matrix.rows)};
+}
+
+void TallyPush::list(const uint8_t* source, Span block, int64_t share) {
+  List& list = lists_[share];
+  list.is_made = true;
+  const Span rows = rows_of(block);
+  if (rows.size() == 0) return;
+  const size_t known = list.count;
+  list.count = list_events(source + offset_, rows, list.rows, known);
+  visit_connectivity(product_.matrix, [&](const auto& conn) {
+    for (size_t k = known; k < std::min(list.count, known + kFetchedRows); ++k)
+      fetch_row(conn, list.rows[k]);
   });
-  const auto count_in = [&](const auto& conn) {
-    if (product.result_dtype == DType::kFloat64) return count<double>(conn, product, team);
-    count<float>(conn, product, team);
-  };
-  const auto* indices = static_cast<const int32_t*>(m.indices.data);
-  if (m.format == Format::kFixed)
-    return count_in(FixedRows<>{m.rows, m.cols, m.entries / m.rows, indices});
-  const auto* indptr = static_cast<const int32_t*>(m.indptr.data);
-  count_in(CompressedRows<>{m.rows, m.cols, m.entries, indices, indptr});
+}
+
+template <class T, Connectivity C>
+void TallyPush::count(const C& conn, Team* team) {
+  const Tally<T> tally{product_.result, conn.cols};
+  const T weight = *static_cast<const T*>(product_.matrix.weights.data);
+  if (tally.has_rest() != 0) std::fill_n(tally.rest(), tally.size, 0);
+  tally.has_rest() = std::isfinite(weight) ? 0 : -1;
+  tally.weight() = std::isfinite(weight) ? weight : 0;
+  share(team, std::ssize(failures_), [&](int64_t k) {
+    const Span own = share_of(conn.cols, std::ssize(failures_), k);
+    std::fill_n(tally.counts() + own.begin, own.size(), 0);
+    try {
+      with_isa([&](auto isa) {
+        for (const List& list : lists_)
+          count_rows(isa, conn, {list.rows, list.count}, own, weight, tally);
+      });
+    } catch (...) {
+      failures_[k] = std::current_exception();
+    }
+  });
+}
+
+void TallyPush::run(Team* team) {
+  if (!lists_[0].is_made) {
+    const auto* source = static_cast<const uint8_t*>(product_.by_row.array.data) - offset_;
+    share(team, std::ssize(lists_),
+          [&](int64_t k) { list(source, share_of(source_size_, std::ssize(lists_), k), k); });
+  }
+  visit_connectivity(product_.matrix, [&](const auto& conn) {
+    if (product_.result_dtype == DType::kFloat64) return count<double>(conn, team);
+    count<float>(conn, team);
+  });
+  for (List& list : lists_) list = {list.rows};
+  std::exception_ptr first;
+  for (std::exception_ptr& failure : failures_) {
+    if (!first) first = failure;
+    failure = nullptr;
+  }
+  if (first) std::rethrow_exception(first);
+}
+
+void TallyPush::fill_with_nan() const {
+  const Tally<std::byte> tally{product_.result, product_.matrix.cols};
+  tally.has_rest() = -1;
+  std::memset(tally.rest(), 0xff, tally.size * size_of(product_.result_dtype));
 }
 
 }  // namespace ranvier::fuse

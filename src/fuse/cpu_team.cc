@@ -2,13 +2,15 @@
 
 #include <vector>
 
+#include "fuse/tuning.h"
+
 namespace ranvier::fuse {
 namespace {
 
 /// Spins, and after a while lets other threads have the core.
 class Waiter {
  public:
-  bool is_patient() const { return spins_ < 256; }
+  bool is_patient() const { return spins_ < kPatientSpins; }
 
   void wait() {
     if (!is_patient()) return std::this_thread::yield();

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "fuse/tuning.h"
 #include "jit/text.h"
 
 namespace ranvier::fuse {
@@ -24,6 +25,30 @@ const char* stored_type_of(DType dtype) {
 }
 
 std::string name_of(int id) { return cat({"v", to_string(id)}); }
+
+/// A stage that is no product, as statements for the loops of ranvier/fuse/cpu_loops.h.
+struct Model {
+  /// Every array has a constant stride between two multiples of this many elements.
+  int64_t run = 1;
+  /// Takes the pointers that the others use from `slots`.
+  std::string pointers;
+  /// For the run that starts at element `first`.
+  std::string per_run;
+  /// Of a pass: opens its contiguous flags and counts through `strip`.
+  std::string per_strip;
+  /// For element `j` of that run. In a reduction it returns the element to fold.
+  std::string per_element;
+  /// Of a reduction: the array of results, the identity in the type of the partial results, and a
+  /// function that combines two of those.
+  std::string reduction;
+  /// Whether elements have 4 bytes or more, and whether any have fewer even in a wide strip.
+  bool has_wide = false;
+  bool has_narrow = false;
+
+  bool widens() const {
+    return has_wide && !has_narrow && !per_strip.empty() && run >= kWidenedRun;
+  }
+};
 
 class Writer {
  public:
@@ -66,8 +91,31 @@ class Writer {
     return cat({to_string(-layout.lowest()), ", ", to_string(size - 1 - layout.highest())});
   }
 
-  /// The place of element `first + j` in a value's layout.
-  std::string place(int id, const std::string& shift) {
+  /// Element j of a run lies at `start + j * stride`.
+  struct Place {
+    std::string start = "first";
+    int64_t stride = 1;
+
+    std::string index() const {
+      return stride == 0 ? start : cat({start, " + j * ", to_string(stride)});
+    }
+  };
+
+  /// Names element j of an array of the given type. `access` is the strip's "read" or "write".
+  std::string element(const std::string& array, DType dtype, const Place& place,
+                      std::string_view access = "read", std::string_view condition = "") {
+    if (dtype == DType::kBool && place.stride == 1 && stage_.kind == Stage::Kind::kPass) {
+      const std::string name = cat({"bytes", to_string(opened_++)});
+      model_.per_strip += cat({"auto ", name, " = strip.", access, "(", array, " + ", place.start,
+                               condition.empty() ? "" : ", ", condition, ");\n"});
+      return name + "[j]";
+    }
+    model_.has_narrow |= dtype == DType::kBool && (place.stride != 0 || access != "read");
+    return cat({array, "[", place.index(), "]"});
+  }
+
+  /// Of a value's layout.
+  Place place(int id, const std::string& shift) {
     const Layout& layout = values_[id].layout;
     std::string start = to_string(layout.offset) + shift;
     int64_t inner = layout.size();
@@ -81,7 +129,7 @@ class Writer {
     const std::string name = cat({"at", to_string(id)});
     model_.per_run += cat({"const int64_t ", name, " = ", start, ";\n"});
     if (!layout.axes.empty()) model_.run = std::gcd(model_.run, layout.axes.back().extent);
-    return is_uniform(layout) ? name : cat({name, " + j * ", to_string(layout.axes.back().stride)});
+    return {name, is_uniform(layout) ? 0 : layout.axes.back().stride};
   }
 
   static bool is_uniform(const Layout& layout) {
@@ -91,13 +139,15 @@ class Writer {
   void define(std::string& part, int id, const std::string& expression) {
     part += cat({"const ", type_of(values_[id].dtype), " ", name_of(id), " = ", expression, ";\n"});
     known_.insert(id);
+    if (values_[id].dtype == DType::kBool) return;
+    (size_of(values_[id].dtype) < 4 ? model_.has_narrow : model_.has_wide) = true;
   }
 
   void fetch(int id) {
     if (known_.contains(id)) return;
     if (values_[id].is_inlined) return compute(id);
     if (values_[id].is_tally) return fetch_tally(id);
-    define(model_.per_element, id, address(id) + "[first + j]");
+    define(model_.per_element, id, element(address(id), values_[id].dtype, {}));
   }
 
   void fetch_tally(int id) {
@@ -109,7 +159,8 @@ class Writer {
     model_.per_run += cat({"const auto* const rest_", v, " = tally_", v, ".rest_from(first);\n"});
     model_.per_run += cat({"const auto weight_", v, " = tally_", v, ".weight();\n"});
     define(model_.per_element, id,
-           cat({"counts_", v, "[first + j] * weight_", v, " + rest_", v, "[j]"}));
+           cat({"tally_", v, ".sum(", element("counts_" + v, DType::kBool, {}), ", weight_", v,
+                ", rest_", v, "[j])"}));
   }
 
   void compute(int id) {
@@ -119,15 +170,16 @@ class Writer {
                             ? model_.per_element
                             : model_.per_run;
     if (value.op == Op::kIota) {
-      define(part, id, cat({"static_cast<int32_t>(", place(id, ""), ")"}));
+      define(part, id, cat({"static_cast<int32_t>(", place(id, "").index(), ")"}));
     } else if (value.op == Op::kView) {
       std::string shift;
       if (operands.size() > 1) {
         shift = cat({" + op::clamp<int64_t>(*", address(operands[1]), ", ",
                      shift_range(value.layout, values_[operands[0]].size), ")"});
       }
-      define(part, id, cat({address(operands[0]), "[", place(id, shift), "]"}));
+      define(part, id, element(address(operands[0]), value.dtype, place(id, shift)));
     } else if (value.op == Op::kTake) {
+      model_.has_narrow |= value.dtype == DType::kBool;
       const int64_t last = std::min<int64_t>(values_[operands[0]].size - 1, INT32_MAX);
       define(part, id,
              cat({address(operands[0]), "[op::clamp(", name_of(operands[1]), ", 0, ",
@@ -148,15 +200,18 @@ class Writer {
     const char* type = type_of(value.dtype);
     if (value.op == Op::kUpdate) {
       std::string shift;
+      std::string fits = "true";
       if (operands.size() > 2) {
         const std::string name = cat({"shift", to_string(id)});
         model_.per_run += cat({"const int64_t ", name, " = *", address(operands[2]),
                                ";\nconst bool ", name, "_fits = ", name, " == op::clamp<int64_t>(",
                                name, ", ", shift_range(value.layout, value.size), ");\n"});
-        stores_ += cat({"if (", name, "_fits) "});
+        fits = name + "_fits";
         shift = " + " + name;
       }
-      stores_ += cat({address(id), "[", place(id, shift), "] = ", name_of(operands[1]), ";\n"});
+      stores_ += cat({"if (", fits, ") ",
+                      element(address(id), value.dtype, place(id, shift), "write", fits), " = ",
+                      name_of(operands[1]), ";\n"});
     } else if (value.op == Op::kScatter) {
       const std::string index = name_of(operands[1]);
       const std::string target = cat({address(id), "[", index, "]"});
@@ -171,7 +226,8 @@ class Writer {
                "), [](auto a, auto b) { return op::", value.function_name(), "(a, b); }"});
       stores_ += cat({"return ", name_of(operands[0]), ";\n"});
     } else {
-      stores_ += cat({address(id), "[first + j] = ", name_of(id), ";\n"});
+      stores_ +=
+          cat({element(address(id), value.dtype, {}, "write", "true"), " = ", name_of(id), ";\n"});
     }
   }
 
@@ -181,26 +237,29 @@ class Writer {
   std::string stores_;
   std::set<int> known_;
   std::set<int> pointed_;
+  int opened_ = 0;
 };
 
 std::string cpu_function(const Plan& plan, const Stage& stage, const std::string& name) {
-  const Model model = emit_model(plan, stage);
+  const Model model = Writer(plan, stage).write();
   const Value& last = plan.values[stage.values.back()];
-  const std::string loop =
-      stage.kind == Stage::Kind::kReduction
-          ? cat({"reduce<", to_string(model.run), ", ", to_string(last.length), ", ",
-                 to_string(last.inner), ">(begin, end, ", model.reduction})
-          : cat({stage.kind == Stage::Kind::kPass ? "pass<" : "in_order<", to_string(model.run),
-                 ">(begin, end"});
+  const std::string run = to_string(model.run);
+  std::string loop = cat({"in_order<", run, ">(begin, end"});
+  std::string body = cat({"[&](int64_t j) {\n", model.per_element, "}"});
+  if (stage.kind == Stage::Kind::kReduction) {
+    loop = cat({"reduce<", run, ", ", to_string(last.length), ", ", to_string(last.inner),
+                ">(begin, end, ", model.reduction});
+  } else if (stage.kind == Stage::Kind::kPass) {
+    loop = cat({"pass<", run, model.widens() ? ", true" : ", false", ">(begin, end"});
+    body = cat({"[&](const auto& strip) {\n", model.per_strip, "strip.each(", body, ");\n}"});
+  }
   return cat({"[[gnu::flatten]] static void ", name,
               "(void* const* slots, int64_t begin, int64_t end) {\n", model.pointers, loop,
-              ", [&](int64_t first, const auto& loop) {\n", model.per_run,
-              "loop([&](int64_t j) {\n", model.per_element, "});\n});\n}\n\n"});
+              ", [&](int64_t first, const auto& loop) {\n", model.per_run, "loop(", body,
+              ");\n});\n}\n\n"});
 }
 
 }  // namespace
-
-Model emit_model(const Plan& plan, const Stage& stage) { return Writer(plan, stage).write(); }
 
 std::string emit_cpu(const Plan& plan) {
   std::string source = "#include \"ranvier/fuse/cpu_loops.h\"\n\nnamespace ranvier::fuse {\n\n";

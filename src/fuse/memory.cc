@@ -120,7 +120,7 @@ class Allocator {
     return (is_compressed || m.format == Format::kFixed) && value.operands.size() == arrays &&
            m.weight_kind == WeightKind::kShared && m.indices.dtype == DType::kInt32 && m.rows > 0 &&
            m.weights.dtype == value.dtype && value.product.by_row.array.dtype == DType::kBool &&
-           value.size == m.cols && !value.fails_as_nan && !last_[id].has_earlier;
+           value.size == m.cols && !last_[id].has_earlier;
   }
 
   /// Called in the order of the stages.

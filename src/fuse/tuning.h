@@ -14,7 +14,14 @@ inline constexpr int64_t kShareOperations = 600'000;
 
 /// A pass runs in blocks of this many elements, forwards and backwards in turn, so that it starts
 /// with what the cache still holds of the step before.
-inline constexpr int64_t kBlockElements = 512;
+inline constexpr int64_t kBlockElements = 2048;
+
+/// A waiting thread spins this often, about 150 us on Zen 4, before it offers its core. Another
+/// process that takes the offer keeps the core for milliseconds.
+inline constexpr int kPatientSpins = 8192;
+
+/// A pass takes wide strips only if its runs have at least this many elements.
+inline constexpr int64_t kWidenedRun = 16;
 
 /// A tally prefetches this many cache lines of the row that lies this many rows ahead.
 inline constexpr uint64_t kFetchedLines = 6;

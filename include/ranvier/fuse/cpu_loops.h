@@ -2,19 +2,15 @@
 //
 // A stage's elements are cut into runs, which do not cross a multiple of `kRun`. Within a run every
 // array is read at a constant stride. `model(first, loop)` works out the addresses for the run that
-// starts at element `first`, and hands `loop` the function of the run's j-th element.
+// starts at element `first`, and hands `loop` the function of the run's j-th element, or in a pass
+// that of a strip.
 //
 // No result depends on `begin` and `end`, so threads may share a stage in any way.
 #pragma once
 
+#include "ranvier/fuse/cpu_strips.h"
 #include "ranvier/fuse/elementwise.h"
 #include "ranvier/fuse/tally.h"
-
-#ifdef __clang__
-#define RANVIER_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define RANVIER_INDEPENDENT _Pragma("GCC ivdep")
-#endif
 
 namespace ranvier::fuse {
 
@@ -32,13 +28,22 @@ void for_each_run(int64_t begin, int64_t end, const Visit& visit) {
 }
 
 /// For elements of which none touches what another writes.
-template <int64_t kRun, class Model>
+template <int64_t kRun, bool kWidens, class Model>
 void pass(int64_t begin, int64_t end, const Model& model) {
   for_each_run<kRun>(begin, end, [&](int64_t first, int64_t count) {
-    model(first, [&](const auto& element) {
-      RANVIER_INDEPENDENT
-      for (int64_t j = 0; j < count; ++j) element(j);
-    });
+#ifdef __AVX2__
+    if constexpr (kWidens) {
+      // The rest is a run of its own, or its scalars would hold registers during the strips.
+      const int64_t whole = count - count % WideStrip::kLanes;
+      model(first, [&](const auto& visit) {
+        for (int64_t j = 0; j < whole; j += WideStrip::kLanes) visit(WideStrip(j));
+      });
+      if (whole == count) return;
+      return model(first + whole,
+                   [&](const auto& visit) { visit(PlainStrip<false>{count - whole}); });
+    }
+#endif
+    model(first, [&](const auto& visit) { visit(PlainStrip<true>{count}); });
   });
 }
 

@@ -6,12 +6,18 @@
 
 namespace ranvier::fuse {
 
-/// A view of memory that starts as zeros. Target i has the sum `counts()[i] * weight() +
-/// rest()[i]`.
+/// A view of memory that starts as zeros. Target i has `sum(counts()[i], weight(), rest()[i])`.
 template <class T>
 struct Tally {
   void* memory;
   int64_t size;
+
+  RANVIER_HOST_DEVICE static T sum(int32_t count, T weight, T rest) {
+#ifdef __FMA__
+    if constexpr (kIsSame<T, float>) return __builtin_fmaf(static_cast<T>(count), weight, rest);
+#endif
+    return count * weight + rest;
+  }
 
   RANVIER_HOST_DEVICE int64_t rest_offset() const { return 64 + ceil_div<int64_t>(size, 64) * 64; }
 

@@ -124,6 +124,35 @@ def test_a_network_large_enough_for_threads():
     check(step, (jnp.zeros(size), jnp.arange(size) % 3 == 0), length=5)
 
 
+@pytest.mark.parametrize("size", [5003, pytest.param(200_003, marks=pytest.mark.slow)])
+def test_counted_events_come_from_the_right_step(size):
+    """Events are listed as they are written: in this step, in the last, or by no pass at all."""
+    targets = RANDOM.integers(size, size=(size - 77, 2), dtype=np.int32)
+    matrix = rv.FixedNumPerPre((jnp.float32(0.5), targets), shape=(size - 77, size))
+
+    def step(carry, x):
+        v, last, older, early, edited = carry
+        sources = [v > 1, last, older, early, edited, x]
+        pushes = [rv.BinaryArray(s[70:-7]) @ matrix for s in sources]
+        v = sum(pushes) % 2
+        return (v, v == 0.5, last, jnp.roll(x, 1), edited.at[:99].set(v[:99] > 0)), pushes[0] + v
+
+    flags = jnp.asarray(RANDOM.random((9, size)) < 0.03)
+    init = jnp.zeros(size), *flags[:4]
+    check(step, init, flags[4:])
+    assert explain(step, init, flags[4:]).count("counting events") >= 5
+
+
+def test_flags_among_floats_at_every_place_in_a_strip():
+    def step(carry, x):
+        v, flag, history, t = carry
+        v = jnp.where(flag ^ history[(t + 1) % 3], v + x, -v)
+        return (v, v > 0, history.at[t].set(v > 1), t + 1), v[3:] < 0  # Later `t` lie outside.
+
+    xs = jnp.asarray(RANDOM.integers(-3, 4, (5, 53)), np.float32)
+    check(step, (xs[0], xs[1] > 0, xs[2:] > 0, 0), xs)
+
+
 def test_coba():
     synapses, state = coba.build(4000, 0)
 

@@ -1,0 +1,132 @@
+// Strips: the pieces in which a pass goes through a run.
+//
+// A compiler vectorises a loop by its narrowest type. One array of bytes among floats thus makes it
+// hold four vectors of every value, which overflows the registers. A `WideStrip` is one vector
+// long, and shows the loop its bytes as int32: that takes the COBA network's pass from 1.4 to
+// 1.1 us on Zen 4.
+//
+// Every strip offers `read(bytes)` and `write(bytes, is_wanted)`, which give something to index as
+// the array itself, and `each(element)`. Writes may wait until the writer's life ends.
+#pragma once
+
+#include "ranvier/core/portability.h"
+
+#ifdef __clang__
+#define RANVIER_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define RANVIER_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace ranvier::fuse {
+
+/// The first `count` elements of a run, in place.
+template <bool kIsVectorised>
+struct PlainStrip {
+  int64_t count;
+
+  const uint8_t* read(const uint8_t* bytes) const { return bytes; }
+  uint8_t* write(uint8_t* bytes, bool /*is_wanted*/) const { return bytes; }
+
+  template <class Element>
+  void each(const Element& element) const {
+    if constexpr (kIsVectorised) {
+      RANVIER_INDEPENDENT
+      for (int64_t j = 0; j < count; ++j) element(j);
+    } else {
+      for (int64_t j = 0; j < count; ++j) {
+        element(j);
+        asm volatile("");  // Keeps the loop scalar, and so its code short.
+      }
+    }
+  }
+};
+
+#ifdef __AVX2__
+/// The conversions are in assembly, since GCC makes several instructions of each and the header of
+/// the intrinsics would double the time of a build. Memory operands would keep the lanes on the
+/// stack.
+class WideStrip {
+ public:
+#ifdef __AVX512F__
+  static constexpr int kLanes = 16;
+#else
+  static constexpr int kLanes = 8;
+#endif
+
+ private:
+  using Bytes [[gnu::vector_size(kLanes)]] = uint8_t;
+  using Words [[gnu::vector_size(16)]] = uint64_t;
+  using Shorts [[gnu::vector_size(2 * kLanes)]] = int16_t;
+  using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
+
+  struct Lanes {
+    alignas(Ints) int32_t lanes[kLanes];
+    int64_t begin;
+
+    int32_t operator[](int64_t j) const { return lanes[j - begin]; }
+  };
+
+  class Writer {
+   public:
+    Writer(uint8_t* bytes, int64_t begin, bool is_wanted)
+        : bytes_(bytes), begin_(begin), is_wanted_(is_wanted) {}
+    Writer(const Writer&) = delete;
+    Writer& operator=(const Writer&) = delete;
+
+    ~Writer() {
+      if (!is_wanted_) return;
+      Ints wide;
+      __builtin_memcpy(&wide, lanes_, sizeof(wide));
+#ifdef __AVX512F__
+      Bytes narrow;
+      asm("vpmovdb %1, %0" : "=v"(narrow) : "v"(wide));
+#else
+      const auto narrow = __builtin_convertvector(__builtin_convertvector(wide, Shorts), Bytes);
+#endif
+      __builtin_memcpy(bytes_ + begin_, &narrow, kLanes);
+    }
+
+    int32_t& operator[](int64_t j) { return lanes_[j - begin_]; }
+
+   private:
+    alignas(Ints) int32_t lanes_[kLanes];
+    uint8_t* bytes_;
+    int64_t begin_;
+    bool is_wanted_;
+  };
+
+ public:
+  explicit WideStrip(int64_t begin) : begin_(begin) {}
+
+  Lanes read(const uint8_t* bytes) const {
+    Words narrow{};
+    if constexpr (kLanes == 16) {
+      __builtin_memcpy(&narrow, bytes + begin_, sizeof(narrow));
+    } else {
+      uint64_t word = 0;
+      __builtin_memcpy(&word, bytes + begin_, sizeof(word));
+      narrow[0] = word;
+    }
+    Ints wide;
+    asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(narrow));
+    Lanes result;
+    __builtin_memcpy(result.lanes, &wide, sizeof(wide));
+    result.begin = begin_;
+    return result;
+  }
+
+  Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin_, is_wanted}; }
+
+  template <class Element>
+  void each(const Element& element) const {
+    RANVIER_INDEPENDENT
+#pragma GCC unroll 1
+    for (int64_t lane = 0; lane < kLanes; ++lane) element(begin_ + lane);
+  }
+
+ private:
+  int64_t begin_;
+};
+#endif
+
+}  // namespace ranvier::fuse
