@@ -49,6 +49,11 @@ struct BuiltRows {
 /// "OutOfMemory" for a result larger than the machine's memory. `executor` may be null.
 BuiltRows build_rows(const BuildRequest& request, cpu::Executor* executor = nullptr);
 
+/// The synapses of `build_rows(request)` onto the neurons `post`, in memory for those alone. Rows
+/// are all the presynaptic neurons, and indices count from `post.begin`; under kFixedFanIn, rows
+/// are the neurons of `post`. A fixed fan-out or total still draws every synapse. Throws as above.
+BuiltRows build_shard(const BuildRequest& request, Span post, cpu::Executor* executor = nullptr);
+
 /// Stores a generated matrix, with its draws unless `kind` is kShared. Throws as above.
 BuiltRows export_rows(const GeneratedRows& matrix, WeightKind kind,
                       cpu::Executor* executor = nullptr);

@@ -72,6 +72,13 @@ struct MatrixRef {
   ArrayRef step;
   int64_t slots = 1;
 
+  /// Set for a shard: a piece of a matrix with `whole_cols` columns, whose stored rows have
+  /// `whole_fan_out` entries on average, rounded down. On the CPU, a push of events then adds each
+  /// column's terms in the order of the whole matrix, however that was cut. The generator of a
+  /// shard has two more words: its first row and its first column in the whole.
+  int64_t whole_cols = 0;
+  int64_t whole_fan_out = 0;
+
   int64_t place_count() const { return places > 0 ? places : entries; }
 };
 

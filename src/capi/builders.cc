@@ -40,6 +40,16 @@ RANVIER_EXPORT int ranvier_build_rows(int rule, int64_t num_pre, int64_t num_pos
   });
 }
 
+RANVIER_EXPORT int ranvier_build_shard(int rule, int64_t num_pre, int64_t num_post,
+                                       float probability, int64_t count, uint64_t seed,
+                                       bool self_connections, bool repeats, int64_t begin,
+                                       int64_t end, int threads, Rows* out) {
+  const BuildRequest request{static_cast<Rule>(rule), num_pre, num_post, probability, count, seed,
+                             self_connections,        repeats};
+  return hand_over(threads, out,
+                   [&](cpu::Executor* pool) { return build_shard(request, {begin, end}, pool); });
+}
+
 RANVIER_EXPORT int ranvier_export_rows(int64_t rows, int64_t cols, const uint32_t* generator,
                                        int kind, int threads, Rows* out) {
   return hand_over(threads, out, [&](cpu::Executor* pool) {

@@ -111,6 +111,7 @@ class Planner {
       v_.draw = draw_of(m.weight_kind);
     }
     a_.generator = array_of(m.generator);
+    a_.is_shard = m.whole_cols > 0 ? 1 : 0;
     a_.rows = m.rows;
     a_.cols = m.cols;
     a_.entries = m.entries;

@@ -43,9 +43,16 @@ template <class Sum>
 AnyRows<Sum>::AnyRows(const MatrixRef& matrix)
     : matrix_(matrix), entries_(matrix.entries), offset_bytes_(size_of(matrix.indptr.dtype)) {
   if (matrix.format == Format::kGenerated) {
-    generated_ =
-        generated_rows(rows(), cols(), static_cast<const uint32_t*>(matrix.generator.data));
-    entries_ = static_cast<int64_t>(generated_.expected_fan_out() * static_cast<double>(rows()));
+    const auto* generator = static_cast<const uint32_t*>(matrix.generator.data);
+    start_ = GeneratedOrigin::of(generator, matrix.whole_cols > 0);
+    generated_ = generated_rows(rows(), start_.end(cols()), generator);
+    first_chunk_ = start_.chunk(generated_);
+    const auto expected_entries = [&](int64_t columns) {
+      return static_cast<int64_t>(static_cast<double>(columns) * generated_.probability *
+                                  static_cast<double>(rows()));
+    };
+    entries_ = expected_entries(cols());
+    matrix_.whole_fan_out = expected_entries(matrix.whole_cols) / std::max<int64_t>(rows(), 1);
   } else if (rows() > 0 && matrix.format != Format::kCoordinate) {
     fan_out_ = matrix.entries / rows();
     check_ends(rows(), span(0), span(rows() - 1), matrix.entries);
@@ -117,8 +124,16 @@ const Sum* AnyRows<Sum>::convert_weights(int64_t first, int64_t count, Sum* buff
 template <class Sum>
 bool AnyRows<Sum>::draw(GeneratedCursor& cursor, RunBuffer<Sum>& buffer, Run<Sum>& run) const {
   if (cursor.done) return false;
-  alignas(kCacheLine) float draws[kRunBuffer];
-  const int count = draw_run(generated_, matrix_.weight_kind, cursor, buffer.targets, draws);
+  alignas(kCacheLine) float drawn[kRunBuffer];
+  int count = draw_run(generated_, matrix_.weight_kind, cursor, buffer.targets, drawn);
+  const float* draws = drawn;
+  if (const auto first = static_cast<int32_t>(start_.col); first > 0) {
+    int32_t* const targets = buffer.targets;
+    const int32_t* own = std::lower_bound(targets, targets + count, first);
+    draws += own - targets;
+    count -= static_cast<int>(own - targets);
+    for (int k = 0; k < count; ++k) targets[k] = own[k] - first;
+  }
   run = {.targets = buffer.targets, .shared = coefficients_[0], .size = count};
   if (matrix_.weight_kind == WeightKind::kShared) return true;
   with_isa([&, a = coefficients_[0], b = coefficients_[1]](auto /*isa*/) {

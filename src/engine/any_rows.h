@@ -35,6 +35,7 @@ class AnyRows {
   int64_t rows() const { return matrix_.rows; }
   int64_t cols() const { return matrix_.cols; }
   int64_t entries() const { return entries_; }
+  int64_t whole_fan_out() const { return matrix_.whole_fan_out; }
   bool is_stored() const { return matrix_.format != Format::kGenerated; }
 
   void prefetch_offsets(int64_t row) const {
@@ -51,7 +52,7 @@ class AnyRows {
   Cursor open(int64_t row) const {
     const Span entries = span(row);
     if (!entries.lies_within(matrix_.entries)) refuse_span(row, entries, matrix_.entries);
-    return {entries, {row}};
+    return {entries, {row + start_.row, first_chunk_}};
   }
 
   bool next(Cursor& cursor, RunBuffer<Sum>& buffer, Run<Sum>& run) const {
@@ -92,6 +93,8 @@ class AnyRows {
 
   MatrixRef matrix_;
   GeneratedRows generated_{};
+  GeneratedOrigin start_;
+  uint32_t first_chunk_ = 0;
   int64_t entries_;  // Expected, if generated.
   int64_t fan_out_ = 0;
   int64_t offset_bytes_;

@@ -55,8 +55,10 @@ size_t scratch_for(const Product& product) {
   }
   if (!is_push) return pull_scratch_bytes<Sum>(x);
   const bool is_generated = matrix.format == Format::kGenerated;
+  const Whole whole{matrix.whole_cols,
+                    (is_generated ? matrix.whole_cols : matrix.whole_fan_out) + 1};
   return push_scratch_bytes<Sum>(is_generated ? matrix.rows * matrix.cols : matrix.entries, x,
-                                 group.sink);
+                                 group.sink, whole);
 }
 
 /// Reads everything, but writes only the blocks that need it: after the first step of a
@@ -128,7 +130,8 @@ void run_group(const Product& product, int64_t index, const Resources& resources
   } else if (matrix.format == Format::kCoordinate) {
     propagate<Sum>(matrix, product.primitive, x, list, group.sink, resources);
   } else if (is_push) {
-    push(AnyRows<Sum>(matrix), x, list, group.sink, resources);
+    const AnyRows<Sum> rows(matrix);
+    push(rows, x, list, group.sink, resources, {matrix.whole_cols, rows.whole_fan_out() + 1});
   } else {
     pull(AnyRows<Sum>(matrix), x, group.sink, resources);
   }

@@ -46,6 +46,8 @@ void check_sizes(const Product& product) {
   check_count("cols", matrix.cols, kMaxNeurons);
   check_count("entries", matrix.entries, matrix.rows == 0 ? 0 : kMaxElements);
   check_count("places", matrix.places, kMaxElements);
+  check_count("whole_cols", matrix.whole_cols, kMaxElements);
+  check_count("whole_fan_out", matrix.whole_fan_out, kMaxElements / (matrix.rows + 1));
   const int64_t neurons = matrix.rows + matrix.cols + 1;
   check_count("batch", product.batch, kMaxElements / neurons);
   check_count("groups", product.groups,

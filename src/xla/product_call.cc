@@ -1,5 +1,6 @@
 #include "xla/product_call.h"
 
+#include <cstddef>
 #include <cstring>
 
 #include "ranvier/error.h"
@@ -14,14 +15,16 @@ struct Signature {
   int64_t places, slots, accumulate, result;
   int64_t indices, indptr, weights, row_indices, generator, permutation, delays, step;
   int64_t by_row, by_col, active_rows, active_count, bounds;
+  int64_t whole_cols, whole_fan_out;  ///< Left out unless the matrix is a shard.
 };
 
 Signature decode(std::span<const int64_t> fields) {
   Signature signature{};
-  if (fields.size_bytes() != sizeof(signature)) {
+  if (fields.size_bytes() != sizeof(signature) &&
+      fields.size_bytes() != offsetof(Signature, whole_cols)) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }
-  std::memcpy(&signature, fields.data(), sizeof(signature));
+  std::memcpy(&signature, fields.data(), fields.size_bytes());
   return signature;
 }
 
@@ -46,7 +49,9 @@ Product assemble(const Signature& s, NextArray next_array) {
                                    .places = s.places,
                                    .delays = array(s.delays),
                                    .step = array(s.step),
-                                   .slots = s.slots},
+                                   .slots = s.slots,
+                                   .whole_cols = s.whole_cols,
+                                   .whole_fan_out = s.whole_fan_out},
                         .by_row = {array(s.by_row), static_cast<Reading>(s.row_reading)},
                         .by_col = {array(s.by_col), static_cast<Reading>(s.col_reading)},
                         .result_dtype = static_cast<DType>(s.result),

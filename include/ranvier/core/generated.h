@@ -144,6 +144,28 @@ struct GeneratedRows {
   }
 };
 
+/// Where a shard's rows and columns start in a generated matrix.
+struct GeneratedOrigin {
+  uint32_t row = 0;
+  uint32_t col = 0;
+
+  /// From the last two of a shard's five generator words.
+  RANVIER_HOST_DEVICE static GeneratedOrigin of(const uint32_t* generator, bool is_shard) {
+    if (!is_shard) return {};
+    return {lesser(generator[3], 0x7fffffffU), lesser(generator[4], 0x7fffffffU)};
+  }
+
+  /// The columns of the matrix that ends with a shard of `cols` columns.
+  RANVIER_HOST_DEVICE int64_t end(int64_t cols) const {
+    return cols < kMaxNeurons - col ? col + cols : kMaxNeurons;
+  }
+
+  /// The chunk that holds the first column. At most `matrix.chunks`.
+  RANVIER_HOST_DEVICE uint32_t chunk(const GeneratedRows& matrix) const {
+    return lesser(col >> matrix.chunk_bits, matrix.chunks);
+  }
+};
+
 /// An entry's u; 0 for Draw::kNone.
 RANVIER_HOST_DEVICE float draw_from(Draw draw, uint32_t word) {
   if (draw == Draw::kNone) return 0;

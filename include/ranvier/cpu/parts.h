@@ -5,6 +5,9 @@
 //
 // A result that is too large to copy is cut into bands of columns instead. Each band sees all the
 // work and keeps its own share, in the same order, so bands may follow the number of threads.
+//
+// A shard of a matrix is cut into the parts of the whole, so the number of devices changes no
+// result either.
 #pragma once
 
 #include <bit>
@@ -23,15 +26,22 @@ inline int64_t parts_for(int64_t work, int64_t tiles, int64_t cols) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(parts)));
 }
 
+/// The matrix of which a shard is a piece; zeros for any other matrix.
+struct Whole {
+  int64_t cols = 0;
+  int64_t row_cost = 0;
+};
+
 template <class Sum>
 class PartialSums {
  public:
-  PartialSums(const Sink& sink, int lanes, int64_t work)
+  /// With `whole_cols`, the sink is a shard's, and `work` is that of the whole matrix.
+  PartialSums(const Sink& sink, int lanes, int64_t work, int64_t whole_cols = 0)
       : sink_(sink),
         lanes_(lanes),
-        work_(work),
+        work_(work / std::max<int64_t>(1, whole_cols / (sink.output.shape.size + 1))),
         tiles_(ceil_div<int64_t>(sink.output.shape.batch, lanes)),
-        parts_(parts_for(work, tiles_, sink.output.shape.size)),
+        parts_(parts_for(work, tiles_, whole_cols > 0 ? whole_cols : sink.output.shape.size)),
         in_place_(lanes == 1 && sink.holds<Sum>() ? 1 : 0) {}
 
   int64_t parts() const { return parts_; }

@@ -141,23 +141,29 @@ int push_lanes(const Input& x) {
   return is_sparse(x.reading) ? 1 : lanes_for<Sum>(x.shape.batch);
 }
 
-/// `entries` may be an upper bound.
+/// What one vector of values costs.
+inline int64_t full_cost(int64_t entries, int64_t rows, Whole whole) {
+  return whole.cols > 0 ? capped_product(rows, whole.row_cost) : entries + rows;
+}
+
+/// `entries` and the cost of the whole's rows may be upper bounds.
 template <class Sum>
-size_t push_scratch_bytes(int64_t entries, const Input& x, const Sink& y) {
+size_t push_scratch_bytes(int64_t entries, const Input& x, const Sink& y, Whole whole = {}) {
   const int lanes = push_lanes<Sum>(x);
-  const int64_t work = capped_product(entries + x.shape.size, x.shape.batch);
-  return PartialSums<Sum>(y, lanes, work).scratch_bytes() +
+  const int64_t work = capped_product(full_cost(entries, x.shape.size, whole), x.shape.batch);
+  return PartialSums<Sum>(y, lanes, work, whole.cols).scratch_bytes() +
          (lanes == 1 ? ActiveMask::scratch_bytes(x.shape)
                      : Tiles<Sum>::scratch_bytes(x.shape, lanes));
 }
 
 template <RowSource Rows, class Sum = typename Rows::Sum>
 void push(const Rows& matrix, const Input& x, const ActiveList& list, const Sink& y,
-          Resources resources) {
+          Resources resources, Whole whole = {}) {
   const int lanes = push_lanes<Sum>(x);
   if (lanes > 1) {
     const Tiles<Sum> tiles = stage<Sum>(x, lanes, resources);
-    PartialSums<Sum> sums(y, lanes, capped_product(matrix.entries() + matrix.rows(), tiles.count));
+    const int64_t cost = full_cost(matrix.entries(), matrix.rows(), whole);
+    PartialSums<Sum> sums(y, lanes, capped_product(cost, tiles.count), whole.cols);
     sums.run(resources, [&](int64_t tile, int64_t part, Span /*band*/, Sum* out) {
       with_lanes<Sum>(lanes, [&]<class Neuron>(TypeTag<Neuron>) {
         push_tile<Neuron>(matrix, tiles.tile(tile), matrix.rows() * part / sums.parts(),
@@ -167,7 +173,8 @@ void push(const Rows& matrix, const Input& x, const ActiveList& list, const Sink
     return;
   }
   const ActiveMask active = find_active(x, list, resources);
-  PartialSums<Sum> sums(y, 1, capped_product(active.total, row_cost(matrix)));
+  const int64_t cost = whole.cols > 0 ? whole.row_cost : row_cost(matrix);
+  PartialSums<Sum> sums(y, 1, capped_product(active.total, cost), whole.cols);
   sums.run(
       resources,
       [&](int64_t vector, int64_t part, Span band, Sum* out) {

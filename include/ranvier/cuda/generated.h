@@ -9,10 +9,11 @@ namespace ranvier::cuda::detail {
 
 static_assert(kUnroll == 4, "a lane's entries are those of one random block");
 
-/// Calls `visit(synapses)` on the whole warp until the chunk ends. Their weights are the u.
+/// Calls `visit(synapses)` on the whole warp until the chunk ends. Their weights are the u, and
+/// their targets count from `first_col`.
 template <class Sum, class Visit>
-RANVIER_DEVICE void draw_chunk(const GeneratedRows& matrix, Draw draw, int32_t row, uint32_t chunk,
-                               const Visit& visit) {
+RANVIER_DEVICE void draw_chunk(const GeneratedRows& matrix, Draw draw, int64_t row, uint32_t chunk,
+                               const Visit& visit, int64_t first_col = 0) {
   const Span columns = matrix.columns(chunk);
   int64_t last = columns.begin - 1;
   for (auto block = static_cast<uint32_t>(lane_index()); last + 1 < columns.end; block += kWarp) {
@@ -26,7 +27,8 @@ RANVIER_DEVICE void draw_chunk(const GeneratedRows& matrix, Draw draw, int32_t r
     RANVIER_UNROLL
     for (int u = 0; u < kUnroll; ++u) {
       column += steps.word[u];
-      synapses.target[u] = column < columns.end ? static_cast<int32_t>(column) : kNoTarget;
+      const bool is_own = column >= first_col && column < columns.end;
+      synapses.target[u] = is_own ? static_cast<int32_t>(column - first_col) : kNoTarget;
       synapses.weight[u] = draw_from(draw, words.word[u]);
     }
     visit(synapses);
@@ -56,16 +58,21 @@ RANVIER_DEVICE void walk_generated(Job<K>& job, const Wants& wants) {
     const Item own = items[number];
     const Kept<Item> active = keep_if(own.row != kNoTarget && wants(own), own);
     if (active.count == 0) return;
-    const GeneratedRows matrix = GeneratedRows::of(args.rows, args.cols, generator);
-    const uint32_t units = active.count * matrix.chunks;  // At most 2^8 x 2^23.
+    const GeneratedOrigin origin = GeneratedOrigin::of(generator, args.is_shard != 0);
+    const GeneratedRows matrix = GeneratedRows::of(args.rows, origin.end(args.cols), generator);
+    const uint32_t first_chunk = origin.chunk(matrix);
+    const uint32_t chunks = matrix.chunks - first_chunk;
+    const uint32_t units = active.count * chunks;  // At most 2^8 x 2^23.
     for (uint32_t unit = first_unit; unit < units; unit += parts * kWarps) {
-      const Item item = active.items[unit / matrix.chunks];
+      const Item item = active.items[unit / chunks];
       Sink sink(job, item.row, vector_of<K>(item.visit));
-      draw_chunk<Sum>(matrix, v.draw, item.row, unit % matrix.chunks, [&](Synapses<Sum>& drawn) {
+      const auto feed = [&](Synapses<Sum>& drawn) {
         RANVIER_UNROLL
         for (Sum& weight : drawn.weight) weight = v.shared_weight ? base : base + scale * weight;
-        share_synapses<K>(drawn, sink);
-      });
+        share_synapses<K>(drawn, sink, origin.col > 0);
+      };
+      draw_chunk<Sum>(matrix, v.draw, int64_t{item.row} + origin.row, first_chunk + unit % chunks,
+                      feed, origin.col);
       sink.finish();
     }
   };

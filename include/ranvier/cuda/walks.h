@@ -103,7 +103,8 @@ RANVIER_DEVICE void walk_active_rows(Job<K>& job, const Matrix<K>& matrix, const
 /// different entries but stand for different vectors, so each lane's entries go to all in turn.
 /// Lanes that have entries must come before those that have none.
 template <class K, class Sink>
-RANVIER_DEVICE void share_synapses(const Synapses<typename K::Sum>& own, Sink& sink) {
+RANVIER_DEVICE void share_synapses(const Synapses<typename K::Sum>& own, Sink& sink,
+                                   bool may_start_late = false) {
   const int lanes = K::variant().batch_lanes;
   if (lanes == 1) return sink.take(own);
   RANVIER_ROLLED
@@ -115,7 +116,7 @@ RANVIER_DEVICE void share_synapses(const Synapses<typename K::Sum>& own, Sink& s
       theirs.target[u] = shuffle(own.target[u], source);
       if (!K::variant().shared_weight) theirs.weight[u] = shuffle(own.weight[u], source);
     }
-    if (ballot(theirs.target[0] != kNoTarget) == 0) return;
+    if (!may_start_late && ballot(theirs.target[0] != kNoTarget) == 0) return;
     sink.take(theirs);
   }
 }

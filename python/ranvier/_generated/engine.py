@@ -23,6 +23,7 @@ class _Rows(ctypes.Structure):
 _OUT = _INT, ctypes.POINTER(_Rows)
 _REQUEST = _INT, _INT64, _INT64, ctypes.c_float, _INT64, ctypes.c_uint64, *[ctypes.c_bool] * 2
 _build = _native.function("ranvier_build_rows", *_REQUEST, *_OUT)
+_build_shard = _native.function("ranvier_build_shard", *_REQUEST, _INT64, _INT64, *_OUT)
 _export = _native.function("ranvier_export_rows", _INT64, _INT64, _POINTER, _INT, *_OUT)
 _free = _native.function("ranvier_free_rows", _POINTER)
 
@@ -58,6 +59,11 @@ def _receive(native: Any, *args: Any) -> BuiltRows:
 def build_rows(*request: int | float) -> BuiltRows:
     """Takes the fields of `BuildRequest` in include/ranvier/builders.h, which must fit them."""
     return _receive(_build, *request)
+
+
+def build_shard(*request: int | float) -> BuiltRows:
+    """Takes the same, then the shard's first postsynaptic neuron and the one after its last."""
+    return _receive(_build_shard, *request)
 
 
 def export_rows(generator: Any, rows: int, cols: int, kind: int) -> BuiltRows:

@@ -78,9 +78,9 @@ def _steps(law: _Law, words: jax.Array) -> jax.Array:
     return jnp.where(_top_bits(words[2], law.extra_bits) == 0, gaps, _LONGEST_GAP) + 1
 
 
-def _words(seed: jax.Array, chunk: jax.Array, block: jax.Array) -> jax.Array:
+def _words(seed: jax.Array, first_row: jax.Array, chunk: jax.Array, block: jax.Array) -> jax.Array:
     """The next words of each row, with the axes (stream, row, entry)."""
-    row = jnp.arange(len(chunk), dtype=U32)
+    row = first_row + jnp.arange(len(chunk), dtype=U32)
     counter = jnp.broadcast_arrays(
         (block[:, None] + jnp.arange(_BLOCKS, dtype=U32)[None])[None],
         chunk[None, :, None],
@@ -96,26 +96,30 @@ def dense_draws(
 ) -> tuple[jax.Array, jax.Array]:
     """The bool pattern and the float32 draws of a generated matrix, both `(rows, cols)`.
 
-    `generator` is three uint32: the seed's low and high word, and the float32 probability. Draws
-    are 0 where there is no entry, and for a shared weight. Plain JAX cannot raise, so a probability
-    outside [0, 1] gives a full pattern and draws of NaN.
+    `generator` is three uint32: the seed's low and high word, and the float32 probability. A
+    shard's has two more, its first row and column. Draws are 0 where there is no entry, and for a
+    shared weight. Plain JAX cannot raise, so a probability outside [0, 1] gives a full pattern and
+    draws of NaN.
     """
     if rows == 0 or cols == 0:
         return jnp.zeros((rows, cols), bool), jnp.zeros((rows, cols), jnp.float32)
     bits = generator[2]
     law = _law(jnp.clip(bits, _LEAST_PROBABILITY, _ONE))
     has_entries = (bits >= _LEAST_PROBABILITY) & (bits <= _ONE)
-    chunks = jnp.where(has_entries, (U32(cols - 1) >> law.chunk_bits) + 1, 0)
+    first_row, first_col = generator[3:] if len(generator) == 5 else (bits & 0, bits & 0)
+    last = jnp.minimum(first_col + cols, _LONGEST_GAP)
+    chunks = jnp.where(has_entries, ((last - 1) >> law.chunk_bits) + 1, 0)
 
     def advance(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         chunk, block, column, pattern, draws = state
-        words = _words(generator[:2], chunk, block)
+        words = _words(generator[:2], first_row, chunk, block)
         begin = chunk << law.chunk_bits
-        end = jnp.where(chunk < chunks, jnp.minimum(begin + (1 << law.chunk_bits), cols), 0)
+        end = jnp.where(chunk < chunks, jnp.minimum(begin + (1 << law.chunk_bits), last), 0)
         column = jnp.where(block == 0, begin - 1, column)
         columns = column[:, None] + jnp.cumsum(_steps(law, words), axis=1, dtype=U32)
         inside = jnp.cumsum(columns >= end[:, None], axis=1) == 0
-        places = jnp.arange(rows)[:, None], jnp.where(inside, columns, cols).astype(jnp.int32)
+        own = jnp.where(inside & (columns >= first_col), columns - first_col, cols)
+        places = jnp.arange(rows)[:, None], own.astype(jnp.int32)
         pattern = pattern.at[places].set(True, mode="drop")
         if kind in _DRAWS:
             draws = draws.at[places].set(_DRAWS[kind](words[3]), mode="drop")
@@ -127,6 +131,12 @@ def dense_draws(
     start = jnp.broadcast_to(bits & 0, (rows,))
     pattern = jnp.broadcast_to(is_bad, (rows, cols))
     draws = jnp.where(pattern, jnp.float32(jnp.nan), 0)
-    first: tuple[jax.Array, ...] = start, start, start, pattern, draws
+    first: tuple[jax.Array, ...] = (
+        start + (first_col >> law.chunk_bits),
+        start,
+        start,
+        pattern,
+        draws,
+    )
     *_, pattern, draws = lax.while_loop(lambda state: jnp.any(state[0] < chunks), advance, first)
     return pattern, draws

@@ -44,18 +44,25 @@ TEST(CudaGenerated, ProductsEqualThoseOfTheDrawnEntries) {
     r.listed = seed % 4 == 0 && is_sparse(r.row_reading);
     const Case drawn(r, seed);
     const WeightKind kind = kKinds[seed % 3];
-    const uint32_t generator[] = {seed, 7, bit_cast<uint32_t>(kProbabilities[seed % 7])};
+    // The later seeds take a shard, which starts within a chunk.
+    const uint32_t first_row = seed < 56 ? 0 : 3;
+    const uint32_t first_col = seed < 56 ? 0 : 37 * (seed - 55);
+    const int64_t whole_cols = first_col + r.cols;
+    const uint32_t generator[] = {seed, 7, bit_cast<uint32_t>(kProbabilities[seed % 7]), first_row,
+                                  first_col};
     const double parameters[] = {0.5, -2};
 
     std::vector<int32_t> rows;
     std::vector<int32_t> cols;
     std::vector<double> weights;
-    const std::vector<float> draws = draw_plainly(r.rows, r.cols, generator, draw_of(kind));
+    const std::vector<float> draws =
+        draw_plainly(first_row + r.rows, whole_cols, generator, draw_of(kind));
     for (int32_t i = 0; i < r.rows * r.cols; ++i) {
-      if (std::isnan(draws[i])) continue;
+      const float u = draws[(first_row + i / r.cols) * whole_cols + first_col + i % r.cols];
+      if (std::isnan(u)) continue;
       rows.push_back(static_cast<int32_t>(i / r.cols));
       cols.push_back(static_cast<int32_t>(i % r.cols));
-      weights.push_back(parameters[0] + parameters[1] * draws[i]);
+      weights.push_back(parameters[0] + parameters[1] * u);
     }
     const auto compute = [&](const MatrixRef& matrix) {
       Product product = drawn.product;
@@ -71,7 +78,8 @@ TEST(CudaGenerated, ProductsEqualThoseOfTheDrawnEntries) {
                        .cols = r.cols,
                        .weights = {parameters, DType::kFloat64},
                        .weight_kind = kind,
-                       .generator = {generator, DType::kUInt32}}),
+                       .generator = {generator, DType::kUInt32},
+                       .whole_cols = first_col > 0 ? whole_cols : 0}),
               compute({.format = Format::kCoordinate,
                        .rows = r.rows,
                        .cols = r.cols,
