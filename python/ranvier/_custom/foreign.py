@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.interpreters import ad, batching, mlir
 
+from ranvier._custom import trials
 from ranvier._custom.names import lowering_platform
 from ranvier._custom.primitive import Avals, KernelPrimitive, describe, flatten_outs
 from ranvier._custom.rules import general_batching_rule
@@ -85,7 +86,7 @@ def _refuse_derivative(*_: Any, kernel: ForeignKernel, **params: Any) -> None:
 
 _foreign_p = KernelPrimitive("foreign_kernel")
 mlir.register_lowering(_foreign_p, _lower)
-batching.primitive_batchers[_foreign_p] = _batch
+batching.primitive_batchers[_foreign_p] = trials.split_rule("A kernel", _batch)
 ad.primitive_jvps[_foreign_p] = ad.primitive_transposes[_foreign_p] = _refuse_derivative
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.interpreters import ad, batching, mlir
 
-from ranvier._custom import registry
+from ranvier._custom import registry, trials
 from ranvier._custom.backends import Backends, KernelEntry, KernelGenerator
 from ranvier._custom.benchmark import BenchmarkConfig, benchmark_backends
 from ranvier._custom.benchmark_result import BenchmarkResult
@@ -168,7 +168,8 @@ class XLACustomKernel:
 
     def def_batching_rule(self, fun: Rule) -> None:
         """Sets `fun(args, axes, **params) -> (outs, out_axes)`, the rule of `vmap`."""
-        self._install(batching.primitive_batchers, fun)
+        check_callable(fun, f"{self.name}: a rule")
+        self._install(batching.primitive_batchers, trials.split_rule(self.name, fun))
 
     def register_general_batching(self) -> None:
         """Restores the first rule of `vmap`, which loops over the batch."""

@@ -1,7 +1,6 @@
 """The JAX primitive under every user's kernel."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from jax.core import ShapedArray
 from jax.interpreters import batching
 from jax.tree_util import PyTreeDef
 
+from ranvier._custom import placement, trials
 from ranvier._custom.rules import general_batching_rule
 from ranvier._jax_private import Primitive
 
@@ -44,27 +44,9 @@ def describe(arrays: Sequence[Any]) -> str:
     return f"({', '.join(each)})"
 
 
-def _varying_axes(avals: Sequence[Any]) -> frozenset[Any]:
-    """The axes of an enclosing `shard_map` along which any of the values differs."""
-    return functools.reduce(operator.or_, (a.manual_axis_type.varying for a in avals), frozenset())
-
-
 def _vary_alike(args: Sequence[Any]) -> Sequence[Any]:
-    """Marks each input as varying wherever another does.
-
-    The transpose of that mark sums a shared input's gradient over the devices, so users' rules
-    need know nothing of `shard_map`.
-    """
-    mesh_axes = jax.sharding.get_abstract_mesh().axis_names
-    if not mesh_axes:
-        return args
-    avals = [jax.typeof(arg) for arg in args]
-    varying = _varying_axes(avals)
-    lacking = [varying - aval.manual_axis_type.varying for aval in avals]
-    return [
-        jax.lax.pcast(arg, tuple(a for a in mesh_axes if a in axes), to="varying") if axes else arg
-        for arg, axes in zip(args, lacking, strict=True)
-    ]
+    """Marks each input as varying wherever another does."""
+    return placement.vary(args, args)
 
 
 class KernelPrimitive(Primitive):
@@ -81,7 +63,8 @@ class KernelPrimitive(Primitive):
         self._compiled = jax.jit(self._bind_static, static_argnums=0)
         self.def_impl(self._run_eagerly)
         self.def_outputs(lambda *avals, outs, **params: outs)
-        batching.primitive_batchers[self] = functools.partial(general_batching_rule, self)
+        rule = functools.partial(general_batching_rule, self)
+        batching.primitive_batchers[self] = trials.split_rule(name, rule)
 
     def bind(self, *args: Any, **params: Any) -> Any:
         self._was_used = True
@@ -105,13 +88,14 @@ class KernelPrimitive(Primitive):
         """Sets `rule(*input_avals, **params)`, which gives each result's shape and type."""
 
         def abstract_eval(*avals: Any, **params: Any) -> list[ShapedArray]:
-            placement: dict[str, Any] = {}
-            if varying := _varying_axes(avals):
+            where: dict[str, Any] = {}
+            if varying := placement.varying_axes(avals):
                 mesh = next(a.sharding.mesh for a in avals if a.manual_axis_type.varying)
-                placement["sharding"] = jax.NamedSharding(mesh, jax.P())
-                placement["manual_axis_type"] = jax.sharding.ManualAxisType(varying=varying)
+                where["sharding"] = jax.NamedSharding(mesh, jax.P())
+                where["manual_axis_type"] = jax.sharding.ManualAxisType(varying=varying)
             outs, _ = flatten_outs(rule(*avals, **params), self.name)
-            return [ShapedArray(out.shape, out.dtype, **placement) for out in outs]
+            results = [ShapedArray(out.shape, out.dtype, **where) for out in outs]
+            return placement.on_mesh_of(avals, results)
 
         self.def_abstract_eval(abstract_eval)
         self.forget_programs()

@@ -14,6 +14,7 @@ import numpy as np
 from jax.interpreters import ad, batching
 
 from ranvier import _native
+from ranvier._custom import placement, trials
 from ranvier._errors import CompilationError, KernelToolchainError, UnsupportedOperationError
 from ranvier._fuse.graph import Graph, Op
 from ranvier._fuse.translate import translate
@@ -127,7 +128,8 @@ def _bind(loop: Loop, args: Sequence[Any]) -> Any:
         _ = loop.graph
     except UnsupportedOperationError as error:
         return loop.decline(error, args)
-    return _loop_p.bind(*args, loop=loop)
+    call = functools.partial(_loop_p.bind, loop=loop)
+    return trials.split(call, args, name="fused_scan", plain=loop.as_scan)
 
 
 def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
@@ -196,7 +198,7 @@ def _run_eagerly(*args: Any, loop: Loop) -> Any:
 _loop_p = Primitive("ranvier_fused_scan")
 _loop_p.multiple_results = True
 _loop_p.def_impl(_run_eagerly)
-_loop_p.def_abstract_eval(lambda *_, loop: loop.results)
+_loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
 backends.register(_loop_p, _lower)
 ad.primitive_jvps[_loop_p] = _jvp
 ad.primitive_transposes[_loop_p] = _transpose

@@ -15,7 +15,7 @@ from ranvier._ops.spec import ENGINE_ARRAYS, Spec
 
 # Primitives that just call a jaxpr, and the parameter that holds it.
 _CALLS = {
-    **dict.fromkeys(("jit", "remat2", "checkpoint"), "jaxpr"),
+    **dict.fromkeys(("jit", "remat2", "checkpoint", "ranvier_split"), "jaxpr"),
     **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
 _IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "pvary")

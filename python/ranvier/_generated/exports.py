@@ -11,6 +11,7 @@ import numpy as np
 from jax.interpreters import batching
 
 from ranvier import _native
+from ranvier._custom import trials
 from ranvier._custom.primitive import KernelPrimitive
 from ranvier._generated import engine
 from ranvier._generated.generator import refuse_bad
@@ -72,7 +73,8 @@ def dense(
     shape = conn.rows, conn.cols
     if conn.rows * conn.cols > _MAX_DENSE:
         raise MemoryError(f"todense: an array of {shape} cannot fit in memory; try tocsr.")
-    pattern, *draws = _dense_p.bind(conn.generator, shape=shape, kind=kind, backend=backend)
+    draw = functools.partial(_dense_p.bind, shape=shape, kind=kind, backend=backend)
+    pattern, *draws = trials.split(draw, [conn.generator], name="todense")
     weights = jnp.where(pattern, weights_of(coefficients, draws[0] if draws else None), 0)
     weights = refuse_bad(conn.generator, weights).astype(coefficients.dtype)
     return weights.T if flipped else weights

@@ -68,7 +68,11 @@ def seed_leaf(where: str, seed: Any) -> Any:
 def generator_of(where: str, prob: Any, seed: Any) -> Any:
     """Three uint32: the seed's words and the probability's bits. NumPy's, unless it is traced."""
     words = *seed_words(where, seed), probability(where, prob).view(np.uint32)
-    return jax.lax.stop_gradient(jnp.stack(words)) if is_traced(*words) else np.stack(words)
+    if not is_traced(*words):
+        return np.stack(words)
+    # Unlike a stack, this lets vmap shard one word and not the others.
+    place = jnp.arange(3)
+    return jnp.where(place == 0, words[0], jnp.where(place == 1, words[1], words[2]))
 
 
 def refuse_bad(generator: Any, weights: jax.Array) -> jax.Array:

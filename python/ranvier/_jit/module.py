@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._custom import trials
 from ranvier._errors import KernelError
 from ranvier._jit import engine
 
@@ -64,7 +65,9 @@ class CompiledFunction:
             input_output_aliases=dict(input_output_aliases or {}),
         )
         encoded = {"ranvier_attributes": words} if attributes else {}
-        return jax.tree.unflatten(tree, call(*map(jnp.asarray, inputs), **encoded))
+        args = list(map(jnp.asarray, inputs))
+        run = functools.partial(call, **encoded)
+        return jax.tree.unflatten(tree, trials.split(run, args, name=self.name))
 
     def __deepcopy__(self, memo: Any) -> "CompiledFunction":
         return self

@@ -7,10 +7,10 @@ from typing import Any
 
 from jax.interpreters import mlir
 
-from ranvier._custom import settings
+from ranvier._custom import placement, settings
 from ranvier._custom.names import check_backend
 from ranvier._errors import KernelFallbackExhaustedError, PerformanceWarning
-from ranvier._jax_private import Primitive
+from ranvier._jax_private import Primitive, lower_with_devices
 
 PLAIN = "jax_raw"
 # The others are brainevent's names for its kernels, which existing scripts pass.
@@ -52,8 +52,17 @@ def runs_natively(platform: str | None, backend: str | None) -> bool:
     return reason is None
 
 
-def register(primitive: Primitive, trace: Callable[..., Any]) -> None:
-    """Lowers `primitive` to `trace(platform, *arrays, **params)`, which returns its results."""
+def register(
+    primitive: Primitive, trace: Callable[..., Any], spread: Callable[..., Any] | None = None
+) -> None:
+    """Lowers `primitive` to `trace(platform, *arrays, **params)`, which returns its results.
+
+    `spread` takes its place in a program that XLA partitions over devices.
+    """
+    if spread is not None:
+        lower_with_devices(primitive)
     for platform in (None, "cpu", "cuda"):
-        rule = mlir.lower_fun(functools.partial(trace, platform), multiple_results=True)
+        rule = placement.lowering(
+            *(functools.partial(f, platform) for f in (trace, spread or trace))
+        )
         mlir.register_lowering(primitive, rule, platform)

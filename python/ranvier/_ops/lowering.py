@@ -2,12 +2,14 @@
 
 import ctypes
 import math
+from typing import Any
 
 import jax
 import numpy as np
 
 from ranvier import _native
-from ranvier._ops import backends, plain
+from ranvier._custom import placement
+from ranvier._ops import backends, plain, spread
 from ranvier._ops.spec import ENGINE_ARRAYS, Array, Arrays, Format, Primitive, Reading, Spec
 
 # In the order of the engine's DType.
@@ -27,7 +29,8 @@ def signature(spec: Spec, arrays: Arrays) -> np.ndarray:
     operands = (spec.groups, spec.batch, spec.batch_last, spec.row_reading, spec.col_reading)
     options = (spec.places, spec.slots, "initial" in arrays, _DTYPES.index(spec.dtype.name))
     dtypes = (_DTYPES.index(arrays[n].dtype.name) if n in arrays else -1 for n in ENGINE_ARRAYS)
-    return np.array([*sizes, *operands, *options, *dtypes], np.int64)
+    whole = spec.whole if spec.whole[0] else ()
+    return np.array([*sizes, *operands, *options, *dtypes, *whole], np.int64)
 
 
 def _scratch_bytes(platform: str, fields: np.ndarray) -> int:
@@ -82,3 +85,20 @@ def trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
         return [plain.product(spec, arrays)]
     assert platform is not None
     return [_call_engine(platform, spec, arrays)]
+
+
+def trace_spread(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
+    """The same, in a program that XLA partitions."""
+    from ranvier._ops.primitive import product_p
+
+    if _is_matrix_product(spec) or spec.is_placed:
+        return trace(platform, *args, spec=spec)
+
+    def compute(own: Spec, arrays: Arrays) -> Array:
+        return product_p.bind(*arrays.values(), spec=own.replace(is_placed=True))[0]
+
+    def place(call: placement.Call, *description: Any) -> Any:
+        return placement.by_compiler("A product", call, call, *description)
+
+    with jax.enable_x64(jax.enable_x64.value or spec.dtype.itemsize == 8):
+        return [spread.product(spec, dict(zip(spec.names, args, strict=True)), compute, place)]

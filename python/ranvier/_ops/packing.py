@@ -11,6 +11,7 @@ import numpy as np
 from jax.interpreters import batching
 
 from ranvier import _native
+from ranvier._custom import trials
 from ranvier._custom.primitive import KernelPrimitive
 from ranvier._ops import backends
 from ranvier._ops.plain import is_event
@@ -75,7 +76,9 @@ def pack(x: Array, axis: int) -> Array:
     """`axis` must not be negative."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     x = jax.lax.stop_gradient(x).reshape(math.prod(before), x.shape[axis], math.prod(after))
-    (words,) = _bitpack_p.bind(x)
+    dims = [{0: "outer", 2: "inner"}]
+    # No warning: BitPackedBinary packs across trials too, and XLA drops what is not read.
+    (words,) = trials.split(_bitpack_p.bind, [x], dims, dims, name="")
     return words.reshape(*before, words.shape[1], *after)
 
 
@@ -83,5 +86,5 @@ def pack(x: Array, axis: int) -> Array:
 def compact(x: Array) -> tuple[Array, Array]:
     """The rows of a vector or matrix that hold an event, padded with zeros, and their count."""
     x = jax.lax.stop_gradient(x).reshape(1, len(x), math.prod(x.shape[1:]))
-    ids, count = _compact_p.bind(x)
+    ids, count = trials.split(_compact_p.bind, [x], name="CompactBinary")
     return ids[0], count

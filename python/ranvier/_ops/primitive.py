@@ -6,6 +6,7 @@ by its tangent, a transpose exchanges an input with the result, and both bind th
 Events differentiate as the linear product does, at silent positions too.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, batching
 
+from ranvier._custom import placement
 from ranvier._custom.primitive import KernelPrimitive
-from ranvier._ops import backends, lowering, plain
+from ranvier._ops import backends, lowering, plain, spread
 from ranvier._ops.spec import Array, Arrays, Primitive, Reading, Spec, WeightKind
 
 # What each primitive computes the derivative by.
@@ -25,13 +27,17 @@ _HINTS = ("active_rows", "active_count")
 
 product_p = KernelPrimitive("ranvier_product")
 product_p.def_outputs(lambda *_, spec: [jax.ShapeDtypeStruct(spec.result_shape, spec.dtype)])
-backends.register(product_p, lowering.trace)
+backends.register(product_p, lowering.trace, lowering.trace_spread)
 
 
 def bind(spec: Spec, arrays: Arrays) -> Array:
+    if placement.is_sharded_by_type(list(arrays.values())):
+        return spread.product(spec, arrays, bind, functools.partial(placement.by_type, "A product"))
     names = tuple(sorted(arrays))
     mesh = jax.sharding.get_abstract_mesh()
-    spec = spec.replace(names=names, in_shards=bool(mesh.manual_axes) and mesh.size > 1)
+    # The structure of a sharded matrix was checked when it was built.
+    in_shards = bool(mesh.manual_axes) and mesh.size > 1 and not spec.whole[0]
+    spec = spec.replace(names=names, in_shards=in_shards)
     return product_p.bind(*(arrays[name] for name in names), spec=spec)[0]
 
 
@@ -153,13 +159,17 @@ def _batch_as_vectors(spec: Spec, arrays: Arrays, axis: int) -> tuple[Array, int
 
 def _batch_as_groups(spec: Spec, arrays: Arrays, axes: dict[str, int]) -> Array:
     """Anything else becomes more groups. An array that all groups share is not copied."""
-    size = next(arrays[name].shape[axis] for name, axis in axes.items())
+    mapped = next(jnp.moveaxis(arrays[name], axis, 0) for name, axis in axes.items())
+    size, sharding = len(mapped), jax.typeof(mapped).sharding
+    sharding = sharding.update(spec=jax.P(sharding.spec[0])) if sharding.spec[0] else None
 
     def regroup(name: str, array: Array) -> Array:
         if name not in axes and array.shape[0] == 1 and name != "initial":
             return array
         array = jnp.moveaxis(array, axes[name], 0) if name in axes else array[None]
-        array = jnp.broadcast_to(array, (size, spec.groups, *array.shape[2:]))
+        array = jnp.broadcast_to(
+            array, (size, spec.groups, *array.shape[2:]), out_sharding=sharding
+        )
         return jax.lax.collapse(array, 0, 2)
 
     grouped = {name: regroup(name, array) for name, array in arrays.items()}

@@ -32,6 +32,7 @@ def _spec(conn: Connectivity, primitive: Primitive, dtype: Any, **fields: Any) -
         places=conn.places,
         slots=conn.slots,
         distinct=conn.distinct,
+        whole=conn.whole,
         **fields,
     )
 
@@ -98,9 +99,11 @@ def multiply(
     if push:
         arrays |= _flat(active_rows=x.active_rows, active_count=x.active_count)
     if initial is not None:
-        arrays["initial"] = initial.reshape(spec.result_shape)
+        arrays["initial"] = initial.ravel().reshape(spec.result_shape)
     result = bind(spec, arrays)
-    return result.reshape(spec.held_as or result.shape[1 if is_batch else 2 :])
+    if spec.held_as:  # Explicit shardings let a reshape merge or split axes, but not both.
+        return result.ravel().reshape(spec.held_as)
+    return result.reshape(result.shape[1 if is_batch else 2 :])
 
 
 @functools.partial(jax.jit, static_argnames=("backend",), inline=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -72,6 +72,9 @@ class Connectivity:
     # Whether `permutation` is known to repeat no value.
     distinct: bool = dataclasses.field(default=False, metadata=_STATIC)
 
+    # Of a shard, the engine's `whole_cols` and `whole_fan_out`. Pickles do not hold it.
+    whole: ClassVar[tuple[int, int]] = (0, 0)
+
     @property
     def entries(self) -> int:
         if self.format == Format.DENSE:
@@ -88,7 +91,7 @@ class Connectivity:
         shapes = {
             "indptr": (self.rows + 1,),
             "indices": fixed if self.format == Format.FIXED else flat,
-            "generator": (3,),
+            "generator": (5,) if self.whole[0] else (3,),
             "step": (),
         } | dict.fromkeys(("row_indices", "permutation", "delays"), flat)
         named = {name: getattr(self, name) for name in shapes if getattr(self, name) is not None}
@@ -97,9 +100,18 @@ class Connectivity:
                 raise ShapeError(
                     f"The {name} of a matrix with {self.rows} stored rows has shape {array.shape}; "
                     f"expected {shapes[name]}. Its arrays were stacked, cut or sharded: use a "
-                    "stack of matrices inside vmap, and replicate a matrix across shards."
+                    "stack of matrices inside vmap, and replicate a matrix across shards or cut "
+                    "it with ranvier.sharding.partition."
                 )
         return named
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class ShardConnectivity(Connectivity):
+    """One device's piece of a matrix."""
+
+    whole: tuple[int, int] = dataclasses.field(default=(0, 0), metadata=_STATIC)  # type: ignore[misc]
 
 
 @jax.tree_util.register_dataclass
@@ -145,6 +157,8 @@ class Spec:
     backend: str | None = None
     held_as: tuple[int, ...] = ()  # The shape that the caller gives one group's "initial".
     in_shards: bool = False  # Whether other devices may be waiting for this one.
+    is_placed: bool = False  # Whether it is one device's share of a product that XLA partitions.
+    whole: tuple[int, int] = (0, 0)
     names: tuple[str, ...] = ()
 
     def replace(self, **changes: Any) -> "Spec":

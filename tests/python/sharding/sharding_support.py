@@ -1,0 +1,64 @@
+"""Runs tests in one other process, which has four host devices."""
+
+import functools
+import importlib
+import multiprocessing
+import re
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import numpy as np
+
+import ranvier as rv
+
+DEVICES = 4
+
+
+def _start():
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", DEVICES)
+    warnings.simplefilter("error", rv.PerformanceWarning)
+
+
+def _run(module, name, arguments):
+    try:
+        getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+    except BaseException as error:  # pytest's own exceptions cannot be pickled.
+        raise AssertionError(repr(error)) from error
+
+
+@functools.cache
+def _worker():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+
+
+def on_four_devices(test):
+    @functools.wraps(test)
+    def forward(**arguments):
+        _worker().submit(_run, test.__module__, test.__name__, arguments).result()
+
+    return forward
+
+
+def mesh_of(devices, kind="Auto"):
+    types = (getattr(jax.sharding.AxisType, kind),)
+    return jax.sharding.Mesh(np.array(jax.devices()[:devices]), ("x",), axis_types=types)
+
+
+def collectives(compiled):
+    """Each collective of a compiled program, as its name and the types that it gives."""
+    names = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
+    found = re.findall(rf"= (\(.*?\)|\S+) ({names})(?:-start)?\(", compiled.as_text())
+    return [(name, re.findall(r"\w+\[[\d,]*\]", types)) for types, name in found]
+
+
+def assert_equal(got, want):
+    jax.tree.map(np.testing.assert_array_equal, got, want)
+
+
+def assert_close(got, want):
+    def check(a, b):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5 * np.abs(b).max(initial=0))
+
+    jax.tree.map(check, got, want)
