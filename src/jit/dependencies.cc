@@ -131,7 +131,8 @@ Strings circumstances_of(const Strings& flags) {
   for (const std::string& flag : flags) {
     if (flag.ends_with("=native")) facts.push_back(processor_description());
     if (flag.starts_with('@')) facts.push_back(read_file(flag.substr(1)).value_or(""));
-    may_be_relative |= !is_one_of(std::string_view(flag).substr(0, 2), "-D -U -O -g -m -l");
+    may_be_relative |= !is_one_of(std::string_view(flag).substr(0, 2), "-D -U -O -g -m -l") &&
+                       !flag.starts_with("-fno-") && !flag.starts_with("-ffp-");
   }
   if (may_be_relative) facts.push_back(real_path("."));
   return facts;
