@@ -21,7 +21,7 @@ ROWS = {
     "B5": ["plasticity"],
     "B6": ["gradient"],
     "C": ["build", "numba_call"],
-    "D": ["fused"],
+    "D": ["fused", "brian"],
 }
 
 

@@ -34,13 +34,13 @@ def in_scan(step: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return loop
 
 
-def _compile(workload: Workload, library: Any) -> Program:
+def compile_for(workload: Workload, library: Any) -> Program:
     function, args = workload(library)
     compiled = jax.jit(function).lower(*args).compile()
     return lambda: jax.block_until_ready(compiled(*args))
 
 
-def _seconds(program: Program) -> float:
+def seconds(program: Program) -> float:
     time.sleep(0.05)  # The other library's threads go on spinning for a while after its run.
     start = time.perf_counter()
     program()
@@ -59,7 +59,7 @@ def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Progra
             brainevent.config.set_backend(jax.default_backend(), backend)
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    program = _compile(workload, brainevent)
+                    program = compile_for(workload, brainevent)
                     program()
             except Exception as error:
                 print(f"  the peer's {name} {form} cannot run: {str(error).splitlines()[0]}")
@@ -70,11 +70,11 @@ def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Progra
 
 def _fastest(programs: dict[str, Program]) -> str:
     """One trial of each, and two more of those that come close."""
-    times = {name: _seconds(program) for name, program in programs.items()}
-    close = [name for name, seconds in times.items() if seconds < 2 * min(times.values())]
+    times = {name: seconds(program) for name, program in programs.items()}
+    close = [name for name, taken in times.items() if taken < 2 * min(times.values())]
     if len(close) == 1:
         return close[0]
-    return min(close, key=lambda name: min(times[name], *(_seconds(programs[name]) for _ in "12")))
+    return min(close, key=lambda name: min(times[name], *(seconds(programs[name]) for _ in "12")))
 
 
 def agree(ours: Any, theirs: Any) -> None:
@@ -98,7 +98,7 @@ def compare(
         check: raises unless Ranvier's result and the peer's agree.
         peer_forms: other ways in which the peer can do the same work, by name.
     """
-    ours = _compile(workload, ranvier)
+    ours = compile_for(workload, ranvier)
     peers = dict(_peer_programs({"": workload, **(peer_forms or {})}))
     programs, fastest = [ours], None
     if peers:
@@ -106,7 +106,7 @@ def compare(
         check(ours(), peers[fastest]())
         programs.append(peers[fastest])
     ours()
-    runs = [[_seconds(program) for program in programs] for _ in range(RUNS)]
+    runs = [[seconds(program) for program in programs] for _ in range(RUNS)]
     times = [statistics.median(each) / steps * 1e6 for each in zip(*runs, strict=True)]
     return {
         "name": name,

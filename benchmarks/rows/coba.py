@@ -9,6 +9,9 @@ from benchmarks import harness
 
 from ranvier._cli import coba
 
+# The first 50 ms are a transient, with fewer spikes than follow.
+SETTLING_STEPS = 500
+
 
 def _workload(neurons: int, steps: int, library: Any) -> Any:
     def run(matrices: Any, state: coba.State) -> coba.State:
@@ -16,9 +19,10 @@ def _workload(neurons: int, steps: int, library: Any) -> Any:
             lambda s, _: (coba.step(matrices, s, library), None), state, length=steps
         )[0]
 
-    # The first 50 ms are a transient, with fewer spikes than follow.
     matrices, state = coba.build(neurons, 0)
-    settled = jax.jit(lambda m, s: jax.lax.fori_loop(0, 500, lambda _, s: coba.step(m, s), s))
+    settled = jax.jit(
+        lambda m, s: jax.lax.fori_loop(0, SETTLING_STEPS, lambda _, s: coba.step(m, s), s)
+    )
     return run, (coba.build(neurons, 0, library)[0], settled(matrices, state))
 
 

@@ -13,6 +13,9 @@ from benchmarks.rows import coba as in_scan
 import ranvier
 from ranvier._cli import coba
 
+# Neurons, steps, and the bars on a CPU and a GPU.
+SIZES = [(4000, 5000, (30, 8)), (400_000, 300, (5, 4))]
+
 _FIRST_RESULT = """
 import time, jax, ranvier
 from ranvier._cli import coba
@@ -24,11 +27,14 @@ print(time.perf_counter() - start)
 """
 
 
-def _workload(neurons: int, steps: int, library: Any) -> Any:
+def workload(neurons: int, steps: int, library: Any) -> Any:
     def fused(matrices: Any, state: coba.State) -> coba.State:
         return ranvier.fused_scan(lambda s, _: (coba.step(matrices, s), None), state, None, steps)[
             0
         ]
+
+
+measure_gpu = measure
 
     scanned, args = in_scan._workload(neurons, steps, library)
     return fused if library is ranvier else scanned, args
@@ -49,10 +55,13 @@ def measure() -> list[harness.Record]:
     return [
         harness.compare(
             f"COBA in fused_scan, {neurons:,} neurons",
-            functools.partial(_workload, neurons, steps),
+            functools.partial(workload, neurons, steps),
             steps,
             bars,
             check=in_scan._same_activity,
         )
-        for neurons, steps, bars in [(4000, 5000, (30, 8)), (400_000, 300, (5, 4))]
+        for neurons, steps, bars in SIZES
     ]
+
+
+measure_gpu = measure
