@@ -1,9 +1,10 @@
-"""The COBA benchmark network of Vogels and Abbott (2005), stepped by `lax.scan`.
+"""The COBA benchmark network of Vogels and Abbott (2005).
 
 Of 4,000 neurons per unit of scale, the first 80% excite. Each has 80 targets, drawn with
 replacement. Voltages are in mV, conductances in units of the leak, and a step is 0.1 ms.
 """
 
+import argparse
 import math
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import ranvier
+from ranvier._cli.network import Network, excitatory_count, four_to_one
 
-STEP_MS = 0.1
+MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.
 NEURONS_PER_SCALE = 4000
 FAN_OUT = 80
 REFRACTORY_STEPS = 50
@@ -25,10 +27,6 @@ class State(NamedTuple):
     gi: jax.Array
     refractory: jax.Array  # Steps left.
     spikes: jax.Array
-
-
-def excitatory_count(neurons: int) -> int:
-    return neurons * 4 // 5
 
 
 def build(neurons: int, seed: int, library: Any = ranvier) -> tuple[tuple[Any, Any], State]:
@@ -56,3 +54,14 @@ def step(matrices: tuple[Any, Any], state: State, library: Any = ranvier) -> Sta
     spikes = v >= -50
     refractory = jnp.where(spikes, REFRACTORY_STEPS, jnp.maximum(state.refractory - 1, 0))
     return State(jnp.where(spikes, -60, v), ge, gi, refractory, spikes)
+
+
+def _step(matrices: tuple[Any, Any], state: Any, arrived: jax.Array) -> tuple[Any, jax.Array]:
+    after = step(matrices, State._make((*state, arrived)))
+    return after[:-1], after.spikes
+
+
+def network(args: argparse.Namespace) -> Network:
+    neurons = round(args.scale * NEURONS_PER_SCALE)
+    matrices, state = build(neurons, args.seed)
+    return Network("COBA", four_to_one(neurons), neurons * FAN_OUT, _step, matrices, state[:-1])

@@ -6,107 +6,132 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ranvier._cli import coba
+import ranvier
+from ranvier import simulation
+from ranvier._cli import brunel, coba, cobahh, cuba, microcircuit
+from ranvier._cli.network import STEP_MS, Network, number
 
-MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.
+# Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
+NETWORKS: dict[str, Any] = {
+    "coba": coba,
+    "cuba": cuba,
+    "cobahh": cobahh,
+    "brunel": brunel,
+    "microcircuit": microcircuit,
+}
 MAX_MS = 1e7
 RASTER_NEURONS = 400
 RASTER_MS = 10_000
+INTERRUPTED = 130
 
 
-def _number(kind: type, low: float, high: float) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
-        value = kind(text)
-        if not low <= value <= high:
-            raise argparse.ArgumentTypeError(f"{text} is not from {low:g} to {high:g}")
-        return value
+class Outcome(NamedTuple):
+    counts: np.ndarray  # Of each neuron's spikes.
+    steps: int
+    seconds: float
+    is_fused: bool
+    recording: simulation.Recording | None
 
-    return number
+
+def _add_common(parser: argparse.ArgumentParser, max_scale: float | None, inner: bool) -> None:
+    """These may stand before or after the network's name, so only the outer parser has defaults."""
+
+    def add(flag: str, default: Any, **options: Any) -> None:
+        parser.add_argument(flag, default=argparse.SUPPRESS if inner else default, **options)
+
+    if max_scale is not None:
+        add("--scale", 1, type=number(float, 0.01, max_scale), help="times the usual size (1)")
+    add("--ms", 1000, type=number(float, STEP_MS, MAX_MS), help="model time (1000)")
+    warmup = "model time before that, which is not reported (500 for microcircuit, else 0)"
+    add("--warmup", None, type=number(float, 0, MAX_MS), metavar="MS", help=warmup)
+    add("--seed", 0, type=number(int, 0, 2**63), help="of the network (0)")
+    add("--no-fuse", False, action="store_true", help="step with lax.scan, not fused_scan")
+    add("--json", False, action="store_true", help="print the report as JSON")
+    add("--plot", None, type=Path, metavar="FILE", help="save a raster of the spikes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("network", choices=["coba"], help="the benchmark of Vogels and Abbott")
-    parser.add_argument(
-        "--scale", type=_number(float, 0.01, MAX_SCALE), default=1, help="4,000 neurons each (1)"
-    )
-    parser.add_argument(
-        "--ms", type=_number(float, coba.STEP_MS, MAX_MS), default=1000, help="model time (1000)"
-    )
-    parser.add_argument("--seed", type=_number(int, 0, 2**63), default=0, help="of the network (0)")
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="save a raster of the spikes")
+    _add_common(parser, coba.MAX_SCALE, inner=False)
+    subparsers = parser.add_subparsers(dest="network", metavar="NETWORK", required=True)
+    for name, module in NETWORKS.items():
+        summary = module.__doc__.partition("\n")[0]
+        own = subparsers.add_parser(name, help=summary, description=module.__doc__)
+        _add_common(own, getattr(module, "MAX_SCALE", None), inner=True)
+        if hasattr(module, "add_arguments"):
+            module.add_arguments(own)
 
 
-def _with_progress(lengths: list[int], hidden: bool) -> Iterable[int]:
-    if importlib.util.find_spec("tqdm") is None:
-        print("Install tqdm for a progress bar.", file=sys.stderr)
-        yield from lengths
-        return
-    from tqdm import tqdm
+def _simulate(network: Network, warmup: int, steps: int, args: argparse.Namespace) -> Outcome:
+    """After Ctrl-C, the outcome has fewer steps."""
+    shown = slice(None, None, math.ceil(network.neurons / RASTER_NEURONS))
+    times: list[float] = []
 
-    with tqdm(total=sum(lengths), unit="step", unit_scale=True, disable=hidden or None) as bar:
-        for length in lengths:
-            yield length
-            bar.update(length)
+    def step(carry: Any, _: None) -> Any:
+        carry, counts = carry
+        carry, spikes = network.advance(carry)
+        return (carry, counts + spikes), simulation.record(spikes, shown) if args.plot else None
 
+    def run(carry: Any, length: int) -> Any:
+        times.clear()
+        return simulation.run(
+            step,
+            (carry, jnp.zeros(network.neurons, np.int32)),
+            length=length,
+            fuse=not args.no_fuse,
+            progress=False if args.json else None,
+            watch=lambda *_: times.append(time.perf_counter()),
+        )
 
-def _simulate(neurons: int, steps: int, args: argparse.Namespace) -> tuple[int, float, list[Any]]:
-    """The number of spikes, the seconds that stepping took, and the raster's pieces."""
-    matrices, state = coba.build(neurons, args.seed)
-    stride = math.ceil(neurons / RASTER_NEURONS)
-
-    def advance(matrices: Any, state: coba.State, length: int) -> tuple[coba.State, Any]:
-        def one_step(state: coba.State, _: None) -> tuple[coba.State, Any]:
-            state = coba.step(matrices, state)
-            return state, state.spikes[::stride] if args.plot else None
-
-        # Counting at every step would cost as much as the synapses. A neuron is refractory from
-        # each spike for a whole period, so one look per period sees every spike once.
-        def period(state: coba.State, size: int) -> tuple[coba.State, Any]:
-            state, raster = jax.lax.scan(one_step, state, length=size)
-            return state, ((state.refractory > coba.REFRACTORY_STEPS - size).sum(), raster)
-
-        size = min(length, coba.REFRACTORY_STEPS)
-        return jax.lax.scan(lambda state, _: period(state, size), state, length=length // size)
-
-    periods, rest = divmod(steps, coba.REFRACTORY_STEPS)
-    per_piece = max(1, min(periods // 20, 100))
-    pieces = [per_piece] * (periods // per_piece) + [periods % per_piece]
-    lengths = [n for n in (*(p * coba.REFRACTORY_STEPS for p in pieces), rest) if n > 0]
-    jitted = jax.jit(advance, static_argnums=2)
-    programs = {n: jitted.lower(matrices, state, n).compile() for n in set(lengths)}
-    spikes, seconds, raster = 0, 0.0, []
-    for length in _with_progress(lengths, hidden=args.json):
-        start = time.perf_counter()
-        state, (counts, piece) = jax.block_until_ready(programs[length](matrices, state))
-        seconds += time.perf_counter() - start
-        spikes += int(np.sum(np.asarray(counts), dtype=np.int64))
-        if args.plot:
-            raster.append(np.asarray(piece).reshape(length, -1))
-    return spikes, seconds, raster
+    carry = run(network.start(), warmup)[0][0] if warmup else network.start()
+    try:
+        (_, counts), recording = run(carry, steps)
+    except simulation.Interrupted as stop:
+        if stop.steps == 0:
+            raise
+        (_, counts), recording, steps = stop.state, stop.outputs, stop.steps
+    return Outcome(np.asarray(counts), steps, times[-1] - times[0], not args.no_fuse, recording)
 
 
-def _plot(raster: np.ndarray, neurons: int, path: Path) -> None:
+def _simulate_somehow(
+    network: Network, warmup: int, steps: int, args: argparse.Namespace
+) -> Outcome:
+    try:
+        return _simulate(network, warmup, steps, args)
+    except (
+        ranvier.KernelToolchainError,
+        ranvier.CompilationError,
+        ranvier.UnsupportedOperationError,
+    ) as error:
+        if args.no_fuse:
+            raise
+        reason = error.args[0].partition(" Pass fallback=")[0]
+        print(f"ranvier demo: running lax.scan, which is slower: {reason}", file=sys.stderr)
+    args.no_fuse = True
+    return _simulate(network, warmup, steps, args)
+
+
+def _plot(network: Network, recording: simulation.Recording, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    steps, shown = np.nonzero(raster)
-    ids = shown * math.ceil(neurons / RASTER_NEURONS)
     figure = Figure(figsize=(9, 4.5), layout="constrained")
     axes = figure.subplots()
-    inhibits = ids >= coba.excitatory_count(neurons)
-    for chosen, label in [(~inhibits, "excitatory"), (inhibits, "inhibitory")]:
-        axes.plot((steps[chosen] + 1) * coba.STEP_MS, ids[chosen], ".", markersize=1.5, label=label)
-    title = f"COBA: {raster.shape[1]} of {neurons:,} neurons"
-    axes.set(title=title, xlabel="Time (ms)", ylabel="Neuron", ylim=(0, neurons))
-    axes.set_xlim(0, len(raster) * coba.STEP_MS)
-    figure.legend(loc="outside upper right", ncols=2, markerscale=6, frameon=False)
+    steps, ids = recording.events(start=1)
+    population = np.searchsorted(np.cumsum(list(network.populations.values())), ids, "right")
+    for k, name in enumerate(network.populations):
+        own = steps[population == k], ids[population == k]
+        ranvier.plot.raster(
+            own, dt=STEP_MS, neurons=network.neurons, ax=axes, color=f"C{k}", label=name
+        )
+    title = f"{network.title}: {len(recording.neurons)} of {network.neurons:,} neurons"
+    axes.set(title=title.replace("$", r"\$"), xlim=(0, len(recording) * STEP_MS))
+    figure.legend(loc="outside upper right", ncols=8, markerscale=3, frameon=False)
     figure.savefig(path, dpi=130)
 
 
@@ -122,34 +147,57 @@ def _why_no_plot(path: Path, ms: float) -> str | None:
     return f"a raster holds at most {RASTER_MS} ms; lower --ms" if ms > RASTER_MS else None
 
 
+def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str:
+    spikes, model_seconds = int(outcome.counts.sum(dtype=np.int64)), outcome.steps * STEP_MS / 1000
+    report: dict[str, Any] = {
+        "network": args.network,
+        "device": jax.devices()[0].device_kind,
+        "neurons": network.neurons,
+        "synapses": network.synapses,
+        "steps": outcome.steps,
+        "seed": args.seed,
+        "spikes": spikes,
+        "rate_hz": spikes / network.neurons / model_seconds,
+        "us_per_step": outcome.seconds / outcome.steps * 1e6,
+        "fused": outcome.is_fused,
+        "wall_over_model_time": outcome.seconds / model_seconds,
+        "population_rates_hz": network.rates(outcome.counts, outcome.steps),
+    }
+    if args.json:
+        return json.dumps(report)
+    lines = [
+        network.title
+        + " on {device}: {neurons:,} neurons, {synapses:,} synapses, {steps:,} steps".format(
+            **report
+        ),
+        "Mean rate      {rate_hz:.1f} Hz".format(**report),
+        *(f"  {name:12} {rate:.2f} Hz" for name, rate in report["population_rates_hz"].items()),
+        "Time per step  {us_per_step:.1f} us".format(**report),
+    ]
+    return "\n".join(lines)
+
+
 def run(args: argparse.Namespace) -> int:
+    module = NETWORKS[args.network]
     if args.plot and (reason := _why_no_plot(args.plot, args.ms)):
         print(f"ranvier demo: --plot: {reason}.", file=sys.stderr)
         return 2
-    neurons, steps = round(args.scale * coba.NEURONS_PER_SCALE), round(args.ms / coba.STEP_MS)
-    spikes, seconds, raster = _simulate(neurons, steps, args)
-    report = {
-        "network": args.network,
-        "device": jax.devices()[0].device_kind,
-        "neurons": neurons,
-        "synapses": neurons * coba.FAN_OUT,
-        "steps": steps,
-        "seed": args.seed,
-        "spikes": spikes,
-        "rate_hz": spikes / neurons / (steps * coba.STEP_MS / 1000),
-        "us_per_step": seconds / steps * 1e6,
-    }
-    if args.json:
-        print(json.dumps(report))
-    else:
-        print(
-            "COBA on {device}: {neurons:,} neurons, {synapses:,} synapses, {steps:,} steps\n"
-            "Mean rate      {rate_hz:.1f} Hz\nTime per step  {us_per_step:.1f} us".format(**report)
-        )
-    if args.plot:
+    if args.scale > (most := getattr(module, "MAX_SCALE", 1)):
+        print(f"ranvier demo: --scale: {args.network} goes up to {most}.", file=sys.stderr)
+        return 2
+    warmup_ms = getattr(module, "WARMUP_MS", 0) if args.warmup is None else args.warmup
+    warmup, steps = round(warmup_ms / STEP_MS), round(args.ms / STEP_MS)
+    try:
+        network = module.network(args)
+        outcome = _simulate_somehow(network, warmup, steps, args)
+    except KeyboardInterrupt:
+        print("ranvier demo: interrupted before there was anything to report.", file=sys.stderr)
+        return INTERRUPTED
+    print(_report(network, outcome, args))
+    if outcome.recording is not None:
         try:
-            _plot(np.concatenate(raster), neurons, args.plot)
+            _plot(network, outcome.recording, args.plot)
         except OSError as error:
             print(f"ranvier demo: --plot: {error}.", file=sys.stderr)
             return 1
-    return 0
+    return 0 if outcome.steps == steps else INTERRUPTED

@@ -6,6 +6,7 @@ compiler can merge it into an FMA or regroup it.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -36,70 +37,79 @@ _bits = functools.partial(lax.bitcast_convert_type, new_dtype=U32)
 _float = functools.partial(lax.bitcast_convert_type, new_dtype=F32)
 
 
-def _times(a: jax.Array, b: Any) -> jax.Array:
-    return _float(lax.bitwise_and(_bits(lax.mul(a, b)), ~U32(1)))
+class Draws:
+    """The algorithms. They share one traced mask, which a fused loop keeps in one register."""
+
+    def __init__(self) -> None:
+        self._mask = lax.bitwise_not(U32(1))
+
+    def _times(self, a: Any, b: Any) -> jax.Array:
+        return _float(lax.bitwise_and(_bits(lax.mul(a, b)), self._mask))
+
+    def _polynomial(self, coefficients: Sequence[float], x: jax.Array) -> jax.Array:
+        """By Estrin's scheme, whose chain of dependent operations is short."""
+        terms: list[Any] = [F32(c) for c in coefficients]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            odd_one = terms[-1:] if len(terms) % 2 else []
+            terms = [*(lax.add(self._times(x, high), low) for low, high in pairs), *odd_one]
+            x = self._times(x, x)
+        return terms[0]
+
+    def _rsqrt(self, x: jax.Array) -> jax.Array:
+        """By Newton's method, from a guess that halves the exponent."""
+        root, half = _float(U32(0x5F375A86) - (_bits(x) >> U32(1))), self._times(x, F32(0.5))
+        for _ in range(3):
+            root = self._times(root, F32(1.5) - self._times(self._times(half, root), root))
+        return root
+
+    def normal(self, word: jax.Array) -> jax.Array:
+        """The top bit is the sign, and the others are the tail's probability."""
+        times = self._times
+        tail = _bits(((word << U32(1)) | U32(1)).astype(F32))
+        octaves = (np.int32(158) - (tail >> U32(23)).astype(np.int32)).astype(F32)
+        y = F32(1) - _float(tail & U32(0x007FFFFF) | U32(0x3F000000))
+        t = times(octaves, F32(math.log(2))) + times(y, self._polynomial(_LOG, y))
+        r = self._rsqrt(t + F32(1))
+        size = times(times(t, r), self._polynomial(_QUANTILE, r))
+        return _float(_bits(size) ^ word & U32(1 << 31))
+
+    def small_count(self, word: jax.Array, mean: jax.Array, most: float) -> jax.Array:
+        """The number of k >= 1 for which P(count >= k) is above the word, as a share of 2**32.
+
+        Negligible terms are dropped, so the bound `most` on the mean changes no count.
+        """
+        least, zero = lax.abs(F32(_LEAST_TERM)), lax.full_like(mean, 0)
+        series = [lax.select(mean > least, mean, zero)]
+        for k in range(2, _term_count(most) + 1):
+            term = self._times(series[-1], self._times(mean, F32(1 / k)))
+            series.append(lax.select(lax.gt(term, least), term, zero))
+        tails = list(itertools.accumulate(reversed(series), lax.add))
+        unit = self._times(tails[-1] + F32(1), F32(2.0**-32))
+        level = self._times((word | U32(1)).astype(F32), unit)
+        above = [lax.convert_element_type(lax.lt(level, tail), np.int32) for tail in tails]
+        sums = (functools.reduce(lax.add, above[k::4]) for k in range(min(4, len(above))))
+        return functools.reduce(lax.add, sums).astype(F32)
+
+    def large_count(self, word: jax.Array, mean: jax.Array) -> jax.Array:
+        """By the Cornish-Fisher expansion of the quantile, in powers of mean**-0.5."""
+        times, polynomial = self._times, self._polynomial
+        w, r = self.normal(word), self._rsqrt(mean)
+        square = times(w, w)
+        rest = times(r, polynomial((-8 / 405, 7 / 810, 1 / 270), square))
+        rest = times(r, rest + times(w, polynomial((-1 / 36, -1 / 72), square)))
+        change = times(w, times(mean, r)) + (polynomial((1 / 3, 1 / 6), square) + rest)
+        whole = lax.floor(mean)
+        count = whole + lax.floor((mean - whole) + change)
+        return lax.select(count > 0, count, lax.full_like(count, 0))
 
 
-def _polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
-    total: Any = F32(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = lax.add(_times(x, total), F32(coefficient))
-    return total
-
-
-def _rsqrt(x: jax.Array) -> jax.Array:
-    """By Newton's method, from a guess that halves the exponent."""
-    root, half = _float(U32(0x5F375A86) - (_bits(x) >> U32(1))), _times(x, F32(0.5))
-    for _ in range(3):
-        root = _times(root, F32(1.5) - _times(_times(half, root), root))
-    return root
-
-
-def normal(word: jax.Array) -> jax.Array:
-    """The top bit is the sign, and the others are the tail's probability."""
-    tail = _bits(((word << U32(1)) | U32(1)).astype(F32))
-    octaves = (np.int32(158) - (tail >> U32(23)).astype(np.int32)).astype(F32)
-    y = F32(1) - _float(tail & U32(0x007FFFFF) | U32(0x3F000000))
-    t = _times(octaves, F32(math.log(2))) + _times(y, _polynomial(_LOG, y))
-    r = _rsqrt(t + F32(1))
-    size = _times(_times(t, r), _polynomial(_QUANTILE, r))
-    return _float(_bits(size) ^ word & U32(1 << 31))
-
-
-def term_count(mean: float) -> int:
-    """How many terms of the series of exp(mean) `small_count` needs, after the first."""
+def _term_count(mean: float) -> int:
+    """How many terms of the series of exp(mean) may matter, after the first."""
     count, term = 1, mean
     while (term := term * mean / (count + 1)) > 0.99 * _LEAST_TERM:
         count += 1
     return count
-
-
-def small_count(word: jax.Array, mean: jax.Array, terms: int) -> jax.Array:
-    """The number of k >= 1 for which P(count >= k) is above the word, as a share of 2**32.
-
-    Negligible terms are dropped, so surplus `terms` change nothing.
-    """
-    series = [mean]
-    for k in range(2, terms + 1):
-        series.append(_times(_times(series[-1], mean), F32(1 / k)))
-    tails: list[jax.Array] = []
-    for term in reversed(series):
-        kept = lax.select(lax.gt(term, F32(_LEAST_TERM)), term, lax.full_like(term, 0))
-        tails.append(lax.add(tails[-1], kept) if tails else kept)
-    level = _times((word | U32(1)).astype(F32), _times(tails[-1] + F32(1), F32(2.0**-32)))
-    return functools.reduce(lax.add, (lax.lt(level, tail).astype(F32) for tail in tails))
-
-
-def large_count(word: jax.Array, mean: jax.Array) -> jax.Array:
-    """By the Cornish-Fisher expansion of the quantile, in powers of mean**-0.5."""
-    w, r = normal(word), _rsqrt(mean)
-    square = _times(w, w)
-    rest = _times(r, _polynomial((-8 / 405, 7 / 810, 1 / 270), square))
-    rest = _times(r, rest + _times(w, _polynomial((-1 / 36, -1 / 72), square)))
-    change = _times(w, _times(mean, r)) + (_polynomial((1 / 3, 1 / 6), square) + rest)
-    whole = lax.floor(mean)
-    count = whole + lax.floor((mean - whole) + change)
-    return lax.select(count > 0, count, lax.full_like(count, 0))
 
 
 def as_changing(mean: jax.Array, word: jax.Array) -> jax.Array:

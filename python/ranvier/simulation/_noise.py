@@ -62,19 +62,22 @@ def normal(seed: Any, clock: Clock, neurons: Any, *, stream: Any = 0) -> jax.Arr
     return _normal(_words("normal", seed, clock, neurons, stream)[1])
 
 
-_normal = jax.jit(_draws.normal)
+@jax.jit
+def _normal(word: jax.Array) -> jax.Array:
+    return _draws.Draws().normal(word)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _counts(word: jax.Array, mean: jax.Array, has_small: bool, most: float) -> jax.Array:
+    draws = _draws.Draws()
     if mean.ndim:
         mean = _draws.as_changing(jnp.broadcast_to(mean, word.shape), word)
     if not has_small:
-        return _draws.large_count(word, mean)
-    small = _draws.small_count(word, mean, _draws.term_count(min(most, _draws.SMALL_MEAN)))
+        return draws.large_count(word, mean)
+    small = draws.small_count(word, mean, min(most, _draws.SMALL_MEAN))
     if most <= _draws.SMALL_MEAN:
         return small
-    return jnp.where(mean > _draws.SMALL_MEAN, _draws.large_count(word, mean), small)
+    return jnp.where(mean > _draws.SMALL_MEAN, draws.large_count(word, mean), small)
 
 
 def poisson(
@@ -96,7 +99,8 @@ def poisson(
     bound = np.float32(at_most)
     mean = _units.in_unit(mean, None)
     is_known = not is_traced(*jax.tree.leaves(mean))
-    mean = np.asarray(mean) if is_known else jax.lax.stop_gradient(as_array(mean))
+    convert: Any = np.asarray if is_known else as_array
+    mean = convert(mean)
     if jnp.iscomplexobj(mean) or not jnp.issubdtype(mean.dtype, jnp.number):
         raise DTypeError(f"{where}: mean has type {mean.dtype}; expected real numbers.")
     if mean.ndim > word.ndim or any(
@@ -107,7 +111,11 @@ def poisson(
         mean = mean.astype(np.float32).reshape(() if mean.size == 1 else mean.shape)
     is_good = (mean >= 0) & (mean <= bound)
     if not is_known:
-        return jnp.where(is_good, _counts(word, mean, True, float(bound)), np.float32(np.nan))
+        return jnp.where(
+            is_good,
+            _counts(word, jax.lax.stop_gradient(mean), True, float(bound)),
+            np.float32(np.nan),
+        )
     if not is_good.all():
         at = int(np.argmin(is_good))
         name = f"mean[{at}]" if mean.ndim else "mean"

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -80,7 +80,7 @@ def _allocate(length: int, shapes: Any) -> Any:
 
 def _promoted(state: Any, after: Any) -> Any:
     """Python numbers take the type that a step gives them, as in `lax.scan`. None if all have."""
-    leaves, tree = jax.tree.flatten(state)
+    leaves, tree = jax.tree.leaves(state), cast(Any, jax.tree.structure(state))
     if tree != jax.tree.structure(after):
         return None  # The loop will say what is wrong.
     promoted = [
