@@ -29,12 +29,10 @@ print(time.perf_counter() - start)
 
 def workload(neurons: int, steps: int, library: Any) -> Any:
     def fused(matrices: Any, state: coba.State) -> coba.State:
-        return ranvier.fused_scan(lambda s, _: (coba.step(matrices, s), None), state, None, steps)[
-            0
-        ]
-
-
-measure_gpu = measure
+        last, _ = ranvier.fused_scan(
+            lambda s, _: (coba.step(matrices, s), None), state, None, steps
+        )
+        return last
 
     scanned, args = in_scan._workload(neurons, steps, library)
     return fused if library is ranvier else scanned, args
