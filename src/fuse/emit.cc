@@ -13,17 +13,6 @@ namespace {
 using jit::cat;
 using std::to_string;
 
-const char* type_of(DType dtype) {
-  constexpr const char* kNames[] = {"Float16",  "float",    "double",  "BFloat16", "int8_t",
-                                    "int16_t",  "int32_t",  "int64_t", "uint8_t",  "uint16_t",
-                                    "uint32_t", "uint64_t", "bool"};
-  return kNames[static_cast<int>(dtype)];
-}
-
-const char* stored_type_of(DType dtype) {
-  return type_of(dtype == DType::kBool ? DType::kUInt8 : dtype);
-}
-
 std::string name_of(int id) { return cat({"v", to_string(id)}); }
 
 /// A stage that is no product, as statements for the loops of ranvier/fuse/cpu_loops.h.
@@ -260,6 +249,17 @@ std::string cpu_function(const Plan& plan, const Stage& stage, const std::string
 }
 
 }  // namespace
+
+const char* type_of(DType dtype) {
+  constexpr const char* kNames[] = {"Float16",  "float",    "double",  "BFloat16", "int8_t",
+                                    "int16_t",  "int32_t",  "int64_t", "uint8_t",  "uint16_t",
+                                    "uint32_t", "uint64_t", "bool"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+const char* stored_type_of(DType dtype) {
+  return type_of(dtype == DType::kBool ? DType::kUInt8 : dtype);
+}
 
 std::string emit_cpu(const Plan& plan) {
   std::string source = "#include \"ranvier/fuse/cpu_loops.h\"\n\nnamespace ranvier::fuse {\n\n";

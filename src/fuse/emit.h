@@ -8,6 +8,10 @@
 
 namespace ranvier::fuse {
 
+/// The C++ type of an element while it is computed, and in memory.
+const char* type_of(DType dtype);
+const char* stored_type_of(DType dtype);
+
 /// A unit whose kernel `stages` writes the StageFunction of each stage that is no product into its
 /// one result.
 std::string emit_cpu(const Plan& plan);
