@@ -9,6 +9,7 @@ import math
 import os
 import statistics
 import tempfile
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,27 +20,28 @@ from benchmarks.rows import fused
 
 import ranvier
 from ranvier._cli import coba
+from ranvier._cli.network import STEP_MS
 
 # With these time constants, an Euler step decays as the benchmark's network does.
 _MODEL = f"""
 dv/dt = (-40 - v - ge * v + gi * (-80 - v)) / (20 * ms) : 1 (unless refractory)
-dge/dt = -ge / ({coba.STEP_MS / -math.expm1(-0.02)} * ms) : 1
-dgi/dt = -gi / ({coba.STEP_MS / -math.expm1(-0.01)} * ms) : 1
+dge/dt = -ge / ({STEP_MS / -math.expm1(-0.02)} * ms) : 1
+dgi/dt = -gi / ({STEP_MS / -math.expm1(-0.01)} * ms) : 1
 """
 
 
 def _standalone(neurons: int, steps: int, threads: int, folder: str) -> Callable[[], Any]:
-    """Builds the program. Each call runs it, for its seconds and its share of refractory cells."""
+    """Builds the program. Each call runs it, for its seconds and the spikes while settling."""
     import brian2
 
-    device = brian2.devices.device.all_devices["cpp_standalone"]
     brian2.set_device("cpp_standalone", build_on_run=False)
+    device = brian2.get_device()
     device.reinit()
     device.activate(build_on_run=False)
+    warnings.filterwarnings("ignore", "overflow encountered in cast", module="brian2")
     brian2.prefs.core.default_float_dtype = np.float32
     brian2.prefs.devices.cpp_standalone.openmp_threads = threads
-    brian2.prefs.logging.console_log_level = "ERROR"
-    brian2.defaultclock.dt = step = coba.STEP_MS * brian2.ms
+    brian2.defaultclock.dt = step = STEP_MS * brian2.ms
     matrices, state = coba.build(neurons, 0)
     cells = brian2.NeuronGroup(
         neurons,
@@ -55,29 +57,43 @@ def _standalone(neurons: int, steps: int, threads: int, folder: str) -> Callable
         rows = matrix.shape[0]
         effect = f"{name}_post += {float(matrix.data.reshape(()))}"
         synapses = brian2.Synapses(cells[first : first + rows], cells, on_pre=effect)
-        sources = np.repeat(np.arange(rows, dtype=np.int32), coba.FAN_OUT)
-        synapses.connect(i=sources, j=np.asarray(matrix.indices).ravel())
+        pre = np.repeat(np.arange(rows, dtype=np.int32), coba.FAN_OUT)
+        synapses.connect(i=pre, j=np.asarray(matrix.indices).ravel())
         network.add(synapses)
         first += rows
+    monitor = brian2.SpikeMonitor(cells, record=False)
+    network.add(monitor)
     network.run(in_scan.SETTLING_STEPS * step, namespace={})
+    monitor.active = False
     network.run(steps * step, namespace={})
     device.build(directory=folder, run=False, with_output=False)
 
-    def run() -> tuple[float, float]:
+    def run() -> tuple[float, int]:
         device.run(directory=folder, with_output=False)
-        return device._last_run_time, 1 - float(np.mean(cells.not_refractory[:]))
+        return device._last_run_time, int(monitor.num_spikes)
 
     return run
 
 
+def _spikes_while_settling(neurons: int) -> int:
+    matrices, state = coba.build(neurons, 0)
+
+    def step(state: coba.State, _: None) -> tuple[coba.State, Any]:
+        state = coba.step(matrices, state)
+        return state, state.spikes.sum()
+
+    return int(ranvier.fused_scan(step, state, length=in_scan.SETTLING_STEPS)[1].sum())
+
+
 def _compare(neurons: int, steps: int) -> harness.Record:
     ours = harness.compile_for(lambda library: fused.workload(neurons, steps, library), ranvier)
-    refractory = np.mean(ours().refractory > 0)
+    ours()
+    spikes = _spikes_while_settling(neurons)
     records = []
     for threads in (0, os.cpu_count() or 1):
         with tempfile.TemporaryDirectory() as folder:
             theirs = _standalone(neurons, steps, threads, folder)
-            np.testing.assert_allclose(theirs()[1], refractory, rtol=0.3)
+            np.testing.assert_allclose(theirs()[1], spikes, rtol=0.05)
             runs = [(harness.seconds(ours), theirs()[0]) for _ in range(harness.RUNS)]
         times = [statistics.median(each) / steps * 1e6 for each in zip(*runs, strict=True)]
         records.append(
