@@ -21,7 +21,7 @@ ROWS = {
     "B5": ["plasticity"],
     "B6": ["gradient"],
     "C": ["build", "numba_call"],
-    "D": ["fused", "brian"],
+    "D": ["fused", "brian", "microcircuit"],
 }
 
 
@@ -41,6 +41,10 @@ def _setting(device: Any) -> dict[str, Any]:
 
 def _line(record: dict[str, Any]) -> str:
     start = f"| {record['row']} | {record['name']} | {record['ranvier']:,.4g} {record['unit']}"
+    if "at_most" in record:  # A figure with no peer, and perhaps no bar.
+        if (bar := record["at_most"]) is None:
+            return f"{start} | | | |"
+        return f"{start} | | | at most {bar:g}{'' if record['ranvier'] <= bar else ', missed'} |"
     if record["peer"] is None:
         return f"{start} | cannot run | | {record['bar']:g}x |"
     ratio = record["peer"] / record["ranvier"]

@@ -27,6 +27,26 @@ int64_t wrap(T value, int64_t slots) {
   }
 }
 
+/// The vectorised way to find targets in a ring. False, with nothing written, unless all delays lie
+/// from 0 to `slots`. `neurons` may be `places`.
+template <class T>
+bool place_in_ring(const T* delays, const int32_t* neurons, int64_t count, int64_t now,
+                   int64_t slots, int64_t block, int32_t* places) {
+  return with_isa([=](auto /*isa*/) {
+    uint32_t longest = 0;
+    for (int64_t k = 0; k < count; ++k) {
+      longest = std::max(longest, static_cast<uint32_t>(+delays[k]));
+    }
+    if (longest > slots) return false;
+    for (int64_t k = 0; k < count; ++k) {
+      const uint32_t slot = static_cast<uint32_t>(now) + static_cast<uint32_t>(+delays[k]);
+      const uint32_t wrapped = std::min(slot, slot - static_cast<uint32_t>(slots));
+      places[k] = static_cast<int32_t>(wrapped * static_cast<uint32_t>(block)) + neurons[k];
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
 const int32_t* read_neurons(const char* name, const ArrayRef& array, int64_t first, int64_t count,
@@ -96,6 +116,9 @@ const int32_t* AnyRows<Sum>::convert_targets(int64_t first, int64_t count, int32
   });
   visit_integer(matrix_.delays.dtype, [&]<class T>(TypeTag<T>) {
     const T* delays = static_cast<const T*>(matrix_.delays.data) + first;
+    if constexpr (sizeof(T) <= 4) {
+      if (place_in_ring(delays, neurons, count, now, slots, block, buffer)) return;
+    }
     for (int64_t k = 0; k < count; ++k) {
       const int64_t slot = now + wrap(delays[k], slots);
       buffer[k] = static_cast<int32_t>((slot < slots ? slot : slot - slots) * block + neurons[k]);

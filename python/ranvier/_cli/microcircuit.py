@@ -53,7 +53,7 @@ EXTERNAL_HZ = 8
 TAU_SYN = 0.5
 
 _FACTORS = simulation.propagators(STEP_MS, tau_m=10, tau_syn=TAU_SYN)
-_BLOCK_ROWS = 128
+_BLOCK_ROWS = 128  # A row in its block, a delay and a target make 7 + 8 + 17 bits.
 
 
 class Params(NamedTuple):
@@ -110,14 +110,20 @@ def connect(sizes: np.ndarray, scale: float, seed: int) -> simulation.DelayedMat
         last = min(first + _BLOCK_ROWS, firsts[source] + sizes[source])
         own, count = slice(indptr[first], indptr[last]), indptr[last] - indptr[first]
 
-        def each(by_target: np.ndarray, dtype: type) -> np.ndarray:
-            return np.tile(by_target.astype(dtype), last - first).repeat(counts[first:last].ravel())
+        def each(by_pair: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(by_pair, (last - first, 8)).repeat(counts[first:last].ravel())
 
-        within = (random.random(count) * each(sizes, np.float64)).astype(np.int32)
-        targets[own] = each(firsts, np.int32) + within
-        spread = 1 + 0.1 * random.standard_normal(count, np.float32)
-        weights[own] = each(WEIGHTS[:, source] / math.sqrt(scale), np.float32) * abs(spread)
-        delays[own] = _draw_delays(random, DELAYS_MS[source], count)
+        # Sorted by row, delay and target, a spike's writes move through the queue in order.
+        rows = np.arange(last - first, dtype=np.uint32)[:, None]
+        keys = each(rows << 25 | firsts.astype(np.uint32))
+        keys += (random.random(count) * each(sizes.astype(float))).astype(np.uint32)
+        keys |= _draw_delays(random, DELAYS_MS[source], count).astype(np.uint32) << 17
+        keys.sort()
+        targets[own], delays[own] = keys & 0x1FFFF, keys >> 17 & 0xFF
+        means = (WEIGHTS[:, source] / math.sqrt(scale)).astype(np.float32).repeat(sizes)
+        weights[own] = means[targets[own]] * abs(
+            1 + 0.1 * random.standard_normal(count, np.float32)
+        )
 
     blocks = [(k, firsts[k] + row) for k in range(8) for row in range(0, sizes[k], _BLOCK_ROWS)]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
