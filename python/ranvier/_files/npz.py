@@ -21,7 +21,7 @@ _HEADER_READERS = {
 
 
 @contextlib.contextmanager
-def _as_damage(part: str) -> Iterator[None]:
+def as_damage(part: str) -> Iterator[None]:
     """zipfile and NumPy report damage in many ways, an OSError from a bad offset among them."""
     try:
         yield
@@ -40,7 +40,7 @@ class Npz:
         file.seek(0)
         if file.read(2) != b"PK":
             raise Refusal("it is not an .npz archive." if self._size else "it is empty.")
-        with _as_damage("the archive"):
+        with as_damage("the archive"):
             self._zip = zipfile.ZipFile(file)
         self._members = {entry.filename: entry for entry in self._zip.infolist()}
 
@@ -52,7 +52,7 @@ class Npz:
         if name not in self:
             raise Refusal(f"it is damaged: the array {shown(name)} is missing. Use another copy.")
         entry = self._members[f"{name}.npy"]
-        with _as_damage(f"the array {shown(name)}"), self._zip.open(entry) as member:
+        with as_damage(f"the array {shown(name)}"), self._zip.open(entry) as member:
             if (read_header := _HEADER_READERS.get(np.lib.format.read_magic(member))) is None:
                 raise ValueError("unknown .npy version")
             shape, _, dtype = read_header(member)
@@ -66,5 +66,5 @@ class Npz:
 
     def read(self, name: str) -> np.ndarray:
         self.shape(name)
-        with _as_damage(f"the array {shown(name)}"), self._zip.open(f"{name}.npy") as member:
+        with as_damage(f"the array {shown(name)}"), self._zip.open(f"{name}.npy") as member:
             return np.lib.format.read_array(member, allow_pickle=False)

@@ -1,0 +1,80 @@
+"""Row R: `read_connectivity` on an edge list the size of a fly's brain, against pyarrow alone.
+
+`python -m benchmarks.rows.reading FILE` reads one file, and prints the peak memory in bytes.
+"""
+
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import ranvier
+
+RUNS = 5
+EDGES = 15_000_000
+NEURONS = 139_255
+MEMORY_BAR = 2000  # MB.
+
+
+def write_edges(path: Path) -> None:
+    """FlyWire's columns and 18-digit ids. The rows are in no order, which is the slow case."""
+    random = np.random.default_rng(0)
+    ids = 720575940600000000 + random.choice(60_000_000, NEURONS, replace=False)
+    regions = pa.array([f"{area}_{side}" for area in ("AL", "LH", "ME", "SMP") for side in "LR"])
+    transmitters = pa.array(["ACH", "GABA", "GLUT", "DA", "SER", "OCT"])
+    columns = {
+        "pre_root_id": ids[random.integers(NEURONS, size=EDGES)],
+        "post_root_id": ids[random.integers(NEURONS, size=EDGES)],
+        "neuropil": regions.take(random.integers(len(regions), size=EDGES)),
+        "syn_count": random.geometric(0.3, EDGES),
+        "nt_type": transmitters.take(random.integers(len(transmitters), size=EDGES)),
+    }
+    pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
+
+
+def check(path: Path) -> None:
+    matrix, names = ranvier.read_connectivity(path)
+    table, ids = pyarrow.csv.read_csv(path), np.array(names, np.int64)
+    pre, post, weights = (table[i].to_numpy() for i in (0, 1, 3))
+    assert len(ids) == NEURONS and (np.diff(ids) > 0).all()
+    assert (ids % 1009) @ matrix.to_scipy() @ (ids % 997) == (pre % 1009 * (post % 997)) @ weights
+
+
+def _seconds(read: Callable[[Path], Any], path: Path) -> float:
+    start = time.perf_counter()
+    read(path)
+    return time.perf_counter() - start
+
+
+def times(path: Path, runs: int = RUNS) -> list[tuple[float, float]]:
+    """Ours and pyarrow's, interleaved."""
+    readers = ranvier.read_connectivity, pyarrow.csv.read_csv
+    return [(_seconds(readers[0], path), _seconds(readers[1], path)) for _ in range(runs)]
+
+
+def measure() -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_edges(path := Path(folder, "edges.csv"))
+        check(path)
+        ours, theirs = map(statistics.median, zip(*times(path), strict=True))
+        peak = int(subprocess.check_output([sys.executable, "-m", __name__, path])) / 1e6
+    rows = [
+        ("Reading 15 million edges, against pyarrow's read_csv", "s", ours, theirs, 1 / 3),
+        ("Peak memory of the process, against its bar", "MB", peak, MEMORY_BAR, 1),
+    ]
+    return [dict(zip(("name", "unit", "ranvier", "peer", "bar"), row, strict=True)) for row in rows]
+
+
+if __name__ == "__main__":
+    ranvier.read_connectivity(sys.argv[1])
+    # getrusage would include the peak of the parent process.
+    print(1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]))
