@@ -38,9 +38,7 @@ def _count(where: str, count: Any) -> int:
     return count
 
 
-def _build(
-    where: str, cls: Any, shape: Any, amount: Any, seed: Any, weight: Any, *flags: Any
-) -> Any:
+def _request(where: str, shape: Any, amount: Any, seed: Any, *flags: Any) -> tuple[Any, ...]:
     """`amount` is the probability or the count, and `flags` are self_connections and repeats."""
     shape = matrix_shape(where, shape)
     if is_traced(amount, seed):
@@ -50,9 +48,16 @@ def _build(
     prob, count = (
         (float(probability(where, amount)), 0) if by_chance else (0, _count(where, amount))
     )
+    return _RULES.index(where), *shape, prob, count, high << 32 | low, *map(bool, flags)
+
+
+def _build(
+    where: str, cls: Any, shape: Any, amount: Any, seed: Any, weight: Any, *flags: Any
+) -> Any:
+    request = _request(where, shape, amount, seed, *flags)
+    shape, (prob, count) = request[1:3], request[3:5]
     if cls is CSR:
         offset_dtype(where, count + int(prob * shape[0] * shape[1]))
-    request = _RULES.index(where), *shape, prob, count, high << 32 | low, *map(bool, flags)
     indptr, indices, _ = engine.build_rows(*request)
     arrays = (indices, indptr) if cls is CSR else (indices.reshape(len(indptr) - 1, count),)
     weights = _as_floats(weight(arrays[0].shape) if callable(weight) else weight)

@@ -190,9 +190,16 @@ class JITCMatrix(DataRepresentation):
         return _coefficients(self._kind, *plain), unit
 
     def _multiply(
-        self, where: str, x: Operand, *, from_rows: bool, ranks: tuple[int, ...] = (1, 2)
+        self,
+        where: str,
+        x: Operand,
+        *,
+        from_rows: bool,
+        ranks: tuple[int, ...] = (1, 2),
+        conn: Connectivity | None = None,
     ) -> Any:
-        conn, (coefficients, unit) = self._drawn(where), self._weights()
+        """`conn` is a shard of `_drawn`."""
+        conn, (coefficients, unit) = conn or self._drawn(where), self._weights()
         product = checked.product(
             where,
             Layout(conn),

@@ -24,7 +24,7 @@ from ranvier._ops.spec import (
 
 def _spec(conn: Connectivity, primitive: Primitive, dtype: Any, **fields: Any) -> Spec:
     backends.check(fields["backend"])
-    sizes = (conn.format, conn.rows, conn.cols, conn.entries)
+    sizes = (conn.format, conn.rows + conn.padding_rows, conn.cols, conn.entries)
     return Spec(
         primitive,
         *sizes,
@@ -32,7 +32,7 @@ def _spec(conn: Connectivity, primitive: Primitive, dtype: Any, **fields: Any) -
         places=conn.places,
         slots=conn.slots,
         distinct=conn.distinct,
-        whole=conn.whole,
+        whole=(conn.whole[0] * conn.slots, conn.whole[1]),
         **fields,
     )
 
@@ -50,6 +50,15 @@ def _vectors(name: str, x: Operand) -> Arrays:
     if not jnp.issubdtype(x.value.dtype, jnp.floating):
         return {name: grouped(x.words)}
     return {name: grouped(x.words), f"{name}_value": grouped(x.value)}
+
+
+def _padded(conn: Connectivity, x: Operand, batch_last: bool = False) -> Operand:
+    """An operand by row, with silence for the row of padding."""
+    if not conn.padding_rows:
+        return x
+    axis = 0 if batch_last else x.value.ndim - 1
+    value = jnp.pad(x.value, [(0, int(a == axis)) for a in range(x.value.ndim)])
+    return Operand(value, x.reading if x.words is None else Reading.EVENTS)
 
 
 # These are jitted so that an eager call is one dispatch.
@@ -74,7 +83,7 @@ def multiply(
 
     Events give the weights' type; values are promoted with them.
     """
-    dtype = weights.dtype
+    dtype, x = weights.dtype, _padded(conn, x, batch_last) if push else x
     if x.reading == Reading.VALUES:
         dtype = jnp.result_type(weights, x.value)
         x = x if jnp.issubdtype(x.value.dtype, jnp.floating) else Operand(x.value.astype(dtype))
@@ -121,6 +130,7 @@ def per_synapse(
     The result is flat and has the values' type. With `initial` it is added to that array, in
     place where XLA allows, and then clipped to the two `bounds`.
     """
+    by_row = _padded(conn, by_row)
     values = [x.value for x in (by_row, by_col) if x.reading == Reading.VALUES]
     spec = _spec(
         conn,

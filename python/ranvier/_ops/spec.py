@@ -81,6 +81,11 @@ class Connectivity:
             return self.rows * self.cols
         return 0 if self.indices is None else self.indices.size
 
+    @property
+    def padding_rows(self) -> int:
+        """A stored shard has a last row, beyond `rows`, which makes all shards one size."""
+        return int(self.whole[0] > 0 and self.format == Format.COMPRESSED)
+
     def arrays(self) -> Arrays:
         """The arrays that are present, whose shapes kernels can trust.
 
@@ -89,7 +94,7 @@ class Connectivity:
         flat = (self.entries,)
         fixed = (self.rows, self.entries // max(self.rows, 1))
         shapes = {
-            "indptr": (self.rows + 1,),
+            "indptr": (self.rows + self.padding_rows + 1,),
             "indices": fixed if self.format == Format.FIXED else flat,
             "generator": (5,) if self.whole[0] else (3,),
             "step": (),
