@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.random import threefry2x32_p
 
 from ranvier import _units
+from ranvier._custom import placement
 from ranvier._errors import DTypeError, ShapeError
 from ranvier._generated.generator import seed_words
 from ranvier._ops import structure
@@ -29,7 +30,8 @@ def _numbers(where: str, name: str, value: Any) -> Any:
 
 
 def _threefry(*words: Any) -> Any:
-    return threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
+    arrays = jnp.broadcast_arrays(*words)
+    return threefry2x32_p.bind(*placement.vary(arrays, arrays))
 
 
 def _words(where: str, seed: Any, clock: Clock, neurons: Any, stream: Any) -> Any:
