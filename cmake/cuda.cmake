@@ -13,7 +13,8 @@ if(CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-file(GLOB device_headers CONFIGURE_DEPENDS include/ranvier/core/*.h include/ranvier/cuda/*.h)
+file(GLOB device_headers CONFIGURE_DEPENDS include/ranvier/core/*.h include/ranvier/cuda/*.h
+  include/ranvier/fuse/cuda_*.h include/ranvier/fuse/elementwise.h)
 set(embedded ${PROJECT_BINARY_DIR}/embedded_headers.cc)
 add_custom_command(OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/include "-DHEADERS=${device_headers}"

@@ -16,6 +16,9 @@ using ranvier::detail::concat;
 constexpr int kMultiprocessorCount = 16;
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
+constexpr int kCooperativeLaunch = 95;
+constexpr int kMaxSharedBytesOnRequest = 97;
+constexpr int kCooperativeLaunchTooLarge = 720;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kCaptureModeRelaxed = 2;
 
@@ -59,6 +62,9 @@ Api load() {
   bind(cu.cuFuncSetAttribute, "cuFuncSetAttribute");
   bind(cu.cuFuncGetParamInfo, "cuFuncGetParamInfo", /*required=*/false);
   bind(cu.cuLaunchKernel, "cuLaunchKernel");
+  bind(cu.cuLaunchCooperativeKernel, "cuLaunchCooperativeKernel");
+  bind(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor,
+       "cuOccupancyMaxActiveBlocksPerMultiprocessor");
   bind(cu.cuMemsetD8Async, "cuMemsetD8Async");
   bind(cu.cuMemcpyDtoDAsync, "cuMemcpyDtoDAsync_v2");
   if (const int result = cu.cuInit(0); result != 0) {
@@ -67,14 +73,23 @@ Api load() {
   return cu;
 }
 
+int attribute(int handle, int which) {
+  int value = 0;
+  check(api().cuDeviceGetAttribute(&value, which, handle), "Querying a GPU");
+  return value;
+}
+
 Device describe(int handle) {
-  const auto attribute = [&](int which) {
-    int value = 0;
-    check(api().cuDeviceGetAttribute(&value, which, handle), "Querying a GPU");
-    return value;
-  };
-  return {handle, 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor),
-          attribute(kMultiprocessorCount)};
+  return {handle, 10 * attribute(handle, kCapabilityMajor) + attribute(handle, kCapabilityMinor),
+          attribute(handle, kMultiprocessorCount)};
+}
+
+void check_launch(int result, const LaunchShape& shape, const std::string& name) {
+  if (result == 0) return;
+  const auto& [grid, block, shared_bytes] = shape;
+  check(result, concat("Launching ", name, " with grid (", grid[0], ", ", grid[1], ", ", grid[2],
+                       "), block (", block[0], ", ", block[1], ", ", block[2], ") and ",
+                       shared_bytes, " bytes of shared memory"));
 }
 
 /// Loading allocates, which would invalidate a strict capture in progress on this thread.
@@ -121,6 +136,14 @@ std::vector<Device> devices() {
     found.push_back(describe(handle));
   }
   return found;
+}
+
+int shared_bytes_of(const Device& device) {
+  return attribute(device.handle, kMaxSharedBytesOnRequest);
+}
+
+bool can_cooperate(const Device& device) {
+  return attribute(device.handle, kCooperativeLaunch) != 0;
 }
 
 bool is_in_use(const Device& device) {
@@ -199,10 +222,29 @@ void launch(Function function, const LaunchShape& shape, void** arguments, Strea
     result = cu.cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
                                shared_bytes, stream, arguments, nullptr);
   }
-  if (result == 0) return;
-  check(result, concat("Launching ", name, " with grid (", grid[0], ", ", grid[1], ", ", grid[2],
-                       "), block (", block[0], ", ", block[1], ", ", block[2], ") and ",
-                       shared_bytes, " bytes of shared memory"));
+  check_launch(result, shape, name);
+}
+
+int resident_blocks(Function function, const LaunchShape& shape) {
+  const auto& [grid, block, shared_bytes] = shape;
+  const auto bytes = static_cast<int>(shared_bytes);
+  if (api().cuFuncSetAttribute(function, kMaxDynamicSharedBytes, bytes) != 0) return 0;
+  int blocks = 0;
+  check(api().cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            &blocks, function, static_cast<int>(block[0] * block[1] * block[2]), shared_bytes),
+        "Counting the blocks that fit");
+  return blocks;
+}
+
+bool launch_together(Function function, const LaunchShape& shape, void** arguments, Stream stream,
+                     const std::string& name) {
+  const auto& [grid, block, shared_bytes] = shape;
+  const int result =
+      api().cuLaunchCooperativeKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
+                                      block[2], shared_bytes, stream, arguments);
+  if (result == kCooperativeLaunchTooLarge) return false;
+  check_launch(result, shape, name);
+  return true;
 }
 
 void fill(void* target, uint8_t value, size_t bytes, Stream stream) {

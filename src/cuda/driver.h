@@ -43,6 +43,12 @@ struct Api {
   int (*cuLaunchKernel)(Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         Stream stream, void** arguments, void** extra);
+  int (*cuLaunchCooperativeKernel)(Function function, unsigned grid_x, unsigned grid_y,
+                                   unsigned grid_z, unsigned block_x, unsigned block_y,
+                                   unsigned block_z, unsigned shared_bytes, Stream stream,
+                                   void** arguments);
+  int (*cuOccupancyMaxActiveBlocksPerMultiprocessor)(int* blocks, Function function, int threads,
+                                                     size_t shared_bytes);
   int (*cuMemsetD8Async)(void* target, unsigned char value, size_t bytes, Stream stream);
   int (*cuMemcpyDtoDAsync)(void* target, const void* source, size_t bytes, Stream stream);
 };
@@ -65,6 +71,12 @@ struct Device {
   int architecture = 0;  ///< 90 for compute capability 9.0.
   int multiprocessors = 0;
 };
+
+/// The most shared memory that a block can ask for.
+int shared_bytes_of(const Device& device);
+
+/// Whether the device can promise that all blocks of a launch run at once.
+bool can_cooperate(const Device& device);
 
 /// The visible devices. Makes no context.
 std::vector<Device> devices();
@@ -125,6 +137,15 @@ struct LaunchShape {
 /// `name` is for messages.
 void launch(Function function, const LaunchShape& shape, void** arguments, Stream stream,
             const std::string& name);
+
+/// How many such blocks a multiprocessor of the current context holds at once. Requests their
+/// shared memory for later launches.
+int resident_blocks(Function function, const LaunchShape& shape);
+
+/// As `launch`, after `resident_blocks`, with all blocks running at once. Returns false, and
+/// enqueues nothing, if the device has no room for that.
+bool launch_together(Function function, const LaunchShape& shape, void** arguments, Stream stream,
+                     const std::string& name);
 
 /// These enqueue nothing for zero bytes.
 void fill(void* target, uint8_t value, size_t bytes, Stream stream);

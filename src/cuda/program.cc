@@ -25,16 +25,25 @@ std::string symbol_of(const Launch& launch) { return "ranvier_" + std::string(la
 
 }  // namespace
 
+std::string kind_of(const Variant& variant) {
+  std::string kind = variant.result == DType::kFloat64 ? "FixedKind<double" : "FixedKind<float";
+  for (const char field : bytes_of(variant)) kind += concat(", ", int{field});
+  return kind + ">";
+}
+
+jit::NvrtcProgram program_from(std::string name, std::string source) {
+  jit::NvrtcProgram program{
+      std::move(name), std::move(source), {}, {"--std=c++20", "-default-device"}};
+  for (const auto& [header, text] : embedded_headers()) program.headers.emplace_back(header, text);
+  return program;
+}
+
 jit::NvrtcProgram program_of(const Plan& plan) {
-  std::string fields;
-  for (const char field : bytes_of(plan.variant)) fields += concat(int{field}, ", ");
   std::string source = concat(
       "#include \"ranvier/cuda/kernels.h\"\n"
       "using namespace ranvier::cuda::detail;\n"
       "static_assert(sizeof(Arguments) == ",
-      sizeof(Arguments), ");\nusing Kind = FixedKind<",
-      plan.variant.result == DType::kFloat64 ? "double, " : "float, ",
-      fields.substr(0, fields.size() - 2), ">;\n");
+      sizeof(Arguments), ");\nusing Kind = ", kind_of(plan.variant), ";\n");
   for (const Launch& launch : plan.launches) {
     if (launch.reads_queue) continue;  // A second launch of the kernel before.
     source += concat("extern \"C\" __global__ void __launch_bounds__(kBlock, kResidentBlocks) ",
@@ -42,9 +51,7 @@ jit::NvrtcProgram program_of(const Plan& plan) {
                      "(const Arguments args) {\n  for_each_group<Kind>(args, [](Job<Kind>& job) { ",
                      launch.kernel, "(job); });\n}\n");
   }
-  jit::NvrtcProgram program{"ranvier_builtin.cu", source, {}, {"--std=c++20", "-default-device"}};
-  for (const auto& [name, text] : embedded_headers()) program.headers.emplace_back(name, text);
-  return program;
+  return program_from("ranvier_builtin.cu", std::move(source));
 }
 
 driver::Module& module_of(const Plan& plan) {

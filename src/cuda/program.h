@@ -16,8 +16,14 @@ struct Header {
   std::string_view text;
 };
 
-/// include/ranvier/core/ and include/ranvier/cuda/, as they were when the library was built.
+/// The headers that reach the GPU, as they were when the library was built.
 std::span<const Header> embedded_headers();
+
+/// The FixedKind of a variant, as source text.
+std::string kind_of(const Variant& variant);
+
+/// A source that may include the embedded headers.
+jit::NvrtcProgram program_from(std::string name, std::string source);
 
 /// The plan's kind, and an entry point ranvier_<kernel> for each of its kernels.
 jit::NvrtcProgram program_of(const Plan& plan);

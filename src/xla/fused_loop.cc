@@ -1,20 +1,24 @@
-// Fused loops for python/ranvier/_fuse, and their handler.
+// Fused loops for python/ranvier/_fuse, and their handlers.
 //
 // A program travels as int64 words, to `ranvier_fuse_build` when the call is lowered and as the
 // attribute "program" when it runs. The attribute "loop" holds the number of steps and whether they
 // run in reverse. The call's results are the program's, then its scratch memory.
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "capi/status.h"
 #include "fuse/cpu_loop.h"
+#include "fuse/cuda_loop.h"
 #include "ranvier/error.h"
+#include "xla/dtype.h"
 #include "xla/product_call.h"
 
 namespace ranvier::xla {
 namespace {
 
+using detail::concat;
 using Words = std::span<const int64_t>;
 
 /// Reads what `Graph.words` of python/ranvier/_fuse/graph.py wrote. A list starts with its length.
@@ -69,6 +73,7 @@ class Reader {
 };
 
 /// The loops of this process, by their words. Compiled programs may run them until it ends.
+template <class Loop>
 class Loops {
  public:
   static Loops& instance() {
@@ -76,17 +81,19 @@ class Loops {
     return loops;
   }
 
-  const fuse::CpuLoop* find(Words words) {
+  Loop* find(Words words) {
     const std::scoped_lock lock(mutex_);
     const auto found = loops_.find(key_of(words));
-    return found == loops_.end() ? nullptr : &found->second;
+    return found == loops_.end() ? nullptr : found->second.get();
   }
 
-  const fuse::CpuLoop& build(Words words, const char* include_directory) {
-    if (const fuse::CpuLoop* known = find(words)) return *known;
-    fuse::CpuLoop loop(fuse::make_plan(Reader(words).program()), include_directory);
+  /// `make(program)` gives a new loop, if there is none yet.
+  template <class Make>
+  Loop& get(Words words, const Make& make) {
+    if (Loop* known = find(words)) return *known;
+    std::unique_ptr<Loop> loop = make(Reader(words).program());
     const std::scoped_lock lock(mutex_);
-    return loops_.try_emplace(std::string(key_of(words)), std::move(loop)).first->second;
+    return *loops_.try_emplace(std::string(key_of(words)), std::move(loop)).first->second;
   }
 
  private:
@@ -95,26 +102,79 @@ class Loops {
   }
 
   std::mutex mutex_;
-  std::map<std::string, fuse::CpuLoop, std::less<>> loops_;
+  std::map<std::string, std::unique_ptr<Loop>, std::less<>> loops_;
 };
 
-void run_loop(Call& call) {
-  const fuse::CpuLoop* loop = Loops::instance().find(call.int64_array("program"));
+fuse::CudaLoop& cuda_loop(Words words) {
+  return Loops<fuse::CudaLoop>::instance().get(words, [](const fuse::Program& program) {
+    return std::make_unique<fuse::CudaLoop>(program);
+  });
+}
+
+/// A call's arrays and steps, which are checked against the plan.
+struct Run {
+  std::vector<void*> arguments, results;
+  std::span<std::byte> scratch;
+  int64_t steps;
+  bool reverse;
+
+  Run(const Call& call, const fuse::Plan& plan, size_t scratch_bytes) {
+    const Words settings = call.int64_array("loop");
+    if (settings.size() != 2 || settings[0] < 0) refuse("its attribute 'loop' is malformed");
+    steps = settings[0];
+    reverse = settings[1] != 0;
+    for (const fuse::Value& value : plan.values) {
+      if (!value.is_argument()) break;
+      const int64_t k = std::ssize(arguments);
+      arguments.push_back(take(call.arg(k), value, value.op == fuse::Op::kSliced, "argument", k));
+    }
+    for (int64_t k = 0; k < std::ssize(plan.results); ++k) {
+      const bool is_stacked = k >= std::ssize(plan.carries);
+      results.push_back(take(call.ret(k), plan.values[plan.results[k]], is_stacked, "result", k));
+    }
+    const XLA_FFI_Buffer& last = call.ret(std::ssize(results));
+    scratch = {static_cast<std::byte*>(last.data), static_cast<size_t>(element_count(last))};
+    if (scratch.size() < scratch_bytes) {
+      refuse(concat("its scratch memory has ", scratch.size(), " bytes, not ", scratch_bytes));
+    }
+  }
+
+ private:
+  [[noreturn]] static void refuse(const std::string& cause) {
+    throw InvalidArgument(concat("fused_scan: the call does not match its program: ", cause,
+                                 ". Trace and lower the function again."));
+  }
+
+  void* take(const XLA_FFI_Buffer& buffer, const fuse::Value& value, bool is_stacked,
+             const char* role, int64_t position) const {
+    const int64_t slices = is_stacked ? steps : 1;
+    int64_t expected = 0;
+    if (__builtin_mul_overflow(slices, value.size, &expected) ||
+        element_count(buffer) != expected || dtype_of(buffer) != value.dtype) {
+      refuse(concat(role, " ", position, " has ", element_count(buffer), " elements of ",
+                    name_of(dtype_of(buffer)), ", not ", slices, " x ", value.size, " of ",
+                    name_of(value.dtype)));
+    }
+    return buffer.data;
+  }
+};
+
+void run_on_cpu(Call& call) {
+  const fuse::CpuLoop* loop = Loops<fuse::CpuLoop>::instance().find(call.int64_array("program"));
   if (loop == nullptr) {
     throw InvalidArgument(
         "fused_scan: this program was lowered in another process, so its native code is not "
         "loaded. Trace and lower the function again in this one.");
   }
-  std::vector<const void*> arguments;
-  for (const fuse::Value& value : loop->plan().values) {
-    if (value.is_argument()) arguments.push_back(call.arg(std::ssize(arguments)).data);
-  }
-  std::vector<void*> results(loop->plan().results.size());
-  for (int64_t k = 0; k < std::ssize(results); ++k) results[k] = call.ret(k).data;
-  const XLA_FFI_Buffer& scratch = call.ret(std::ssize(results));
-  const std::span memory(static_cast<std::byte*>(scratch.data), element_count(scratch));
-  const Words settings = call.int64_array("loop");
-  loop->run({arguments, results, memory}, settings[0], settings[1] != 0, &call);
+  const Run run(call, loop->plan(), loop->scratch_bytes());
+  loop->run({run.arguments, run.results, run.scratch}, run.steps, run.reverse, &call);
+}
+
+void run_on_cuda(Call& call) {
+  fuse::CudaLoop& loop = cuda_loop(call.int64_array("program"));
+  Run run(call, loop.plan(), loop.scratch_bytes());
+  run.results.insert(run.results.end(), run.arguments.begin(), run.arguments.end());
+  loop.run(run.results, run.scratch.data(), run.steps, run.reverse, call.stream());
 }
 
 }  // namespace
@@ -123,7 +183,12 @@ void run_loop(Call& call) {
 using namespace ranvier;
 
 RANVIER_EXPORT XLA_FFI_Error* ranvier_cpu_fused_loop(XLA_FFI_CallFrame* frame) {
-  return xla::handle(frame, xla::run_loop);
+  return xla::handle(frame, xla::run_on_cpu);
+}
+
+/// Kept out of CUDA graphs: it is one launch already, and not every graph takes a cooperative one.
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_fused_loop(XLA_FFI_CallFrame* frame) {
+  return xla::handle(frame, xla::run_on_cuda);
 }
 
 /// Each elementwise function's name, then the kinds of type that it takes.
@@ -141,7 +206,11 @@ RANVIER_EXPORT int ranvier_fuse_functions(const char* const** result) {
 RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count, const char* includes,
                                       size_t* scratch_bytes) {
   return capi::guarded([&] {
-    *scratch_bytes = xla::Loops::instance().build({words, count}, includes).scratch_bytes();
+    const auto make = [&](const fuse::Program& program) {
+      return std::make_unique<fuse::CpuLoop>(fuse::make_plan(program), includes);
+    };
+    *scratch_bytes =
+        xla::Loops<fuse::CpuLoop>::instance().get({words, count}, make).scratch_bytes();
   });
 }
 
@@ -149,5 +218,41 @@ RANVIER_EXPORT int ranvier_fuse_describe(const int64_t* words, size_t count,
                                          const char* const** result) {
   return capi::guarded([&] {
     *result = capi::lend({describe(fuse::make_plan(xla::Reader({words, count}).program()))});
+  });
+}
+
+RANVIER_EXPORT int ranvier_fuse_cuda_prepare(const int64_t* words, size_t count,
+                                             size_t* scratch_bytes) {
+  return capi::guarded([&] {
+    fuse::CudaLoop& loop = xla::cuda_loop({words, count});
+    loop.prepare();
+    *scratch_bytes = loop.scratch_bytes();
+  });
+}
+
+/// As `fit` of python/ranvier/_fuse/gpu.py reads and writes them.
+RANVIER_EXPORT int ranvier_fuse_cuda_fit(const int64_t* words, size_t count, const int64_t* fields,
+                                         const char* const** result) {
+  return capi::guarded([&] {
+    fuse::CudaTarget t;
+    for (int64_t* field : {&t.multiprocessors, &t.most_blocks, &t.most_threads, &t.shared_bytes,
+                           &t.registers, &t.one_block_work}) {
+      if (const int64_t given = *fields++; given >= 0) *field = given;
+    }
+    const fuse::CudaPlan gpu = fit(list_phases(xla::Reader({words, count}).program()), t);
+    *result = capi::lend({emit_cuda(gpu), describe(gpu), std::to_string(gpu.blocks),
+                          std::to_string(gpu.threads), std::to_string(gpu.shared_bytes),
+                          std::to_string(gpu.scratch_bytes)});
+  });
+}
+
+/// Lends the assembler's report on the default target's kernel.
+RANVIER_EXPORT int ranvier_fuse_cuda_compile(const int64_t* words, size_t count, int architecture,
+                                             const char* const** result) {
+  return capi::guarded([&] {
+    jit::NvrtcProgram program =
+        program_of(fit(list_phases(xla::Reader({words, count}).program()), {}));
+    program.options.emplace_back("--ptxas-options=-v");
+    *result = capi::lend({jit::compile_with_nvrtc(program, architecture).log});
   });
 }

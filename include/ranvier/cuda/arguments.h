@@ -30,7 +30,11 @@ enum class Outlet : uint8_t {
   kStage,  ///< Added atomically to sums in scratch memory, which the last kernel rounds.
   kCount,  ///< The same with a weight of 1. The last kernel applies the shared weight.
   kStore,  ///< Written to the result by the one thread that owns the element.
+  kTally,  ///< Counted in the result's words, as uint32. A fused loop weighs them as it reads them.
 };
+
+/// Added to every tally of a product that has a fault. Counts stay below it.
+inline constexpr uint32_t kFaultyTally = 1U << 31;
 
 /// Every field is one byte, and a byte-wise comparison tells variants apart. An array that is not
 /// there has the type kNone.
@@ -58,11 +62,15 @@ struct Variant {
   bool accumulate = false;
   bool bounded = false;
   bool clears = false;      ///< The first kernel zeroes the outlet.
+  bool fused = false;       ///< Part of a fused loop, whose arrays may change and lie on the chip.
   uint8_t team_lanes = 1;   ///< Lanes that share a row.
   uint8_t batch_lanes = 1;  ///< Adjacent lanes that take one vector each.
 
   RANVIER_HOST_DEVICE constexpr bool stages_sums() const {
     return outlet == Outlet::kStage || outlet == Outlet::kCount;
+  }
+  RANVIER_HOST_DEVICE constexpr bool counts() const {
+    return outlet == Outlet::kCount || outlet == Outlet::kTally;
   }
 };
 
@@ -81,7 +89,7 @@ struct OperandArrays {
 /// The start of a group's scratch memory. The first kernel zeroes it.
 struct Counters {
   unsigned long long pieces;
-  unsigned faults;
+  unsigned long long fault;  ///< The `stamp` of the last run that had one.
 };
 
 /// Part of a long row, waiting for the second launch.
@@ -104,6 +112,8 @@ struct Arguments {
   int64_t visits = 1;
   int64_t piece_length = 0;
   int64_t queue_length = 0;
+  /// Differs between the steps of a fused loop, which therefore need not zero the counters.
+  unsigned long long stamp = 1;
 
   // These three belong to one launch.
   int64_t run_bits = 0;  ///< Rows are dealt to blocks in runs of 2^run_bits.

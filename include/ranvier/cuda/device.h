@@ -22,20 +22,22 @@ namespace ranvier::cuda::detail {
 inline constexpr int kWarp = 32;
 inline constexpr int kWarps = kBlock / kWarp;
 
-/// Blocks lie along x; y counts the groups of a product.
+/// Blocks lie along x; y counts the groups of a product. A block has kBlock threads, except in a
+/// fused loop that uses nothing wider than a warp from these headers.
 struct Position {
-  uint32_t thread, block, blocks, layer, layers;
+  uint32_t thread, block, blocks, layer, layers, threads;
 };
 
 #ifdef __CUDACC__
 
 RANVIER_DEVICE Position position() {
-  return {threadIdx.x, blockIdx.x, gridDim.x, blockIdx.y, gridDim.y};
+  return {threadIdx.x, blockIdx.x, gridDim.x, blockIdx.y, gridDim.y, blockDim.x};
 }
 RANVIER_DEVICE void barrier() { __syncthreads(); }
 RANVIER_DEVICE bool block_any(bool vote) { return __syncthreads_or(vote) != 0; }
 RANVIER_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 RANVIER_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
+RANVIER_DEVICE int bit_count(uint32_t word) { return __popc(word); }
 
 /// Keeps the compiler from delaying the warp's earlier loads until after its later ones.
 RANVIER_DEVICE void issue_loads() { __syncwarp(); }
@@ -49,6 +51,41 @@ RANVIER_DEVICE T shuffle(T value, int source_lane) {
 template <class T>
 RANVIER_DEVICE T atomic_add(T* target, T term) {
   return atomicAdd(target, term);
+}
+
+RANVIER_DEVICE unsigned long long atomic_exchange(unsigned long long* target,
+                                                  unsigned long long value) {
+  return atomicExch(target, value);
+}
+
+/// Adds one to a counter in device memory, and waits until that has reached `expected`, modulo
+/// 2^32. What any arriver had seen or written is then visible.
+RANVIER_DEVICE void arrive_and_wait(uint32_t* counter, uint32_t expected) {
+  uint32_t seen;
+#if __CUDA_ARCH__ >= 700
+  asm volatile("red.release.gpu.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+  do {
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  } while (static_cast<int32_t>(seen - expected) < 0);
+#else
+  __threadfence();
+  atomicAdd(counter, 1U);
+  do {
+    seen = *static_cast<volatile uint32_t*>(counter);
+  } while (static_cast<int32_t>(seen - expected) < 0);
+  __threadfence();
+#endif
+}
+
+/// Starts to bring device memory into the second-level cache.
+RANVIER_DEVICE void prefetch(const void* address) {
+  if (__isGlobal(address)) asm volatile("prefetch.L2 [%0];" : : "l"(address));
+}
+
+/// The shared memory that the launch asked for, aligned to 16 bytes. It starts uninitialised.
+RANVIER_DEVICE char* launch_shared() {
+  extern __shared__ uint4 launch_memory[];
+  return reinterpret_cast<char*>(launch_memory);
 }
 
 /// The block's one object of type T. It starts uninitialised.
@@ -80,6 +117,11 @@ bool block_any(bool vote);
 uint32_t ballot(bool vote);
 inline void issue_loads() { ballot(true); }
 inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
+inline int bit_count(uint32_t word) { return __builtin_popcount(word); }
+unsigned long long atomic_exchange(unsigned long long* target, unsigned long long value);
+void arrive_and_wait(uint32_t* counter, uint32_t expected);
+void prefetch(const void* address);
+char* launch_shared();
 template <class T>
 T shuffle(T value, int source_lane);
 template <class T>
@@ -98,8 +140,10 @@ RANVIER_DEVICE int lane_index() { return static_cast<int>(position().thread % kW
 RANVIER_DEVICE int warp_index() { return static_cast<int>(position().thread / kWarp); }
 
 /// This thread's place among those of its layer of the grid, and their number.
-RANVIER_DEVICE int64_t grid_thread() { return int64_t{position().block} * kBlock + thread_index(); }
-RANVIER_DEVICE int64_t grid_threads() { return int64_t{position().blocks} * kBlock; }
+RANVIER_DEVICE int64_t grid_thread() {
+  return int64_t{position().block} * position().threads + thread_index();
+}
+RANVIER_DEVICE int64_t grid_threads() { return int64_t{position().blocks} * position().threads; }
 
 template <class T>
 RANVIER_HOST_DEVICE constexpr T smaller(T a, T b) {

@@ -45,10 +45,8 @@ RANVIER_DEVICE void walk_generated(Job<K>& job, const Wants& wants) {
   const Arguments& args = job.args;
   const auto* generator = job.template array<const uint32_t>(args.generator);
   job.require(is_probability(generator[2]));
-  const auto parameter = [&](int i) {
-    return load_number<Sum>(job.array(args.weights), v.weights, i);
-  };
-  const Sum base = v.outlet == Outlet::kCount ? 1 : parameter(0);
+  const auto parameter = [&](int i) { return job.number(args.weights, v.weights, i); };
+  const Sum base = v.counts() ? 1 : parameter(0);
   const Sum scale = v.shared_weight ? 0 : parameter(1);
 
   const Items<K> items(job);

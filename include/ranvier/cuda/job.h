@@ -16,21 +16,6 @@ RANVIER_DEVICE bool is_nan(Sum value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
-/// Element i of a floating-point array.
-template <class Sum>
-RANVIER_DEVICE Sum load_number(const void* data, DType dtype, int64_t i) {
-  return visit_floating(dtype, [&]<class T>(TypeTag<T>) {
-    return convert<Sum>(load_once(static_cast<const T*>(data) + i));
-  });
-}
-
-/// Element i of an integer array. A uint64 beyond the range of int64 comes out negative.
-RANVIER_DEVICE int64_t load_integer(const void* data, DType dtype, int64_t i) {
-  return visit_integer(dtype, [&]<class T>(TypeTag<T>) {
-    return static_cast<int64_t>(load_once(static_cast<const T*>(data) + i));
-  });
-}
-
 /// What element i of an unpacked operand counts as.
 template <class Sum>
 RANVIER_DEVICE Sum load_element(const void* data, DType dtype, Reading reading, int64_t i) {
@@ -73,6 +58,19 @@ class Job {
     return static_cast<T*>(own);
   }
 
+  /// Element i of a floating-point array.
+  RANVIER_DEVICE Sum number(const Array& all, DType dtype, int64_t i) const {
+    return visit_floating(
+        dtype, [&]<class T>(TypeTag<T>) { return convert<Sum>(load(array<const T>(all) + i)); });
+  }
+
+  /// Element i of an integer array. A uint64 beyond the range of int64 comes out negative.
+  RANVIER_DEVICE int64_t integer(const Array& all, DType dtype, int64_t i) const {
+    return visit_integer(dtype, [&]<class T>(TypeTag<T>) {
+      return static_cast<int64_t>(load(array<const T>(all) + i));
+    });
+  }
+
   RANVIER_DEVICE int64_t batch() const { return K::variant().batched ? args.batch : 1; }
 
   RANVIER_DEVICE Operand<Sum> operand(const Array& all, OperandKind kind, int64_t size,
@@ -95,7 +93,12 @@ class Job {
     return {args.neurons, batch(), K::variant().sum_axis};
   }
   RANVIER_DEVICE void add(int64_t vector, int32_t neuron, Sum term) const {
-    atomic_add(sums() + sum_shape().offset(vector, neuron), term);
+    const int64_t place = sum_shape().offset(vector, neuron);
+    if (K::variant().outlet == Outlet::kTally) {
+      atomic_add(array<uint32_t>(args.result) + place, 1U);
+    } else {
+      atomic_add(sums() + place, term);
+    }
   }
 
   RANVIER_DEVICE Sum load_result(int64_t i) const {
@@ -116,16 +119,26 @@ class Job {
   /// the first warp to report adds NaN to all of it; no other addition can undo that.
   RANVIER_DEVICE void report_faults() const {
     if (ballot(fault_ != 0) == 0) return;
-    unsigned& faults = array<Counters>(args.counters)->faults;
-    const bool is_first = ballot(lane_index() == 0 && atomic_add(&faults, 1U) == 0) != 0;
-    if (!is_first || K::variant().outlet != Outlet::kAdd) return;
+    auto* last = &array<Counters>(args.counters)->fault;
+    if (ballot(lane_index() == 0 && atomic_exchange(last, args.stamp) != args.stamp) == 0) return;
+    const Outlet outlet = K::variant().outlet;
+    if (outlet != Outlet::kAdd && outlet != Outlet::kTally) return;
     RANVIER_ROLLED
     for (int64_t i = lane_index(); i < args.result_size; i += kWarp) {
-      atomic_add(sums() + i, not_a_number<Sum>());
+      if (outlet == Outlet::kAdd) {
+        atomic_add(sums() + i, not_a_number<Sum>());
+      } else {
+        atomic_add(array<uint32_t>(args.result) + i, kFaultyTally);
+      }
     }
   }
 
  private:
+  template <class T>
+  RANVIER_DEVICE static T load(const T* address) {
+    return K::variant().fused ? *address : load_once(address);
+  }
+
   int64_t group_;
   uint32_t fault_ = 0;  // A bool would be masked to a byte at each use.
 };

@@ -27,11 +27,14 @@ class Matrix {
  public:
   using Sum = typename K::Sum;
 
-  RANVIER_DEVICE explicit Matrix(Job<K>& job) : job_(job), args_(job.args) {
+  RANVIER_DEVICE explicit Matrix(Job<K>& job) : Matrix(job, grid_thread() == grid_threads() - 1) {}
+
+  /// Some thread must check that the offsets span all entries.
+  RANVIER_DEVICE Matrix(Job<K>& job, bool checks_ends) : job_(job), args_(job.args) {
     const Variant v = K::variant();
-    if (v.shared_weight && v.outlet != Outlet::kCount) shared_weight_ = stored_weight(0);
+    if (v.shared_weight && !v.counts()) shared_weight_ = stored_weight(0);
     if (v.delays != DType::kNone) slot_ = load_slot(true, args_.step, v.step, 0);
-    if (v.indptr != DType::kNone && grid_thread() == grid_threads() - 1) {
+    if (v.indptr != DType::kNone && checks_ends) {
       job.require(offset(0) == 0 && offset(args_.rows) == args_.entries);
     }
   }
@@ -60,12 +63,28 @@ class Matrix {
       if (link.target != kNoTarget) link.target += static_cast<int32_t>(slot * args_.slot_cols);
     }
     if (v.permutation != DType::kNone) {
-      link.place = is_live ? load_integer(job_.array(args_.permutation), v.permutation, entry) : -1;
+      link.place = is_live ? job_.integer(args_.permutation, v.permutation, entry) : -1;
       link.has_place = is_target(link.place, args_.places);
       job_.require(link.has_place || !is_live);
       if (!link.has_place) link.target = kNoTarget;
     }
     return link;
+  }
+
+  /// Starts to fetch what a warp's first trip along the row reads.
+  RANVIER_DEVICE void prefetch_row(int32_t row) const {
+    const Variant v = K::variant();
+    const Span whole = span(row);
+    const int64_t end = smaller(whole.end, whole.begin + int64_t{kWarp} * kUnroll);
+    const auto fetch = [&](const Array& array, DType dtype, int64_t entry) {
+      if (dtype != DType::kNone)
+        prefetch(job_.template array<char>(array) + entry * size_of(dtype));
+    };
+    RANVIER_ROLLED
+    for (int64_t entry = whole.begin; entry < end; entry += kPrefetchedEntries) {
+      fetch(args_.indices, v.indices, entry);
+      if (!v.shared_weight && v.permutation == DType::kNone) fetch(args_.weights, v.weights, entry);
+    }
   }
 
   /// The row of a coordinate entry, on the same terms as `link`.
@@ -84,17 +103,17 @@ class Matrix {
 
  private:
   RANVIER_DEVICE Sum stored_weight(int64_t place) const {
-    return load_number<Sum>(job_.array(args_.weights), K::variant().weights, place);
+    return job_.number(args_.weights, K::variant().weights, place);
   }
 
   RANVIER_DEVICE int64_t offset(int64_t row) const {
-    return load_integer(job_.array(args_.indptr), K::variant().indptr, row);
+    return job_.integer(args_.indptr, K::variant().indptr, row);
   }
 
   /// An index below `size`, or kNoTarget. Types of up to 32 bits need only a 32-bit comparison.
   RANVIER_DEVICE int32_t load_neuron(bool is_live, const Array& array, DType dtype, int64_t i,
                                      int64_t size) const {
-    const int64_t index = is_live ? load_integer(job_.array(array), dtype, i) : kNoTarget;
+    const int64_t index = is_live ? job_.integer(array, dtype, i) : kNoTarget;
     const bool is_sound = size_of(dtype) > 4
                               ? is_target(index, size)
                               : static_cast<uint32_t>(index) < static_cast<uint32_t>(size);
@@ -104,7 +123,7 @@ class Matrix {
 
   /// An element modulo the slots, never negative. The slow division is for those outside the ring.
   RANVIER_DEVICE int64_t load_slot(bool is_live, const Array& array, DType dtype, int64_t i) const {
-    const int64_t value = is_live ? load_integer(job_.array(array), dtype, i) : 0;
+    const int64_t value = is_live ? job_.integer(array, dtype, i) : 0;
     if (is_target(value, args_.slots)) return value;
     const bool is_negative = value < 0 && dtype != DType::kUInt64;
     const auto rest = static_cast<int64_t>(static_cast<uint64_t>(is_negative ? ~value : value) %

@@ -47,6 +47,16 @@ class Pairing {
     }
   }
 
+  RANVIER_DEVICE void take(const Stop<Sum> (&stops)[kUnroll]) const {
+    Sum totals[kUnroll];
+    RANVIER_UNROLL
+    for (int u = 0; u < kUnroll; ++u) {
+      totals[u] = sum(stops[u].item.row, stops[u].value, stops[u].link.target);
+    }
+    RANVIER_UNROLL
+    for (int u = 0; u < kUnroll; ++u) write(stops[u].link, totals[u]);
+  }
+
  private:
   RANVIER_DEVICE Sum term(Sum x, Sum y) const {
     return x_.is_silent(x) || y_.is_silent(y) ? 0 : x * y;
@@ -105,15 +115,8 @@ RANVIER_DEVICE void per_synapse_rows(Job<K>& job) {
   const Matrix<K> matrix(job);
   const Pairing<K> pairing(job);
   const auto is_active = [&](Item item, Sum& value) { return pairing.is_active(item.row, value); };
-  walk_active_rows(job, matrix, is_active, [&](const Stop<Sum>(&stops)[kUnroll]) {
-    Sum totals[kUnroll];
-    RANVIER_UNROLL
-    for (int u = 0; u < kUnroll; ++u) {
-      totals[u] = pairing.sum(stops[u].item.row, stops[u].value, stops[u].link.target);
-    }
-    RANVIER_UNROLL
-    for (int u = 0; u < kUnroll; ++u) pairing.write(stops[u].link, totals[u]);
-  });
+  walk_active_rows(job, matrix, is_active,
+                   [&](const Stop<Sum>(&stops)[kUnroll]) { pairing.take(stops); });
 }
 
 template <class K>

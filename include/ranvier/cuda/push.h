@@ -42,6 +42,22 @@ RANVIER_DEVICE void push_values(Job<K>& job) {
   walk_all_rows<K, Scatter<K>>(job);
 }
 
+template <class K>
+RANVIER_DEVICE void push_stops(const Job<K>& job, const Matrix<K>& matrix,
+                               const Stop<typename K::Sum> (&stops)[kUnroll]) {
+  typename K::Sum terms[kUnroll];
+  RANVIER_UNROLL
+  for (int u = 0; u < kUnroll; ++u) {
+    terms[u] = matrix.weight(stops[u].link);
+    if (!is_binary(K::variant().by_row.read.reading)) terms[u] *= stops[u].value;
+  }
+  RANVIER_UNROLL
+  for (int u = 0; u < kUnroll; ++u) {
+    const int32_t target = stops[u].link.target;
+    if (target != kNoTarget) job.add(stops[u].item.visit, target, terms[u]);
+  }
+}
+
 /// A sparse reading through compressed or fixed rows. A row is visited once for each vector.
 template <class K>
 RANVIER_DEVICE void push_events(Job<K>& job) {
@@ -52,19 +68,8 @@ RANVIER_DEVICE void push_events(Job<K>& job) {
     value = events.at(item.visit, item.row);
     return value != 0;
   };
-  walk_active_rows(job, matrix, is_active, [&](const Stop<Sum>(&stops)[kUnroll]) {
-    Sum terms[kUnroll];
-    RANVIER_UNROLL
-    for (int u = 0; u < kUnroll; ++u) {
-      terms[u] = matrix.weight(stops[u].link);
-      if (!is_binary(events.reading)) terms[u] *= stops[u].value;
-    }
-    RANVIER_UNROLL
-    for (int u = 0; u < kUnroll; ++u) {
-      const int32_t target = stops[u].link.target;
-      if (target != kNoTarget) job.add(stops[u].item.visit, target, terms[u]);
-    }
-  });
+  walk_active_rows(job, matrix, is_active,
+                   [&](const Stop<Sum>(&stops)[kUnroll]) { push_stops(job, matrix, stops); });
 }
 
 /// Coordinates come in any order, so they need to know of each row whether it is listed.

@@ -66,12 +66,11 @@ RANVIER_DEVICE void finish_product(Job<K>& job) {
   using Sum = typename K::Sum;
   const Variant v = K::variant();
   const Arguments& args = job.args;
-  const bool has_fault = job.template array<Counters>(args.counters)->faults != 0;
+  const bool has_fault = job.template array<Counters>(args.counters)->fault == args.stamp;
   if (!has_fault && !v.stages_sums() && !v.bounded) return;
-  const Sum weight =
-      v.outlet == Outlet::kCount ? load_number<Sum>(job.array(args.weights), v.weights, 0) : 1;
-  const Sum lower = v.bounded ? load_number<Sum>(job.array(args.bounds), v.result, 0) : 0;
-  const Sum upper = v.bounded ? load_number<Sum>(job.array(args.bounds), v.result, 1) : 0;
+  const Sum weight = v.outlet == Outlet::kCount ? job.number(args.weights, v.weights, 0) : 1;
+  const Sum lower = v.bounded ? job.number(args.bounds, v.result, 0) : 0;
+  const Sum upper = v.bounded ? job.number(args.bounds, v.result, 1) : 0;
   const int64_t stride = grid_threads();
   for (int64_t first = grid_thread(); first < args.result_size; first += stride * kUnroll) {
     Sum old[kUnroll];

@@ -61,4 +61,46 @@ inline constexpr int64_t kLeastVote = 16;
 inline constexpr int64_t kLeastTile = 1024;
 inline constexpr int64_t kMostTiles = 1024;
 
+// Fused loops.
+
+/// A step of up to this many operations on elements runs in one block. A multiprocessor does that
+/// in about the 2 us that a grid's barrier and its trips to the second-level cache would add.
+inline constexpr int64_t kOneBlockWork = 400'000;
+
+/// Plans guess that one neuron in this many fires in a step: 40 Hz at 0.1 ms.
+inline constexpr int64_t kNeuronsPerEvent = 256;
+
+/// The rows of a step's events get no more threads than this for their own sake: half a device. So
+/// the neurons decide the size of the blocks, and are spread over all of them.
+inline constexpr int64_t kEventThreads = 1 << 16;
+
+/// Registers that are left for a thread's arithmetic and addresses. The rest may hold state.
+inline constexpr int kWorkingRegisters = 40;
+
+/// An array in registers has at most this many elements in a thread, since its loops are unrolled.
+inline constexpr int kMostRegisterTrips = 12;
+
+/// A pass of up to this many operations computes up to kUnroll elements before it stores any, as
+/// long as they load fewer than kLoadsInFlight values. With more, the COBA network spills.
+inline constexpr int kShortPass = 64;
+inline constexpr int kLoadsInFlight = 16;
+
+/// Each block of a grid keeps its own copy of the constants that have up to this many bytes.
+inline constexpr int64_t kCopiedBytes = 256;
+
+/// Rows of a greater mean length are shared by the whole grid. That takes a barrier, which costs
+/// about as much as the third trip of a warp along the row would.
+inline constexpr int64_t kLongRow = 256;
+
+/// A row is prefetched at every so many entries: 64 bytes of int32.
+inline constexpr int64_t kPrefetchedEntries = 16;
+
+/// Slices of up to this many bytes are prefetched a step ahead: a small part of the cache.
+inline constexpr int64_t kPrefetchedSlice = 1 << 21;
+
+/// A reduction with few results is cut until it has work for this many threads, or until a thread
+/// would take fewer than kLeastFolded elements.
+inline constexpr int64_t kFoldThreads = 1 << 17;
+inline constexpr int64_t kLeastFolded = 16;
+
 }  // namespace ranvier::cuda::detail

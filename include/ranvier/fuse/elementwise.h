@@ -170,12 +170,20 @@ RANVIER_HOST_DEVICE T shift_right_arithmetic(T x, T count) {
 
 template <class T>
 RANVIER_HOST_DEVICE T population_count(T x) {
+#ifdef __CUDA_ARCH__
+  return static_cast<T>(__popcll(raw(x)));
+#else
   return static_cast<T>(__builtin_popcountll(raw(x)));
+#endif
 }
 
 template <class T>
 RANVIER_HOST_DEVICE T clz(T x) {
+#ifdef __CUDA_ARCH__
+  return static_cast<T>(__clzll(raw(x)) - (64 - kBits<T>));
+#else
   return static_cast<T>(x == 0 ? kBits<T> : __builtin_clzll(raw(x)) - (64 - kBits<T>));
+#endif
 }
 
 /// One of the two words of Threefry-2x32-20, JAX's counter-based generator.
@@ -223,8 +231,14 @@ RANVIER_HOST_DEVICE uint32_t threefry_second(uint32_t key0, uint32_t key1, uint3
       return of_double(x, rest...);                      \
     }                                                    \
   }
-#define RANVIER_OWN_FUNCTION(name) RANVIER_REAL_FUNCTION(name, math::name, __builtin_##name)
-#define RANVIER_C_FUNCTION(name) RANVIER_REAL_FUNCTION(name, __builtin_##name##f, __builtin_##name)
+#ifdef __CUDACC__
+#define RANVIER_LIBRARY(name) ::name
+#else
+#define RANVIER_LIBRARY(name) __builtin_##name
+#endif
+#define RANVIER_OWN_FUNCTION(name) RANVIER_REAL_FUNCTION(name, math::name, RANVIER_LIBRARY(name))
+#define RANVIER_C_FUNCTION(name) \
+  RANVIER_REAL_FUNCTION(name, RANVIER_LIBRARY(name##f), RANVIER_LIBRARY(name))
 
 RANVIER_OWN_FUNCTION(exp)
 RANVIER_OWN_FUNCTION(exp2)
@@ -258,6 +272,7 @@ RANVIER_C_FUNCTION(erfc)
 
 #undef RANVIER_C_FUNCTION
 #undef RANVIER_OWN_FUNCTION
+#undef RANVIER_LIBRARY
 #undef RANVIER_REAL_FUNCTION
 
 template <class T>

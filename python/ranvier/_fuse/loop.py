@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching
 from ranvier import _native
 from ranvier._custom import placement, trials
 from ranvier._errors import CompilationError, KernelToolchainError, UnsupportedOperationError
+from ranvier._fuse import gpu
 from ranvier._fuse.graph import Graph, Op
 from ranvier._fuse.translate import translate
 from ranvier._jax_private import Primitive
@@ -66,7 +67,8 @@ class Loop:
 
     def describe(self) -> str:
         words = self.graph.words()
-        return engine.ask(_describe, words.ctypes.data, words.size)[0]
+        on_cpu = engine.ask(_describe, words.ctypes.data, words.size)[0]
+        return f"{on_cpu}\n\nOn a GPU such as an H100: {gpu.fit(words, gpu.Target()).description}"
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
         """Falls back if that is allowed, and raises `error` if not."""
@@ -132,19 +134,29 @@ def _bind(loop: Loop, args: Sequence[Any]) -> Any:
     return trials.split(call, args, name="fused_scan", plain=loop.as_scan)
 
 
-def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
+def _prepare(platform: str | None, words: np.ndarray) -> tuple[str, int]:
+    """Builds the native code. Returns its FFI target and its bytes of scratch memory."""
+    if platform == "cuda":
+        size = gpu.prepare(words)
+        return _native.ffi_target("ranvier_cuda_fused_loop", "CUDA"), size
     if platform != "cpu":
-        return loop.decline(UnsupportedOperationError("fused_scan runs only on the CPU."), args)
-    graph = loop.graph
-    words, scratch = graph.words(), ctypes.c_size_t()
+        raise UnsupportedOperationError("fused_scan runs only on CPUs and NVIDIA GPUs.")
+    scratch = ctypes.c_size_t()
     includes = engine.encode(_native.ENGINE_DIR / "include", "The package's path")
+    _build(words.ctypes.data, words.size, includes, ctypes.byref(scratch))
+    return _native.ffi_target("ranvier_cpu_fused_loop", "cpu"), scratch.value
+
+
+def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
+    graph = loop.graph
+    words = graph.words()
     try:
-        _build(words.ctypes.data, words.size, includes, ctypes.byref(scratch))
-    except (KernelToolchainError, CompilationError) as error:
+        target, scratch_bytes = _prepare(platform, words)
+    except (KernelToolchainError, CompilationError, UnsupportedOperationError) as error:
         return loop.decline(error, args)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
-    results.append(jax.ShapeDtypeStruct((scratch.value,), np.uint8))
-    call = jax.ffi.ffi_call(_native.ffi_target("ranvier_cpu_fused_loop", "cpu"), results)
+    results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
+    call = jax.ffi.ffi_call(target, results)
     settings = np.array([loop.length, loop.reverse], np.int64)
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
         return call(*args, *graph.constants, program=words, loop=settings)[:-1]

@@ -21,7 +21,7 @@ def fused_scan(
     *,
     fallback: bool = False,
 ) -> tuple[Any, Any]:
-    """`jax.lax.scan`, with all steps compiled into one native call on the CPU.
+    """`jax.lax.scan`, with all steps compiled into one native call, or one CUDA kernel.
 
     Derivatives are those of `lax.scan` of the same step, and run at its speed.
 
@@ -36,8 +36,8 @@ def fused_scan(
 
     Raises:
         UnsupportedOperationError: the step has an operation that cannot be fused, or the device is
-            not a CPU.
-        HostCompilerNotFoundError: there is no C++ compiler.
+            neither a CPU nor an NVIDIA GPU with NVRTC.
+        HostCompilerNotFoundError: there is no C++ compiler, which the CPU needs.
     """
     scan = functools.partial(jax.lax.scan, step, length=length, reverse=reverse, unroll=unroll)
     return loop.call_fused(scan, (init, xs), fallback)
@@ -46,8 +46,8 @@ def fused_scan(
 def explain(step: Step, init: Any, xs: Any = None, length: int | None = None) -> str:
     """The passes, barriers and memory with which `fused_scan` would run `step`, as text to print.
 
-    Nothing is compiled or run, so arrays may be `jax.ShapeDtypeStruct`s and `length` may be left
-    out. The wording may change between releases.
+    The CPU's plan comes first, then that for an H100. Nothing is compiled or run, so arrays may be
+    `jax.ShapeDtypeStruct`s and `length` may be left out. The wording may change between releases.
     """
     if length is None and not jax.tree.leaves(xs):
         length = 2

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -20,7 +21,8 @@ using cuda::detail::kBlock;
 using cuda::detail::kWarp;
 
 constexpr size_t kStackBytes = size_t{1} << 17;
-constexpr int kHost = kBlock;
+constexpr int kMostThreads = kMostResident * 1024;
+constexpr int kHost = kMostThreads;
 
 struct Fiber {
   void* registers[5];  // As __builtin_setjmp keeps them; swapcontext would make a system call.
@@ -28,6 +30,7 @@ struct Fiber {
   const void* stack;
   size_t stack_bytes;
   void* fake_stack;
+  uint32_t block, thread;  // The block counts from the first that is resident.
 };
 
 /// Threads that wait for each other: a warp, or the block.
@@ -38,9 +41,11 @@ struct Meeting {
 
 /// Plain arrays, since the scheduler is the tests' innermost loop.
 struct Machine {
-  Fiber fibers[kBlock + 1];
-  Meeting warps[kBlock / kWarp], block;
-  int ready[kBlock], ready_count, finished;
+  Fiber fibers[kMostThreads + 1];
+  Meeting warps[kMostThreads / kWarp], blocks[kMostResident];
+  int ready[kMostThreads], ready_count, finished;
+  int waiting[kMostResident], waiting_count;  // For other blocks.
+  std::vector<char> launch_shared[kMostResident];
   int current = kHost, previous = kHost;
   bool picks_at_random, has_mismatch;
   uint64_t random, serial;
@@ -74,13 +79,16 @@ void run_fiber() {
 // The functions that switch leave their frames without returning, which ASan must not track.
 [[gnu::noinline, gnu::no_sanitize_address]] void start(int thread) {
   // Stacks are staggered, or their tops would all compete for the same cache sets.
-  constexpr size_t kStride = kStackBytes + 1088;
-  static const auto stacks = std::make_unique_for_overwrite<char[]>(kBlock * kStride);
+  static std::unique_ptr<char[]> stacks[kMostThreads];
+  const size_t stagger = thread % kBlock * size_t{1088} % 16384;
+  if (!stacks[thread])
+    stacks[thread] = std::make_unique_for_overwrite<char[]>(kStackBytes + stagger);
   static ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {stacks.get() + thread * kStride, 0, kStackBytes};
+  context.uc_stack = {stacks[thread].get() + stagger, 0, kStackBytes};
   makecontext(&context, run_fiber, 0);
-  m.fibers[thread] = {{}, true, context.uc_stack.ss_sp, kStackBytes, nullptr};
+  Fiber& fiber = m.fibers[thread];
+  fiber = {{}, true, context.uc_stack.ss_sp, kStackBytes, nullptr, fiber.block, fiber.thread};
 #ifdef __SANITIZE_ADDRESS__
   __asan_unpoison_memory_region(context.uc_stack.ss_sp, kStackBytes);
   __sanitizer_start_switch_fiber(&m.fibers[m.previous].fake_stack, context.uc_stack.ss_sp,
@@ -114,9 +122,10 @@ void run_fiber() {
   note_arrival();
 }
 
-/// Readies `size` adjacent threads, in an order of any odd stride.
+/// Readies `size` adjacent threads, in an order of any stride that reaches them all.
 void wake(int first, int size) {
-  const int stride = 2 * below(size / 2) + 1;
+  int stride = 2 * below(size / 2) + 1;
+  while ((size & (size - 1)) != 0 && std::gcd(stride, size) > 1) stride += 2;
   const int offset = below(size);
   for (int i = 0; i < size; ++i) m.ready[m.ready_count++] = first + (offset + i * stride) % size;
 }
@@ -133,16 +142,30 @@ void meet(Meeting& meeting, int size, int kind) {
   run_next();
 }
 
-void run_block() {
-  ++m.serial;
+Meeting& meet_block(int kind) {
+  Meeting& block = m.blocks[m.fibers[m.current].block];
+  meet(block, static_cast<int>(m.position.threads), kind);
+  return block;
+}
+
+/// Runs that many blocks at once, from that of the position on.
+void run_blocks(uint32_t count) {
+  const uint32_t threads = m.position.threads;
+  const auto all = static_cast<int>(count * threads);
+  for (int fiber = 0; fiber < all; ++fiber) {
+    m.fibers[fiber].block = fiber / threads;
+    m.fibers[fiber].thread = fiber % threads;
+  }
+  m.serial += kMostResident;
   m.finished = 0;
   m.picks_at_random = below(2) == 0;
-  wake(0, kBlock);
+  wake(0, all);
   run_next();
-  if (m.finished == kBlock && !m.has_mismatch) return;
+  if (m.finished == all && !m.has_mismatch) return;
   for (Fiber& fiber : m.fibers) fiber.is_started = false;
   for (Meeting& warp : m.warps) warp = {};
-  m.block = {};
+  for (Meeting& block : m.blocks) block = {};
+  m.waiting_count = 0;
   m.has_mismatch = false;
   throw std::logic_error("Threads did not all reach the same vote, shuffle or barrier.");
 }
@@ -156,9 +179,21 @@ void emulate(uint32_t blocks, uint32_t layers, uint64_t seed, const std::functio
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), std::minstd_rand(seed));
   for (const uint32_t block : order) {
-    m.position = {0, block % blocks, blocks, block / blocks, layers};
-    run_block();
+    m.position = {0, block % blocks, blocks, block / blocks, layers, kBlock};
+    run_blocks(1);
   }
+}
+
+void emulate_together(uint32_t blocks, uint32_t threads, size_t shared_bytes, uint64_t seed,
+                      const std::function<void()>& kernel) {
+  if (blocks > kMostResident || threads > 1024 || threads % kWarp != 0) {
+    throw std::logic_error("The emulator cannot hold this grid.");
+  }
+  m.kernel = &kernel;
+  m.random = seed;
+  m.position = {0, 0, blocks, 0, 1, threads};
+  for (auto& memory : m.launch_shared) memory = std::vector<char>(shared_bytes, 0x7b);
+  run_blocks(blocks);
 }
 
 const std::array<uint64_t, 32>& exchange(uint64_t value, int kind) {
@@ -175,7 +210,7 @@ void preempt() {
   run_next();
 }
 
-uint64_t block_serial() { return m.serial; }
+uint64_t block_serial() { return m.serial + m.fibers[m.current].block; }
 
 }  // namespace ranvier::testing
 
@@ -185,17 +220,41 @@ using testing::m;
 
 Position position() {
   Position own = m.position;
-  own.thread = m.current;
+  own.thread = m.fibers[m.current].thread;
+  own.block += m.fibers[m.current].block;
   return own;
 }
 
-void barrier() { testing::meet(m.block, kBlock, 0); }
+void barrier() { testing::meet_block(0); }
 
 bool block_any(bool vote) {
-  if (vote) m.block.given[0] = 1;
-  testing::meet(m.block, kBlock, 1);
-  return m.block.taken[0] != 0;
+  if (vote) m.blocks[m.fibers[m.current].block].given[0] = 1;
+  return testing::meet_block(1).taken[0] != 0;
 }
+
+unsigned long long atomic_exchange(unsigned long long* target, unsigned long long value) {
+  testing::preempt();
+  return std::exchange(*target, value);
+}
+
+void arrive_and_wait(uint32_t* counter, uint32_t expected) {
+  atomic_add(counter, 1U);
+  // The order of threads changes between barriers, so that one run tries both.
+  m.picks_at_random = testing::below(2) == 0;
+  while (m.waiting_count > 0) m.ready[m.ready_count++] = m.waiting[--m.waiting_count];
+  testing::preempt();
+  while (static_cast<int32_t>(*counter - expected) < 0) {
+    m.waiting[m.waiting_count++] = m.current;
+    testing::run_next();
+  }
+}
+
+/// Reads the byte, so that a sanitizer checks the address.
+void prefetch(const void* address) {
+  static_cast<void>(+*static_cast<const volatile char*>(address));
+}
+
+char* launch_shared() { return m.launch_shared[m.fibers[m.current].block].data(); }
 
 uint32_t ballot(bool vote) {
   testing::Meeting& warp = m.warps[m.current / kWarp];

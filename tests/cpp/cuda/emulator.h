@@ -1,10 +1,9 @@
 // Runs CUDA kernels on the host, by defining what ranvier/cuda/device.h declares.
 //
-// Blocks run one after another, in a random order. The threads of a block are fibers, which switch
-// at votes, shuffles, barriers and atomics. The seed decides who runs next: either any ready
-// thread, or the one woken last, which lets a warp run as far ahead of the others as the barriers
-// allow. Shared memory starts as junk in each block. Races between blocks, and weak memory
-// ordering, are not modelled.
+// Threads are fibers, which switch at votes, shuffles, barriers and atomics. The seed decides who
+// runs next: either any ready thread, or the one woken last, which lets a warp run as far ahead of
+// the others as the barriers allow. Shared memory starts as junk in each block. Weak memory
+// ordering is not modelled.
 #pragma once
 
 #include <array>
@@ -15,9 +14,16 @@
 
 namespace ranvier::testing {
 
-/// Runs `kernel` on each thread of a grid. Throws std::logic_error if the threads of a warp or a
-/// block do not all reach the same vote, shuffle or barrier.
+/// Runs `kernel` on each thread of a grid, one block after another in a random order. Throws
+/// std::logic_error if the threads of a warp or a block do not all reach the same vote, shuffle or
+/// barrier.
 void emulate(uint32_t blocks, uint32_t layers, uint64_t seed, const std::function<void()>& kernel);
+
+inline constexpr uint32_t kMostResident = 8;
+
+/// The same for a cooperative launch: all blocks run at once. It also throws if they deadlock.
+void emulate_together(uint32_t blocks, uint32_t threads, size_t shared_bytes, uint64_t seed,
+                      const std::function<void()>& kernel);
 
 /// Waits for the warp, and returns what each lane gave. Lanes must agree on `kind`.
 const std::array<uint64_t, 32>& exchange(uint64_t value, int kind);
@@ -25,7 +31,7 @@ const std::array<uint64_t, 32>& exchange(uint64_t value, int kind);
 /// May let another thread run.
 void preempt();
 
-/// Differs for each block that has ever run.
+/// Differs for each block that has ever run, and modulo kMostResident for those that run at once.
 uint64_t block_serial();
 
 }  // namespace ranvier::testing
@@ -50,11 +56,13 @@ T atomic_add(T* target, T term) {
 
 template <class T>
 T& shared() {
-  static T object;
-  static uint64_t owner = 0;
-  if (owner != testing::block_serial()) std::memset(static_cast<void*>(&object), 0x7b, sizeof(T));
-  owner = testing::block_serial();
-  return object;
+  static T objects[testing::kMostResident];
+  static uint64_t owners[testing::kMostResident];
+  const uint64_t serial = testing::block_serial();
+  const uint64_t own = serial % testing::kMostResident;
+  if (owners[own] != serial) std::memset(static_cast<void*>(&objects[own]), 0x7b, sizeof(T));
+  owners[own] = serial;
+  return objects[own];
 }
 
 }  // namespace ranvier::cuda::detail

@@ -23,6 +23,11 @@ class RecordingDriver {
     int architecture = 90;
     int multiprocessors = 132;
     bool in_use = true;
+    int shared_bytes = 227 * 1024;
+    bool can_cooperate = true;
+    int resident_blocks = 4;  ///< The occupancy of any kernel.
+    /// The most blocks of a cooperative launch, if other processes leave fewer than would fit.
+    uint32_t room = ~0U;
   };
   struct LoadedModule {
     int device;
@@ -39,6 +44,7 @@ class RecordingDriver {
     cuda::driver::LaunchShape shape;
     Stream stream;
     int device;  ///< Of the context that was current.
+    bool is_cooperative = false;
   };
 
   std::vector<Gpu> gpus;
@@ -73,6 +79,7 @@ class RecordingDriver {
 
  private:
   static constexpr int kInvalidValue = 1, kInvalidContext = 201, kCaptureUnsupported = 900;
+  static constexpr int kTooLarge = 720;
   static inline RecordingDriver* self = nullptr;
   static inline std::atomic<uint64_t> generations = 0;
 
@@ -109,8 +116,11 @@ class RecordingDriver {
     api_.cuDeviceGetAttribute = [](int* value, int attribute, int device) {
       return enter("cuDeviceGetAttribute", [&] {
         const Gpu& gpu = self->gpus[device];
-        const std::map<int, int> values{
-            {16, gpu.multiprocessors}, {75, gpu.architecture / 10}, {76, gpu.architecture % 10}};
+        const std::map<int, int> values{{16, gpu.multiprocessors},
+                                        {75, gpu.architecture / 10},
+                                        {76, gpu.architecture % 10},
+                                        {95, gpu.can_cooperate},
+                                        {97, gpu.shared_bytes}};
         *value = values.at(attribute);
       });
     };
@@ -190,6 +200,22 @@ class RecordingDriver {
             {static_cast<Kernel*>(function), {{gx, gy, gz}, {bx, by, bz}, shared}, handle},
             arguments);
       });
+    };
+    api_.cuLaunchCooperativeKernel = [](void* function, unsigned gx, unsigned gy, unsigned gz,
+                                        unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                                        Stream handle, void** arguments) {
+      return enter("cuLaunchCooperativeKernel", [&] {
+        const Gpu& gpu = *static_cast<Gpu*>(handle);
+        if (!gpu.can_cooperate) return kInvalidValue;
+        const uint32_t fitting = gpu.resident_blocks * gpu.multiprocessors;
+        if (gx * gy * gz > std::min(fitting, gpu.room)) return kTooLarge;
+        const cuda::driver::LaunchShape shape{{gx, gy, gz}, {bx, by, bz}, shared};
+        return self->run({static_cast<Kernel*>(function), shape, handle, 0, true}, arguments);
+      });
+    };
+    api_.cuOccupancyMaxActiveBlocksPerMultiprocessor = [](int* blocks, void*, int, size_t) {
+      return enter("cuOccupancyMaxActiveBlocksPerMultiprocessor",
+                   [&] { *blocks = self->gpus[self->context_stack.back()].resident_blocks; });
     };
     api_.cuMemsetD8Async = [](void* target, unsigned char value, size_t bytes, Stream) {
       return enter("cuMemsetD8Async", [&] { std::memset(target, value, bytes); });

@@ -32,9 +32,11 @@ SAMPLE = [
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("RANVIER_CACHE_DIR", str(tmp_path))
-    return tmp_path
+def cache(tmp_path):
+    before = ranvier.get_cache_dir()
+    ranvier.set_cache_dir(tmp_path)
+    yield tmp_path
+    ranvier.set_cache_dir(before)
 
 
 def build(case, architecture, cache):

@@ -188,14 +188,20 @@ def test_fallback_says_so_once_and_keeps_effects():
     assert seen == [0, 1, 2, 5, 6]
 
 
-def test_a_gpu_is_refused_or_falls_back():
+@pytest.mark.parametrize(
+    ("platform", "words"),
+    [("tpu", "only on CPUs and NVIDIA GPUs"), ("cuda", "this GPU: it is off")],
+)
+def test_a_device_that_cannot_run_it_is_refused_or_falls_back(platform, words, monkeypatch):
+    monkeypatch.setattr("ranvier._cuda.unavailable_reason", lambda: "it is off")
+
     def lower(**options):
         run = jax.jit(lambda x: fused_scan(lambda c, _: (c + 1, c), x, length=3, **options))
-        return run.trace(1.0).lower(lowering_platforms=("cuda",)).as_text()
+        return run.trace(1.0).lower(lowering_platforms=(platform,)).as_text()
 
-    with pytest.raises(rv.UnsupportedOperationError, match="only on the CPU"):
+    with pytest.raises(rv.UnsupportedOperationError, match=words):
         lower()
-    with pytest.warns(rv.PerformanceWarning, match="only on the CPU"):
+    with pytest.warns(rv.PerformanceWarning, match=words):
         assert "stablehlo.while" in lower(fallback=True)
 
 

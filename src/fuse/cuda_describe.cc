@@ -1,0 +1,75 @@
+// A fitted plan in words.
+#include <sstream>
+
+#include "fuse/cuda_plan.h"
+
+namespace ranvier::fuse {
+namespace {
+
+using Kind = Phase::Kind;
+
+void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) {
+  const Value& value = gpu.value_of(phase);
+  const int64_t size = gpu.stage_of(phase).size;
+  const int64_t rows = value.product.matrix.rows;
+  const char* verb = value.product.primitive == Primitive::kPush ? "push" : "update";
+  switch (phase.kind) {
+    case Kind::kPass:
+      out << "elements: " << size << ", operations " << gpu.stage_of(phase).values.size();
+      break;
+    case Kind::kFoldParts:
+      out << "fold " << phase.parts << " partial results into each of " << value.size;
+      break;
+    case Kind::kScatter:
+      out << "merge " << size << " updates in order; every warp reads them all";
+      break;
+    case Kind::kKernel:
+      out << "kernel " << product_plan(gpu, value).launches[phase.launch].kernel;
+      break;
+    case Kind::kWalkOwnEvents:
+      out << verb << " from " << rows << " rows, each by the warp that has its event";
+      break;
+    case Kind::kListEvents:
+      out << "list the events of " << rows << " rows";
+      break;
+    case Kind::kWalkListedEvents:
+      out << verb << " from the listed rows, by all warps";
+      break;
+    default:
+      out << "fold " << size << " elements";
+  }
+  if (phase.is_everywhere) out << ", in every thread";
+}
+
+}  // namespace
+
+std::string describe(const CudaPlan& gpu) {
+  std::ostringstream out;
+  out << gpu.blocks << (gpu.blocks > 1 ? " blocks" : " block") << " of " << gpu.threads
+      << " threads. Each step:\n";
+  int epoch = 0;
+  for (const Phase& phase : gpu.each_step) {
+    if (phase.epoch > epoch) out << "  -- barrier --\n";
+    if (!phase.barrier_unless_equal.empty()) out << "  -- barrier, if two indices differ --\n";
+    epoch = phase.epoch;
+    describe_phase(out << "  ", gpu, phase);
+    out << '\n';
+  }
+  if (gpu.ends_with_barrier) out << "  -- barrier --\n";
+  out << (gpu.blocks > 1 ? "Grid" : "Block")
+      << " barriers a step: " << epoch + (gpu.ends_with_barrier ? 1 : 0) << ".\n";
+  int64_t registers = 0;
+  int64_t shared = 0;
+  int64_t device = 0;
+  for (const int carry : gpu.plan.carries) {
+    const CudaArray& array = gpu.arrays[carry];
+    const bool is_shared = array.home == Home::kEachBlock || array.home == Home::kOwnBlock;
+    (array.home == Home::kDevice ? device : is_shared ? shared : registers) += array.bytes();
+  }
+  out << "Bytes of state: " << registers << " in registers, " << shared << " in shared memory, "
+      << device << " in device memory.\nBytes of shared memory in a block: " << gpu.shared_bytes
+      << ". Of scratch memory: " << gpu.scratch_bytes << ".";
+  return out.str();
+}
+
+}  // namespace ranvier::fuse

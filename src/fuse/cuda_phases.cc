@@ -1,0 +1,366 @@
+// Turns stages into phases, and lists what each one touches.
+#include <bit>
+
+#include "fuse/cuda_plan.h"
+#include "ranvier/fuse/cuda_launch.h"
+
+namespace ranvier::fuse {
+namespace {
+
+namespace gpu = cuda::detail;
+using By = Access::By;
+using Kind = Phase::Kind;
+
+constexpr int64_t kAlignment = 128;
+/// What it costs to load and store an element, and to deliver an event, in operations.
+constexpr int64_t kVisit = 8;
+constexpr int64_t kDelivery = 32;
+
+Layout first_elements(int64_t count) { return Layout{0, {{count, 1}}}.merged(); }
+
+template <class T>
+T* stand_in(int what) {
+  return std::bit_cast<T*>(Placeholder{what}.word());
+}
+
+int position_of(const gpu::Array& array) {
+  return Placeholder::in(std::bit_cast<int64_t>(array.data)).what;
+}
+
+int operand_at(const Value& value, const gpu::Array& array) {
+  return value.operands[position_of(array)];
+}
+
+/// Of a push whose sums are cleared as they are read. Shared memory adds integers in one
+/// instruction but floats in a loop, and the CPU counts too, so both then give the same bits.
+bool can_count(const Plan& plan, int id) {
+  const Value& value = plan.values[id];
+  const Product& product = value.product;
+  const auto is_read_whole = [&](const Value& other) {
+    const auto is_it = [&](const Read& read) { return read.value == id; };
+    return other.op == Op::kProduct && std::ranges::any_of(other.reads, is_it);
+  };
+  return product.matrix.weight_kind == WeightKind::kShared && is_binary(product.by_row.reading) &&
+         value.dtype == DType::kFloat32 && product.matrix.weights.dtype == DType::kFloat32 &&
+         product.groups == 1 && product.matrix.entries < gpu::kFaultyTally &&
+         std::ranges::none_of(plan.values, is_read_whole);
+}
+
+class Lister {
+ public:
+  explicit Lister(CudaPlan& gpu) : gpu_(gpu), plan_(gpu.plan), values_(gpu.plan.values) {}
+
+  void run() {
+    list_slots();
+    for (stage_ = 0; stage_ < std::ssize(plan_.stages); ++stage_) {
+      const Stage& stage = plan_.stages[stage_];
+      if (stage.kind == Stage::Kind::kProduct) {
+        add_product(values_[stage.values.back()]);
+        continue;
+      }
+      note_work(stage.size * (std::ssize(stage.values) + kVisit), stage.size);
+      if (stage.kind == Stage::Kind::kReduction) {
+        add_reduction(values_[stage.values.back()]);
+      } else {
+        add_statements(stage.kind == Stage::Kind::kPass ? Kind::kPass : Kind::kScatter);
+      }
+    }
+    reserve_scratch();
+  }
+
+ private:
+  void list_slots() {
+    std::vector<CudaArray>& arrays = gpu_.arrays;
+    arrays.resize(plan_.slots.size());
+    for (int id = 0; id < std::ssize(values_); ++id) {
+      const Value& value = values_[id];
+      if (value.slot < 0) continue;
+      CudaArray& array = arrays[value.slot];
+      array.dtype = value.dtype;
+      array.size = value.size;
+      array.varies = value.varies;
+      if (value.is_argument()) array.buffer = static_cast<int>(plan_.results.size()) + id;
+      array.is_sliced |= value.op == Op::kSliced;
+      if (value.is_cleared) note_cleared(id, array);
+    }
+    for (int k = 0; k < std::ssize(plan_.carries); ++k) arrays[plan_.carries[k]].buffer = k;
+    for (size_t k = 0; k < plan_.slots.size(); ++k) {
+      const Slot& slot = plan_.slots[k];
+      if (slot.kind == Slot::Kind::kOutput) {
+        arrays[k].buffer = slot.index;
+        arrays[k].is_sliced = true;
+      } else if (slot.kind == Slot::Kind::kSpare) {
+        arrays[k] = {.first_half = slot.index};
+        arrays[slot.index].is_doubled = true;
+        arrays[slot.index].buffer = -1;
+      }
+    }
+  }
+
+  void note_cleared(int id, CudaArray& array) const {
+    array.is_doubled = array.starts_as_zero = true;
+    if (!can_count(plan_, id)) return;
+    Product product = values_[id].product;
+    const std::vector<ArrayRef*> read = arrays_of(product);
+    const int weight =
+        values_[id].operands[std::ranges::find(read, &product.matrix.weights) - read.begin()];
+    if (values_[weight].varies) return;
+    array.weight = weight;
+    array.dtype = DType::kUInt32;
+  }
+
+  void reserve_scratch() {
+    const auto is_argument = [](const Value& value) { return value.is_argument(); };
+    const int64_t buffers = std::ranges::count_if(values_, is_argument) + std::ssize(plan_.results);
+    int64_t end = kTableOffset + buffers / kDirectBuffers * int64_t{sizeof(CudaLaunch::buffers)};
+    for (CudaArray& array : gpu_.arrays) {
+      if (array.buffer >= 0) continue;
+      array.scratch_offset = ceil_div(end, kAlignment) * kAlignment;
+      end = array.scratch_offset + array.halves() * array.bytes();
+    }
+    gpu_.scratch_bytes = end;
+  }
+
+  void note_work(int64_t work, int64_t width) {
+    if (!plan_.stages[stage_].varies) return;
+    gpu_.work += std::min(work, kMostElements);
+    gpu_.width = std::max(gpu_.width, width);
+  }
+
+  int add_array(DType dtype, int64_t size, bool starts_as_zero = false) {
+    gpu_.arrays.push_back({.dtype = dtype, .size = size, .starts_as_zero = starts_as_zero});
+    return static_cast<int>(gpu_.arrays.size()) - 1;
+  }
+
+  void add_phase(Kind kind, int array = -1) {
+    auto& phases = plan_.stages[stage_].varies ? gpu_.each_step : gpu_.once;
+    phase_ = &phases.emplace_back(Phase{kind, stage_, array});
+  }
+
+  void touch_own_array(int array, bool writes) {
+    phase_->accesses.push_back(
+        {array, 0, writes, By::kAnyThread, first_elements(gpu_.arrays[array].size)});
+  }
+
+  void touch(int id, bool writes, By by, Layout layout, int shift = -1) {
+    const Place place = place_of(gpu_, id);
+    layout.offset += place.offset;
+    phase_->accesses.push_back({place.array, place.half, writes, by, std::move(layout), shift});
+    if (shift >= 0) read_any(shift);
+    if (const int weight = gpu_.arrays[place.array].weight; weight >= 0) read_any(weight);
+  }
+
+  void touch_all(int id, bool writes, By by) {
+    touch(id, writes, by, first_elements(values_[id].size));
+  }
+  void read_any(int id) { touch_all(id, false, By::kAnyThread); }
+
+  /// What a value reads when the thread `by` works out one of its elements.
+  void read_operands(const Value& value, By by) {
+    const std::vector<int>& operands = value.operands;
+    if (value.op == Op::kView) {
+      return touch(operands[0], false, by, value.layout, operands.size() > 1 ? operands[1] : -1);
+    }
+    if (value.op == Op::kTake) read_any(operands[0]);
+    for (size_t k = 0; k < operands.size(); ++k) {
+      const Value& operand = values_[operands[k]];
+      if (!value.reads_locally(k) || operand.stage == stage_) continue;
+      operand.is_inlined ? read_operands(operand, by) : touch_all(operands[k], false, by);
+    }
+  }
+
+  /// A phase that runs the stage's statements.
+  void add_statements(Kind kind, int array = -1) {
+    add_phase(kind, array);
+    const Stage& stage = plan_.stages[stage_];
+    const bool is_shared_out = kind == Kind::kScatter || kind == Kind::kFoldAxis;
+    const By by = is_shared_out ? By::kAnyThread : By::kOwnerOnTrip;
+    for (const int id : stage.values) {
+      const Value& value = values_[id];
+      read_operands(value, by);
+      if (value.op == Op::kUpdate) {
+        touch(id, true, by, value.layout, value.operands.size() > 2 ? value.operands[2] : -1);
+      } else if (value.op == Op::kScatter) {
+        touch_all(id, true, By::kOwner);
+      } else if (value.op == Op::kReduce) {
+        read_any(value.operands[1]);
+      } else if (value.slot >= 0) {
+        touch_all(id, true, by);
+      }
+    }
+    for (const int id : stage.clears) touch_all(id, true, by);
+  }
+
+  void add_reduction(const Value& value) {
+    const int id = plan_.stages[stage_].values.back();
+    if (value.size > 1 && value.inner == 1 && value.length == 32) {
+      add_statements(Kind::kFoldRuns);
+      return touch_all(id, true, By::kAnyThread);
+    }
+    const bool is_whole = value.size == 1 && value.length > 0;
+    const int64_t lanes = folds_by_warps(value) ? 32 : 1;
+    const int64_t most = value.length / (lanes * gpu::kLeastFolded);
+    // `fit` cuts the parts of a whole reduction down to those that the grid makes.
+    const int64_t parts =
+        is_whole ? CudaTarget{}.most_blocks
+                 : std::max<int64_t>(std::min(gpu::kFoldThreads / lanes / value.size, most), 1);
+    if (parts == 1) {
+      add_statements(Kind::kFoldAxis);
+      return touch_all(id, true, lanes == 1 ? By::kOwner : By::kAnyThread);
+    }
+    const int partials = add_array(sum_type_of(value), parts * value.size);
+    add_statements(is_whole ? Kind::kFoldOwn : Kind::kFoldAxis, partials);
+    touch_own_array(partials, true);
+    phase_->parts = parts;
+    add_phase(Kind::kFoldParts, partials);
+    phase_->parts = parts;
+    touch_own_array(partials, false);
+    read_any(value.operands[1]);
+    touch_all(id, true, is_whole ? By::kOwner : By::kAnyThread);
+  }
+
+  /// Whether the owners of the events can start the product's main kernel.
+  bool follows_own_events(const Value& value, const gpu::Plan& product) const {
+    const gpu::Variant& v = product.variant;
+    const std::string_view kernel = product.launches[1].kernel;
+    if (kernel != "push_events" && (kernel != "per_synapse_rows" || v.batched)) return false;
+    const gpu::Arguments& a = product.arguments;
+    const int id = events_of(value, product);
+    const int64_t count = a.groups * a.batch * a.rows;
+    return v.by_row.read.reading == Reading::kEvents && !v.listed && count > 0 &&
+           (v.outlet == gpu::Outlet::kAdd || v.outlet == gpu::Outlet::kTally) &&
+           values_[id].size == count && place_of(gpu_, id).offset + count <= INT32_MAX;
+  }
+
+  void add_product(const Value& value) {
+    const gpu::Plan product = product_plan(gpu_, value);
+    const gpu::Variant& v = product.variant;
+    const gpu::Arguments& a = product.arguments;
+    const int scratch = add_array(DType::kUInt8, static_cast<int64_t>(product.scratch_bytes), true);
+    const bool is_owned = follows_own_events(value, product);
+    const bool stages = v.by_row.staged || v.by_col.staged;
+    note_product_work(value.product, product);
+    for (int k = 0; k < std::ssize(product.launches); ++k) {
+      const std::string_view kernel = product.launches[k].kernel;
+      const bool is_main = k > 0 && kernel != "finish_product";
+      if (is_main && is_owned) {
+        if (k == 1) add_walk(value, product, scratch);
+        continue;
+      }
+      if (k == 0 && !v.clears && !stages && !v.listed && (is_owned || !v.splits)) continue;
+      add_phase(Kind::kKernel, scratch);
+      phase_->launch = k;
+      gpu_.needs_plain_blocks |= kernel.ends_with("_events") || kernel.ends_with("_dense") ||
+                                 kernel.ends_with("_generated") || kernel == "per_synapse_rows";
+      touch_own_array(scratch, true);
+      if (is_main) read_product(value, -1);
+      if (k == 0 && v.by_row.staged) read_any(operand_at(value, a.by_row.given));
+      if (k == 0 && v.by_col.staged) read_any(operand_at(value, a.by_col.given));
+      if (k > 0 && v.bounded) read_any(operand_at(value, a.bounds));
+      if (k > 0 && v.outlet == gpu::Outlet::kCount) read_any(operand_at(value, a.weights));
+      const bool is_by_owners = !is_main && !v.grouped;
+      if (k > 0 || (v.clears && !v.stages_sums())) write_product(is_by_owners);
+    }
+  }
+
+  void note_product_work(const Product& given, const gpu::Plan& product) {
+    const gpu::Arguments& a = product.arguments;
+    const bool is_sparse_by_row = is_sparse(product.variant.by_row.read.reading) &&
+                                  given.matrix.format != Format::kCoordinate;
+    // Generated matrices keep their density from the plan; one in ten is a guess.
+    const int64_t entries =
+        given.matrix.format == Format::kGenerated ? a.rows * a.cols / 10 : a.entries;
+    const int64_t vectors = a.groups * a.batch;
+    const int64_t read = entries / (is_sparse_by_row ? gpu::kNeuronsPerEvent : 1);
+    const int64_t terms = std::min(read, kMostElements / std::max<int64_t>(vectors, 1)) * vectors;
+    const int64_t finished = product.variant.bounded ? a.groups * a.result_size : 0;
+    const int64_t readers = is_sparse_by_row ? std::min(terms, gpu::kEventThreads) : terms;
+    note_work(terms * kDelivery + a.rows * vectors + finished * kVisit,
+              std::max({readers, a.rows * vectors, finished / gpu::kUnroll}));
+  }
+
+  /// All its operands but the one at position `skipped`.
+  void read_product(const Value& value, int skipped) {
+    for (int k = value.has_base() ? 1 : 0; k < std::ssize(value.operands); ++k) {
+      if (k != skipped) read_any(value.operands[k]);
+    }
+  }
+
+  void write_product(bool is_by_owners) {
+    touch_all(plan_.stages[stage_].values.back(), true, is_by_owners ? By::kOwner : By::kAnyThread);
+  }
+
+  void add_walk(const Value& value, const gpu::Plan& product, int scratch) {
+    const int events = events_of(value, product);
+    const Place place = place_of(gpu_, events);
+    const int64_t count = values_[events].size;
+    const bool is_listed = product.arguments.fan_out > gpu::kLongRow;
+    add_phase(is_listed ? Kind::kListEvents : Kind::kWalkOwnEvents, scratch);
+    // The owner of an event is that of its place in the array.
+    phase_->accesses.push_back(
+        {place.array, place.half, false, By::kOwnerOnTrip, first_elements(place.offset + count)});
+    if (is_listed) {
+      const int counts = add_array(DType::kUInt32, kListCounts, true);
+      const int list = add_array(DType::kUInt32, count);
+      touch_own_array(counts, false);  // They take turns, and so need no barrier of their own.
+      touch_own_array(list, true);
+      add_phase(Kind::kWalkListedEvents, scratch);
+      touch_own_array(list, false);
+    }
+    touch_own_array(scratch, true);
+    read_product(value, position_of(product.arguments.by_row.given));
+    write_product(false);
+  }
+
+  CudaPlan& gpu_;
+  const Plan& plan_;
+  const std::vector<Value>& values_;
+  int stage_ = 0;
+  Phase* phase_ = nullptr;
+};
+
+}  // namespace
+
+Place place_of(const CudaPlan& gpu, int id) {
+  const Value& value = gpu.plan.values[id];
+  if (value.is_inlined) {
+    Place place = place_of(gpu, value.operands[0]);
+    place.offset += value.layout.offset;
+    return place;
+  }
+  const int carry = gpu.arrays[value.slot].first_half;
+  return carry < 0 ? Place{value.slot, 0, 0} : Place{carry, 1, 0};
+}
+
+DType sum_type_of(const Value& value) {
+  if (value.dtype == DType::kFloat32 && value.function_name() == "add") return DType::kFloat64;
+  return value.dtype == DType::kBool ? DType::kUInt8 : value.dtype;
+}
+
+gpu::Plan product_plan(const CudaPlan& gpu, const Value& value) {
+  Product product = value.product;
+  product.accumulate |= value.is_cleared;
+  int position = value.has_base() ? 1 : 0;
+  for (ArrayRef* array : arrays_of(product)) array->data = stand_in<void>(position++);
+  product.result = stand_in<void>(Placeholder::kResult);
+  // The planner expects to launch several blocks for each multiprocessor.
+  const auto multiprocessors = static_cast<int>(ceil_div<int64_t>(gpu.blocks, gpu::kOneWave));
+  gpu::Plan plan =
+      gpu::plan_product(product, stand_in<std::byte>(Placeholder::kScratch), multiprocessors);
+  plan.variant.fused = true;
+  plan.arguments.stamp = Placeholder{Placeholder::kStamp}.word();
+  if (gpu.arrays[value.slot].weight >= 0) plan.variant.outlet = gpu::Outlet::kTally;
+  return plan;
+}
+
+int events_of(const Value& value, const gpu::Plan& product) {
+  return operand_at(value, product.arguments.by_row.given);
+}
+
+CudaPlan list_phases(const Program& program) {
+  CudaPlan gpu{make_plan(program, Backend::kCuda)};
+  Lister(gpu).run();
+  return gpu;
+}
+
+}  // namespace ranvier::fuse

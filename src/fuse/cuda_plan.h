@@ -1,0 +1,174 @@
+// How a step runs on a GPU: as phases of one kernel that stays resident for all steps.
+//
+// Each stage becomes one phase or a few, and each phase lists the memory that it touches, and from
+// which threads (see ranvier/fuse/cuda_grid.h). A barrier goes between two phases only where one
+// thread may touch what another writes. Phases with no barrier between them form an *epoch*.
+#pragma once
+
+#include <string>
+
+#include "cuda/plan.h"
+#include "fuse/plan.h"
+
+namespace ranvier::fuse {
+
+/// What a kernel may take of a device. The defaults describe an H100.
+struct CudaTarget {
+  int64_t multiprocessors = 132;
+  int64_t most_blocks = 1024;
+  int64_t most_threads = 1024;       ///< In a block; a multiple of 32.
+  int64_t shared_bytes = 227 << 10;  ///< In a multiprocessor, as are the registers.
+  int64_t registers = 65536;
+  int64_t one_block_work = cuda::detail::kOneBlockWork;
+
+  auto operator<=>(const CudaTarget&) const = default;
+};
+
+/// Where an array lies during the steps. Before and after them, all are in device memory.
+enum class Home : uint8_t {
+  kDevice,
+  kEachBlock,    ///< Whole, in shared memory: in a grid of one block, or as copies of a constant.
+  kOwnBlock,     ///< Each element in the shared memory of its owner's block.
+  kOwnThread,    ///< Each element in a register of its owner.
+  kEveryThread,  ///< One element, which every thread computes for itself.
+};
+
+/// The plan's slots, in their order, and then the phases' own arrays.
+struct CudaArray {
+  DType dtype = DType::kUInt8;
+  int64_t size = 0;
+  bool varies = true;
+  /// The kernel's buffer that holds it, or -1 for scratch memory.
+  int buffer = -1;
+  bool is_sliced = false;
+  /// Whether it has two halves, which change places after each step: a carry and its spare, or sums
+  /// that are filled while those of the step before are still being read.
+  bool is_doubled = false;
+  /// Of a spare slot: the carry of which it is the second half. It has nothing else of its own.
+  int first_half = -1;
+  bool starts_as_zero = false;
+  /// If it holds counts of events: the value that is their weight.
+  int weight = -1;
+  /// Whether a step touches it.
+  bool is_used = false;
+  Home home = Home::kDevice;
+  int64_t scratch_offset = 0;
+  int64_t shared_offset = 0;
+
+  int halves() const { return is_doubled ? 2 : 1; }
+  int64_t bytes() const { return size * size_of(dtype); }
+};
+
+struct Access {
+  enum class By : uint8_t {
+    kAnyThread,
+    kOwner,        ///< Element i of the layout is touched only by the owner of i ...
+    kOwnerOnTrip,  ///< ... in a loop that can be unrolled.
+  };
+
+  int array;
+  int half;
+  bool writes;
+  By by;
+  Layout layout;
+  int shift = -1;  ///< The value that is added to the layout's offset.
+};
+
+struct Phase {
+  enum class Kind : uint8_t {
+    kPass,
+    kFoldOwn,    ///< All elements, into partial results.
+    kFoldRuns,   ///< Runs of 32.
+    kFoldAxis,   ///< Any other reduction; into partial results if it has several `parts`.
+    kFoldParts,  ///< The partial results.
+    kScatter,
+    kKernel,  ///< A built-in kernel of a product.
+    kWalkOwnEvents,
+    kListEvents,
+    kWalkListedEvents,
+  };
+
+  Kind kind;
+  int stage;
+  /// The first of the stage's own arrays: its partial results; or its product's scratch memory,
+  /// and then the counts and the list of its events.
+  int array = -1;
+  int launch = 0;     ///< Of a kernel, in its product's plan.
+  int64_t parts = 1;  ///< Of a reduction.
+  std::vector<Access> accesses;
+  /// Whether all threads do its one element.
+  bool is_everywhere = false;
+  int epoch = 0;
+  /// A barrier precedes it in steps where the two shifts of a pair differ.
+  std::vector<std::pair<int, int>> barrier_unless_equal;
+};
+
+struct CudaPlan {
+  Plan plan;
+  std::vector<CudaArray> arrays;
+  /// In the order in which they run.
+  std::vector<Phase> once, each_step;
+  /// The same for all targets.
+  int64_t scratch_bytes = 0;
+  /// Whether a kernel needs blocks of exactly kBlock threads.
+  bool needs_plain_blocks = false;
+  /// Estimates for a step: operations on elements, and the most threads that a phase can use.
+  int64_t work = 0, width = 0;
+
+  int64_t blocks = 1, threads = 0, blocks_per_multiprocessor = 1, shared_bytes = 0;
+  bool ends_with_barrier = false;
+
+  const Stage& stage_of(const Phase& phase) const { return plan.stages[phase.stage]; }
+  const Value& value_of(const Phase& phase) const {
+    return plan.values[stage_of(phase).values.back()];
+  }
+  int64_t trips(int64_t size) const { return ceil_div(size, blocks * threads); }
+};
+
+/// Where a value that has memory, or an inlined window on one, starts.
+struct Place {
+  int array;
+  int half;
+  int64_t offset;
+};
+
+Place place_of(const CudaPlan& gpu, int value);
+
+/// Whether a reduction's teams are warps.
+inline bool folds_by_warps(const Value& value) { return value.inner == 1 && value.length >= 32; }
+
+/// The type in which a reduction combines.
+DType sum_type_of(const Value& value);
+
+/// A product's plan has no addresses yet, but words that say what belongs in their place.
+struct Placeholder {
+  static constexpr int kResult = -1, kScratch = -2, kStamp = -3;
+  static constexpr int kShift = 56, kFirst = 64;
+
+  int what;  ///< One of the above, or the position of an operand.
+  int64_t offset = 0;
+
+  int64_t word() const { return (int64_t{kFirst + what} << kShift) + offset; }
+  static Placeholder in(int64_t word) {
+    return {static_cast<int>(word >> kShift) - kFirst, word & ((int64_t{1} << kShift) - 1)};
+  }
+  static bool is_in(int64_t word) { return word >> kShift > 0; }
+};
+
+cuda::detail::Plan product_plan(const CudaPlan& gpu, const Value& value);
+
+/// The value that the rows of a product's plan follow.
+int events_of(const Value& value, const cuda::detail::Plan& product);
+
+/// The arrays and the phases, in the order of the stages. This much suits any target.
+CudaPlan list_phases(const Program& program);
+
+/// Chooses the grid, the homes and the barriers.
+CudaPlan fit(CudaPlan gpu, const CudaTarget& target);
+
+/// The kernel `ranvier_loop`, and `ranvier_table` if it has more buffers than are direct.
+std::string emit_cuda(const CudaPlan& gpu);
+
+std::string describe(const CudaPlan& gpu);
+
+}  // namespace ranvier::fuse

@@ -1,0 +1,223 @@
+"""Small loops that reach every kind of phase on a GPU, for the emulator, NVRTC and hardware.
+
+Each case gives a function with one `lax.scan` and its arguments. Floats are multiples of 1/8, so
+their sums are exact in any order.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from test_fuse_networks import DENSE, SPIKES, TARGETS, N, matrices
+from test_fuse_random import random_loop
+
+import ranvier as rv
+from ranvier import simulation
+
+CASES = {}
+
+
+def case(make):
+    CASES[make.__name__] = make
+    return make
+
+
+def looped(step, init, xs=None, length=None, **options):
+    def run(init, xs, scan=lax.scan):
+        return scan(step, init, xs, length, **options)
+
+    return run, init, xs
+
+
+def eighths(seed, *shape):
+    return jnp.asarray(np.random.default_rng(seed).integers(-8, 9, shape) / 8, np.float32)
+
+
+def integers(seed, bound, *shape):
+    return jnp.asarray(np.random.default_rng(seed).integers(bound, size=shape), np.int32)
+
+
+def random_step(seed, batch=()):
+    step, constants, init, xs = random_loop(seed, batch)
+    step = functools.partial(step, constants)
+    if batch:
+        step = jax.vmap(step, (0, None))
+    return looped(step, init, xs, reverse=seed % 4 == 0)
+
+
+@case
+def two_populations(n=400):
+    """The plan of the COBA network."""
+    cut = n * 4 // 5
+    excite = rv.FixedNumPerPre((jnp.float32(0.25), integers(0, n, cut, 80)), shape=(cut, n))
+    inhibit = rv.FixedNumPerPre((jnp.float32(1.5), integers(1, n, n - cut, 9)), shape=(n - cut, n))
+
+    def step(carry, _):
+        v, spikes = carry
+        v += rv.BinaryArray(spikes[:cut]) @ excite - rv.BinaryArray(spikes[cut:]) @ inhibit
+        return (jnp.where(v > 9, -9, v), v > 9), v > 9
+
+    return looped(step, (eighths(2, n) * 8, eighths(3, n) > 0.8), length=7)
+
+
+@case
+def long_rows_with_delays(n=150):
+    """The plan of the microcircuit. Rows differ in length, and some are empty."""
+    lengths = np.random.default_rng(0).choice([0, 130, 300, 900], n)
+    indptr, count = np.cumsum([0, *lengths], dtype=np.int32), int(lengths.sum())
+    matrix = rv.CSR((eighths(0, count), integers(1, n, count), indptr), shape=(n, n))
+    synapses = simulation.DelayedMatrix.build(matrix, 1 + integers(2, 4, count))
+
+    def step(carry, drive):
+        v, spikes, queue = carry
+        queue, arrived = queue.send(spikes, synapses).pop()
+        v += arrived + drive
+        return (jnp.where(v > 4, -4, v), v > 4, queue), (simulation.record(v > 4), arrived)
+
+    init = eighths(3, n) * 4, jnp.zeros(n, bool), simulation.Queue.empty(n, 4, np.float32)
+    return looped(step, init, jnp.array([0, 0.5, 0, 0, 1, 0, 0, 9, 0, 0]))
+
+
+@case
+def rows_of_a_ring():
+    """Reads and writes of one ring at rows that are equal in some steps."""
+
+    def step(ring, x):
+        old = ring[x[0]]
+        ring = ring.at[x[1]].set(x[2].astype(np.float32)).at[x[2]].add(eighths(0, 100))
+        return ring, (old, lax.dynamic_slice(ring.ravel(), [x[0] * 7], [100]))
+
+    return looped(step, eighths(1, 3, 100), integers(0, 3, 12, 3))
+
+
+@case
+def plasticity():
+    csr, coo = rv.CSR.fromdense(DENSE), rv.COO.fromdense(DENSE)
+    on_pre = functools.partial(rv.update_csr_on_binary_pre, shape=(N, N))
+
+    def step(carry, x):
+        w, free, by_coo, dense, trace = carry
+        current = rv.BinaryArray(x) @ csr.with_data(w)
+        trace = trace / 2 + x
+        w = on_pre(w, csr.indices, csr.indptr, current > 1, trace, -1, 2)
+        free = on_pre(free, csr.indices, csr.indptr, x, trace)
+        by_coo = rv.update_coo_on_binary_post(by_coo, coo.row, coo.col, trace, x)
+        dense = rv.update_dense_on_binary_post(
+            rv.update_dense_on_binary_pre(dense, x, trace), trace, x
+        )
+        return (w, free, by_coo, dense, trace), current
+
+    return looped(step, (csr.data, csr.data, coo.data, jnp.asarray(DENSE), jnp.zeros(N)), SPIKES)
+
+
+@case
+def trials_with_weights_of_their_own():
+    def step(carry, x):
+        v, weights = carry
+        matrix = rv.FixedNumPerPre((weights, TARGETS), shape=(N, N))
+        shared = rv.FixedNumPerPre((jnp.float32(0.5), TARGETS), shape=(N, N))
+        events = rv.BinaryArray((v > 1) ^ x)
+        v = jnp.clip(v + events @ matrix - events @ shared, -4, 4)
+        return (v, weights), v.sum()
+
+    return looped(jax.vmap(step, (0, None)), (eighths(0, 3, N), eighths(1, 3, N, 19)), SPIKES)
+
+
+@case
+def reductions():
+    def step(x, shift):
+        x = jnp.roll(x, 1, 0) + shift
+        flat = x.ravel()
+        folds = (
+            x.sum(0),
+            x.max(1),
+            x.reshape(2, -1).sum(1),
+            x.reshape(-1, 32).min(1),
+            (x > 0).any(1),
+        )
+        return x - jnp.round(flat.max()), (*folds, flat.argmax(), (flat > 0).sum(), x[:0].sum(0))
+
+    return looped(step, eighths(0, 448, 5), eighths(1, 3))
+
+
+@case
+def scatters_in_order():
+    """Here the order decides: float sums that round, and writes that replace each other."""
+
+    def step(carry, index):
+        values = jnp.float32(1.7) ** (jnp.arange(200) % 3 * 9).astype(np.float32)
+        sums, marks, halves = carry
+        sums = sums.at[index % 7].add(jnp.round(values) * jnp.arange(200.0), mode="drop")
+        marks = marks.at[index].set(jnp.arange(200, dtype=np.int8), mode="drop")
+        return (sums, marks, halves.at[index].set(jnp.arange(200.0).astype(np.float16))), marks
+
+    init = jnp.zeros(7), jnp.zeros(130, np.int8), jnp.zeros(140, np.float16)
+    return looped(step, init, integers(0, 140, 3, 200))
+
+
+@case
+def more_buffers_than_parameters():
+    def step(x, _):
+        for k in range(520):
+            x ^= k * k
+        return x, None
+
+    return looped(step, integers(0, 99, 40), length=3)
+
+
+def through(index):
+    matrix = matrices()[index]
+
+    def step(_, x):
+        forms = [rv.BinaryArray(x), rv.BitPackedBinary(x), x.astype(np.float32)]
+        products = [(form @ matrix, matrix @ form) for form in forms]
+        both = jnp.stack([x, ~x])
+        products += [rv.BinaryArray(both) @ matrix, matrix @ both.T.astype(np.float32)]
+        return None, jax.tree.map(lambda y: y.astype(np.float32) + 1, products)
+
+    return looped(step, None, SPIKES[:3])
+
+
+FORMATS = ("csr", "csc", "coo", "shared_csr", "per_pre", "half_per_post", "dense", "generated")
+CASES |= {name: functools.partial(through, k) for k, name in enumerate(FORMATS)}
+
+
+def every_function():
+    """Each elementwise function on the widest and narrowest types. Needs 64-bit mode."""
+    of_floats = "exp exp2 expm1 log log1p tanh logistic sin cos sqrt rsqrt cbrt floor ceil round "
+    of_floats += "is_finite tan asin acos atan sinh cosh asinh acosh atanh erf erfc abs sign neg"
+    of_integers = "population_count clz bitwise_not"
+    of_two = "add sub mul div rem max min eq ne lt le gt ge"
+    shifts = "shift_left shift_right_logical shift_right_arithmetic bitwise_xor"
+
+    def apply(names, *operands):
+        return [getattr(lax, name)(*operands) for name in names.split()]
+
+    def step(_, x):
+        results = [jnp.round(x), x.astype(np.float32).astype(np.float16).astype(np.uint64)]
+        for y in (x, x.astype(np.float32)):
+            results += apply(of_floats, y) + apply(f"{of_two} pow atan2", y, y[::-1])
+        for y in ((x * 99).astype(dtype) for dtype in (np.int8, np.uint64)):
+            results += apply(of_integers, y) + apply(f"{of_two} {shifts}", y, y[::-1] % 9)
+        return None, results
+
+    return looped(step, None, jnp.linspace(0.05, 1.25, 66, dtype=np.float64).reshape(2, 33))
+
+
+def with_a_bad_index(bad, weights, fan_out):
+    """Row 5 holds the bad index, and fires in steps 1 and 2 of 4."""
+    events = jnp.zeros((4, N), bool).at[:, 9].set(True).at[1:3, 5].set(True)
+
+    def run(targets, scan=lax.scan):
+        data = jnp.float32(1) if weights == "shared" else jnp.ones((N, fan_out))
+        matrix = rv.FixedNumPerPre((data, targets), shape=(N, N))
+        return scan(lambda _, x: (None, rv.BinaryArray(x) @ matrix + 0.0), None, events)[1]
+
+    return run, integers(0, N, N, fan_out).at[5, 2].set(bad)
+
+
+def assert_nan_only_where_read(sums, fan_out):
+    assert np.isnan(sums[1:3]).all()
+    np.testing.assert_array_equal(sums[::3].sum(1), [fan_out, fan_out])

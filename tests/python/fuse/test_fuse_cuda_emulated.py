@@ -1,0 +1,101 @@
+"""The generated CUDA source agrees with `lax.scan` under the emulator, in any order of threads."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from fuse_cuda_cases import (
+    CASES,
+    assert_nan_only_where_read,
+    looped,
+    random_step,
+    with_a_bad_index,
+)
+from fuse_emulator import MODES, SANITIZED, check_emulated, loop_of, run_emulated
+from fuse_support import seeds
+
+import ranvier as rv
+from ranvier._cli import coba
+
+ONE, SEVERAL, DEVICE = MODES
+# Each case runs in every mode in the slow tests.
+QUICK = {
+    "two_populations": [ONE, SEVERAL, DEVICE],
+    "long_rows_with_delays": [ONE, SEVERAL],
+    "reductions": [ONE, SEVERAL],
+    "csr": [ONE],
+    "coo": [DEVICE],
+    "csc": [],
+    "shared_csr": [],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        pytest.param(
+            name, mode, marks=[] if mode in QUICK.get(name, [SEVERAL]) else pytest.mark.slow
+        )
+        for name in CASES
+        for mode in MODES
+    ],
+)
+def test_case(name, mode):
+    check_emulated(*CASES[name](), modes=[mode])
+
+
+@pytest.mark.parametrize("seed", seeds(6, 45))
+def test_random_step(seed):
+    batch = (3,) if seed % 5 == 4 else ()
+    check_emulated(*random_step(seed, batch), modes=[list(MODES)[seed % 3]])
+
+
+def test_no_steps():
+    check_emulated(
+        *looped(lambda c, x: (c[::-1] + x, c), jnp.arange(9), jnp.arange(0)), modes=[ONE]
+    )
+
+
+@pytest.mark.parametrize("mode", [ONE, SEVERAL])
+def test_a_missing_barrier_shows(mode):
+    def without_barriers_in_the_steps(source):
+        before, rest = source.split("for_each_step")
+        return f"{before}for_each_step{rest.replace('grid.barrier();', '', 1)}"
+
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        check_emulated(
+            *CASES["two_populations"](), modes=[mode], edit=without_barriers_in_the_steps
+        )
+
+
+@pytest.mark.parametrize(
+    ("bad", "weights", "fan_out", "mode"),
+    [
+        (10**9, "shared", 19, SEVERAL),
+        (-1, "own", 300, ONE),
+        pytest.param(70, "shared", 300, DEVICE, marks=pytest.mark.slow),
+        pytest.param(-(2**31), "own", 19, SEVERAL, marks=pytest.mark.slow),
+    ],
+)
+def test_a_bad_traced_index_gives_nan_and_stays_inside(bad, weights, fan_out, mode):
+    fused, operands = loop_of(*with_a_bad_index(bad, weights, fan_out))
+    for (sums,) in run_emulated(fused, operands, MODES[mode], SANITIZED):
+        assert_nan_only_where_read(sums, fan_out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["long_rows_with_delays", "reductions", "scatters_in_order"])
+def test_under_sanitizers(name):
+    check_emulated(*CASES[name](), modes=[SEVERAL], flags=SANITIZED)
+
+
+@pytest.mark.parametrize("mode", [SEVERAL, pytest.param(ONE, marks=pytest.mark.slow)])
+def test_coba_has_the_bits_of_the_cpu_however_it_is_scheduled_or_cut(mode):
+    synapses, state = coba.build(500, 0)
+    run, *_ = looped(lambda s, _: (coba.step(synapses, s), s.spikes), state, length=400)
+    middle, _ = run(state, None, rv.fused_scan)
+    expected = jax.tree.leaves(run(middle, None, rv.fused_scan))
+    assert expected[-1].sum() > 100
+    for results in run_emulated(*loop_of(run, middle, None), MODES[mode]):
+        for ours, theirs in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs)

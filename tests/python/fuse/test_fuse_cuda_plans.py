@@ -1,0 +1,144 @@
+"""What needs no GPU: plans for full-size networks, NVRTC's verdict on them, and lowering."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from fuse_cuda_cases import CASES, every_function, random_step
+from jax import lax
+
+import ranvier as rv
+from ranvier import _cuda, simulation
+from ranvier._cli import coba, microcircuit
+from ranvier._fuse import gpu, loop
+
+needs_nvrtc = pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+Shape = jax.ShapeDtypeStruct
+
+
+def words_of(function, *args):
+    (scan,) = loop.scans_of(loop.trace(function, *args)[0].jaxpr)
+    return loop.Loop.of(scan, False).graph.words()
+
+
+def coba_of(n):
+    def run(targets, state):
+        matrices = [rv.FixedNumPerPre((jnp.float32(1), x), shape=(len(x), n)) for x in targets]
+        return lax.scan(lambda s, _: (coba.step(matrices, s), None), state, length=2)
+
+    state = jax.tree.map(lambda x: Shape((n,), x.dtype), coba.build(10, 0)[1])
+    return words_of(run, [Shape((rows, 80), np.int32) for rows in (n * 4 // 5, n // 5)], state)
+
+
+def full_microcircuit(n=77_169, entries=298_880_968):
+    def run(weights, targets, delays, indptr, v):
+        matrix = rv.CSR((weights, targets, indptr), shape=(n, n))
+        synapses = simulation.DelayedMatrix(matrix, delays, 56)
+        params = microcircuit.Params(synapses, v.astype(np.uint32), v, v)
+        queue = simulation.Queue.empty(n, 56, np.float32)
+        state = microcircuit.State(v, v, v.astype(np.int32), queue, simulation.Clock.at(0))
+
+        def step(carry, _):
+            carry = microcircuit.step(params, *carry, seed=0, scale=1.0)
+            return carry, simulation.record(carry[1])
+
+        return lax.scan(step, (state, v > 0), length=2)
+
+    per_synapse = [Shape((entries,), dtype) for dtype in (np.float32, np.int32, np.uint8)]
+    return words_of(run, *per_synapse, Shape((n + 1,), np.int32), Shape((n,), np.float32))
+
+
+NETWORKS = {
+    "small": (lambda: coba_of(4000), 1, "Block barriers a step: 1.", " 68000 in registers"),
+    "large": (lambda: coba_of(400_000), 132, "Grid barriers a step: 1.", " 0 in device memory"),
+    "huge": (lambda: coba_of(20_000_000), 132, "Grid barriers a step: 1.", " 0 in registers"),
+    "microcircuit": (full_microcircuit, 132, "Grid barriers a step: 2.", "from the listed rows"),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_plan_of_a_benchmark(name):
+    make, blocks, *phrases = NETWORKS[name]
+    kernel = gpu.fit(make(), gpu.Target())
+    assert kernel.blocks == blocks
+    for phrase in phrases:
+        assert phrase in kernel.description
+    assert not re.search(r"\b(for|while) \(", kernel.source)
+    assert gpu.fit(make(), gpu.Target(multiprocessors=5)).scratch_bytes == kernel.scratch_bytes
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_benchmark_compiles_without_spills(name, architecture):
+    report = gpu.compiler_report(NETWORKS[name][0](), architecture)
+    assert " 0 bytes stack frame, 0 bytes spill stores" in report
+
+
+QUICK = ["reductions", "scatters_in_order", "plasticity"]
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in CASES]
+)
+def test_a_case_compiles(name):
+    architecture = 80 + 10 * (list(CASES).index(name) % 2)
+    assert "ranvier_loop" in gpu.compiler_report(words_of(*CASES[name]()), architecture)
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("architecture", [80, pytest.param(90, marks=pytest.mark.slow)])
+def test_every_function_compiles(architecture):
+    with jax.enable_x64():
+        words = words_of(*every_function())
+    assert "ranvier_loop" in gpu.compiler_report(words, architecture)
+
+
+@needs_nvrtc
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_step_compiles(seed):
+    assert "ranvier_loop" in gpu.compiler_report(words_of(*random_step(seed)), 80 + seed % 2 * 10)
+
+
+def test_explain_shows_the_plan_for_a_gpu():
+    text = rv.explain(lambda v, _: (v - v.mean(), None), Shape((10**6,), np.float32))
+    assert "H100: 132 blocks" in text
+    assert "4000000 in registers" in text
+
+
+def test_a_loop_lowers_to_the_cuda_handler(monkeypatch):
+    monkeypatch.setattr(gpu, "prepare", lambda words: gpu.fit(words, gpu.Target()).scratch_bytes)
+    run = jax.jit(lambda x: rv.fused_scan(lambda c, _: (c[::-1], None), x, length=3))
+    text = run.trace(jnp.ones(1000)).lower(lowering_platforms=("cuda",)).as_text()
+    assert "@ranvier_cuda_fused_loop" in text
+    assert "tensor<8192xui8>" in text
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"given": jnp.ones((2, 5))}, "argument 0 has 10 elements of float32, not 3 x 5"),
+        ({"given": jnp.ones((3, 5), np.int32)}, "15 elements of int32, not 3 x 5 of float32"),
+        ({"result": (3, 4)}, "result 0 has 12 elements"),
+        ({"scratch": 0}, "scratch memory has 0 bytes"),
+        ({"loop": [-1, 0]}, "'loop' is malformed"),
+        ({"loop": [2**62, 0]}, "argument 0 has 15 elements"),
+    ],
+)
+def test_the_handler_checks_its_buffers(change, words):
+    program = words_of(lambda xs: lax.scan(lambda _, x: (None, -x), None, xs), jnp.ones((3, 5)))
+    target, scratch = loop._prepare("cpu", program)
+    sound = {"given": jnp.ones((3, 5)), "result": (3, 5), "scratch": scratch, "loop": [3, 0]}
+
+    def call(given, result, scratch, loop):
+        results = Shape(result, np.float32), Shape((scratch,), np.uint8)
+        with jax.enable_x64():
+            return jax.ffi.ffi_call(target, results)(given, program=program, loop=np.array(loop))[0]
+
+    with pytest.raises(Exception, match=words):
+        jax.block_until_ready(call(**sound | change))
+    assert (call(**sound) == -1).all()
