@@ -13,10 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import ranvier
 from ranvier import simulation
 from ranvier._cli import cuba
-from ranvier._cli.network import STEP_MS, Network, four_to_one, number
+from ranvier._cli.network import STEP_MS, Network, draw, four_to_one, number
 
 MAX_SCALE = 10
 _JUMP = 0.1
@@ -51,14 +50,16 @@ def network(args: argparse.Namespace) -> Network:
     neurons, random = round(args.scale * 12_500), np.random.default_rng(args.seed)
     populations = four_to_one(neurons)
 
-    def synapses(sources: int, inputs: int, weight: float) -> ranvier.CSR:
-        return ranvier.random.fixed_fan_in(
+    def synapses(sources: int, inputs: int, weight: float) -> Any:
+        return draw(
+            args,
+            "fixed_fan_in",
             (sources, neurons),
             inputs,
             seed=random.integers(2**63),
             weight=np.float32(weight),
             repeats=inputs > sources,
-        ).tocsr()
+        )
 
     matrices = (
         synapses(populations["excitatory"], 1000, _JUMP),

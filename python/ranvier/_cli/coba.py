@@ -29,12 +29,32 @@ class State(NamedTuple):
     spikes: jax.Array
 
 
-def build(neurons: int, seed: int, library: Any = ranvier) -> tuple[tuple[Any, Any], State]:
+def _sharded(random: np.random.Generator, shape: tuple[int, int], weight: float, mesh: Any) -> Any:
+    """Each device draws the same targets, a block at a time, and keeps its own."""
+    start, block = random.bit_generator.state, 8192
+
+    def edges(first: int, end: int) -> Any:
+        random.bit_generator.state, found = start, []
+        for row in range(0, shape[0], block):
+            size = min(block, shape[0] - row), FAN_OUT
+            targets = random.integers(shape[1], size=size, dtype=np.int32).ravel()
+            own = np.flatnonzero((targets >= first) & (targets < end))
+            found.append(((row + own // FAN_OUT).astype(np.int32), targets[own]))
+        return *map(np.concatenate, zip(*found, strict=True)), np.float32(weight)
+
+    return ranvier.sharding.from_edges(edges, shape, mesh)
+
+
+def build(
+    neurons: int, seed: int, library: Any = ranvier, mesh: Any = None
+) -> tuple[tuple[Any, Any], State]:
     """The excitatory and inhibitory matrices, and the first state."""
     random = np.random.default_rng(seed)
     excitatory = excitatory_count(neurons)
 
     def synapses(sources: int, weight: float) -> Any:
+        if mesh is not None:
+            return _sharded(random, (sources, neurons), weight, mesh)
         targets = jnp.asarray(random.integers(neurons, size=(sources, FAN_OUT), dtype=np.int32))
         return library.FixedNumPerPre((jnp.float32(weight), targets), shape=(sources, neurons))
 
@@ -63,5 +83,5 @@ def _step(matrices: tuple[Any, Any], state: Any, arrived: jax.Array) -> tuple[An
 
 def network(args: argparse.Namespace) -> Network:
     neurons = round(args.scale * NEURONS_PER_SCALE)
-    matrices, state = build(neurons, args.seed)
+    matrices, state = build(neurons, args.seed, mesh=getattr(args, "mesh", None))
     return Network("COBA", four_to_one(neurons), neurons * FAN_OUT, _step, matrices, state[:-1])

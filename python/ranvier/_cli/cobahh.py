@@ -56,7 +56,7 @@ def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Ar
 
 def network(args: argparse.Namespace) -> Network:
     neurons, random = round(args.scale * 4000), np.random.default_rng(args.seed)
-    matrices = cuba.connect(neurons, (6, 67), random)
+    matrices = cuba.connect(neurons, (6, 67), random, args)
     v, ge, gi = (
         jnp.asarray(random.normal(mean, deviation, neurons), np.float32)
         for mean, deviation in [(-65, 5), (40, 15), (200, 120)]

@@ -13,7 +13,7 @@ import numpy as np
 
 import ranvier
 from ranvier import simulation
-from ranvier._cli.network import STEP_MS, Network, four_to_one
+from ranvier._cli.network import STEP_MS, Network, draw, four_to_one
 
 MAX_SCALE = 1000
 _EXCITATION = simulation.propagators(STEP_MS, tau_m=20, tau_syn=5)
@@ -27,12 +27,22 @@ class State(NamedTuple):
     refractory: jax.Array  # Steps left.
 
 
-def connect(neurons: int, weights: tuple[float, float], random: np.random.Generator) -> Any:
+def connect(
+    neurons: int,
+    weights: tuple[float, float],
+    random: np.random.Generator,
+    args: argparse.Namespace,
+) -> Any:
     """The excitatory and the inhibitory matrix."""
     chance = min(1, 80 / neurons)
     return tuple(
-        ranvier.random.by_probability(
-            (sources, neurons), chance, seed=random.integers(2**63), weight=np.float32(weight)
+        draw(
+            args,
+            "by_probability",
+            (sources, neurons),
+            chance,
+            seed=random.integers(2**63),
+            weight=np.float32(weight),
         )
         for sources, weight in zip(four_to_one(neurons).values(), weights, strict=True)
     )
@@ -61,7 +71,7 @@ def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Ar
 
 def network(args: argparse.Namespace) -> Network:
     neurons, random = round(args.scale * 4000), np.random.default_rng(args.seed)
-    matrices = connect(neurons, (1.62, -9), random)
+    matrices = connect(neurons, (1.62, -9), random, args)
     v = jnp.asarray(random.uniform(-60, -50, neurons), np.float32)
     state = State(v, jnp.zeros_like(v), jnp.zeros_like(v), jnp.zeros(neurons, np.int32))
     return Network(

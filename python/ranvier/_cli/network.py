@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import simulation
+import ranvier
+from ranvier import sharding, simulation
 
 STEP_MS = 0.1
 
@@ -24,6 +25,13 @@ def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
         return value
 
     return number
+
+
+def draw(args: argparse.Namespace, rule: str, *sizes: Any, **options: Any) -> Any:
+    """A matrix by a rule of `ranvier.random`. On several devices, each makes its own shard."""
+    if mesh := getattr(args, "mesh", None):
+        return getattr(sharding, rule)(*sizes, mesh, **options)
+    return getattr(ranvier.random, rule)(*sizes, **options).tocsr()
 
 
 def excitatory_count(neurons: int) -> int:
