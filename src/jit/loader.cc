@@ -13,6 +13,7 @@
 #include "jit/kernel.h"
 #include "jit/text.h"
 #include "ranvier/kernel/tensor.h"
+#include "ranvier/layout/problem.h"
 
 namespace ranvier::jit {
 namespace {
@@ -126,7 +127,13 @@ Module Loader::load(const CachedFile& file, const Strings& function_names, bool 
   static size_t serial = 0;
   const std::scoped_lock lock(mutex);
   Library& library = libraries[file.checksum];
-  if (library.handle == nullptr) library.handle = open_library(file, in_place, serial++);
+  if (library.handle == nullptr) {
+    library.handle = open_library(file, in_place, serial++);
+    // A library that includes ranvier/layout.h asks for the engine by having this variable.
+    if (void* slot = dlsym(library.handle, "ranvier_layout_engine_1")) {
+      *static_cast<const layout::detail::Engine**>(slot) = &layout::detail::kEngine;
+    }
+  }
   Module module;
   module.path_ = file.path;
   module.content_hash_ = file.identity;

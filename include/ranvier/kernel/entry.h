@@ -8,6 +8,9 @@
 #include "ranvier/kernel/parallel.h"
 #include "ranvier/kernel/tensor.h"
 
+/// Tells other headers that this unit is loaded by the engine, and not linked to it.
+#define RANVIER_LOADED_KERNEL
+
 namespace ranvier {
 namespace kernel {
 namespace detail {

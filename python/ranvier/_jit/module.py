@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier import _cuda
 from ranvier._custom import trials
 from ranvier._errors import KernelError
 from ranvier._jit import engine
@@ -146,6 +147,8 @@ class CompiledModule:
             )
             for name, kernel, entry, platform, tokens in zip(*[iter(rest)] * 5, strict=True)
         }
+        if any(function.platform == "CUDA" for function in self._functions.values()):
+            _cuda.locate_nvrtc()  # For the layout plans, which a kernel may run.
 
     @property
     def path(self) -> str:

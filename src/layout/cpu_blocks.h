@@ -1,0 +1,206 @@
+// The CPU's strided copy of a rectangle, by word size.
+//
+// Shuffles are of 16 bytes, which every processor has, and which outruns memory.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "layout/engine.h"
+#include "layout/tuning.h"
+
+namespace ranvier::layout::detail {
+
+/// Strides count bytes.
+struct Block {
+  char* to;
+  const char* from;
+  int64_t rows, cols;
+  int64_t to_row, to_col, from_row, from_col;
+};
+
+using Bytes [[gnu::vector_size(16)]] = uint8_t;
+
+inline Bytes load_vector(const char* address) {
+  Bytes bytes;
+  std::memcpy(&bytes, address, sizeof(bytes));
+  return bytes;
+}
+
+inline void store_vector(char* address, Bytes bytes) {
+  std::memcpy(address, &bytes, sizeof(bytes));
+}
+
+/// To an aligned address, around the caches. `finish_streaming` makes it visible to other threads.
+inline void stream_vector(char* address, Bytes bytes) {
+#ifdef __SSE2__
+  _mm_stream_si128(reinterpret_cast<__m128i*>(address), reinterpret_cast<__m128i>(bytes));
+#else
+  store_vector(address, bytes);
+#endif
+}
+
+inline void finish_streaming() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
+/// Streams the whole lines of the destination, and stores its two ends.
+inline void stream_bytes(char* to, const char* from, int64_t bytes) {
+  const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<intptr_t>(to) & (kLine - 1));
+  if (head > 0) std::memcpy(to, from, head);
+  int64_t done = head;
+  for (; done + kLine <= bytes; done += kLine) {
+    for (int i = 0; i < kLine; i += 16) stream_vector(to + done + i, load_vector(from + done + i));
+  }
+  if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+}
+
+/// The words of the low (0) or high (1) halves of two vectors, in turn.
+template <int kBytes, int kHalf, int... kIndex>
+Bytes interleave(Bytes a, Bytes b, std::integer_sequence<int, kIndex...> /*bytes*/) {
+  return __builtin_shufflevector(
+      a, b,
+      (kIndex / kBytes % 2 * 16 + kHalf * 8 + kIndex / (2 * kBytes) * kBytes + kIndex % kBytes)...);
+}
+
+template <int kBytes>
+Bytes reversed(Bytes bytes) {
+  using Quads [[gnu::vector_size(16)]] = uint32_t;
+  using Pairs [[gnu::vector_size(16)]] = uint16_t;
+  auto quads = reinterpret_cast<Quads>(bytes);
+  if (kBytes == 8) quads = __builtin_shufflevector(quads, quads, 2, 3, 0, 1);
+  if (kBytes <= 4) quads = __builtin_shufflevector(quads, quads, 3, 2, 1, 0);
+  if (kBytes <= 2) quads = quads << 16 | quads >> 16;
+  auto pairs = reinterpret_cast<Pairs>(quads);
+  if (kBytes == 1) pairs = pairs << 8 | pairs >> 8;
+  return reinterpret_cast<Bytes>(pairs);
+}
+
+template <int kBytes>
+struct Words {
+  static constexpr int kLanes = 16 / kBytes;
+
+  /// Any strides. The longer side is the inner loop if the other is short.
+  [[gnu::noinline]] static void copy_each(Block b) {
+    if (b.cols < kShortAxis && b.rows > b.cols) {
+      b = {b.to, b.from, b.cols, b.rows, b.to_col, b.to_row, b.from_col, b.from_row};
+    }
+    for (int64_t row = 0; row < b.rows; ++row) {
+      char* to = b.to + row * b.to_row;
+      const char* from = b.from + row * b.from_row;
+#pragma GCC unroll 4
+      for (int64_t col = 0; col < b.cols; ++col) {
+        std::memcpy(to + col * b.to_col, from + col * b.from_col, kBytes);
+      }
+    }
+  }
+
+  /// Rows of at least a vector, whose source runs forward (1), backward (-1) or stands still (0).
+  /// A row's last vector overlaps the one before. Streaming needs rows of two lines, aligned to a
+  /// word.
+  template <int kStep>
+  static void copy_rows(const Block b, bool streams) {
+    const int64_t bytes = b.cols * kBytes;
+    for (int64_t row = 0; row < b.rows; ++row) {
+      char* to = b.to + row * b.to_row;
+      const char* from = b.from + row * b.from_row;
+      char same[16];
+      for (int i = 0; kStep == 0 && i < 16; i += kBytes) std::memcpy(same + i, from, kBytes);
+      const auto at = [&](int64_t offset) {
+        if (kStep < 0) return reversed<kBytes>(load_vector(from + kBytes - 16 - offset));
+        return load_vector(kStep == 0 ? same : from + offset);
+      };
+      int64_t done = 0;
+      if (streams) {
+        const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
+        for (; done < head; done += 16) store_vector(to + done, at(done));
+        for (done = head; done + kLine <= bytes; done += kLine) {
+          for (int i = 0; i < kLine; i += 16) stream_vector(to + done + i, at(done + i));
+        }
+        if (done == bytes) continue;
+      }
+#pragma GCC unroll 2
+      for (; done + 16 < bytes; done += 16) store_vector(to + done, at(done));
+      store_vector(to + bytes - 16, at(bytes - 16));
+    }
+  }
+
+  /// The source runs along the columns of the destination. Squares of a vector a side are turned in
+  /// registers, a line of the source at a time.
+  static void transpose(const Block b) {
+    constexpr auto kAll = std::make_integer_sequence<int, 16>();
+    const int64_t rows = b.rows / kLanes * kLanes;
+    const int64_t cols = b.cols / kLanes * kLanes;
+    for (int64_t col = 0; col < cols; col += kLanes) {
+      for (int64_t row = 0; row < rows; row += kLanes) {
+        const char* from = b.from + col * b.from_col + row * kBytes;
+        Bytes v[kLanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) v[i] = load_vector(from + i * b.from_col);
+        if constexpr (kLanes > 1) {
+#pragma GCC unroll 4
+          for (int round = 1; round < kLanes; round *= 2) {
+            Bytes next[kLanes];
+#pragma GCC unroll 8
+            for (int i = 0; i < kLanes; i += 2) {
+              next[i] = interleave<kBytes, 0>(v[i / 2], v[(i + kLanes) / 2], kAll);
+              next[i + 1] = interleave<kBytes, 1>(v[i / 2], v[(i + kLanes) / 2], kAll);
+            }
+#pragma GCC unroll 16
+            for (int i = 0; i < kLanes; ++i) v[i] = next[i];
+          }
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i)
+          store_vector(b.to + (row + i) * b.to_row + col * kBytes, v[i]);
+      }
+    }
+    const auto copy_rest = [&](int64_t row, int64_t col, int64_t height) {
+      if (height == 0 || col == b.cols) return;
+      copy_each({b.to + row * b.to_row + col * b.to_col,
+                 b.from + row * b.from_row + col * b.from_col, height, b.cols - col, b.to_row,
+                 b.to_col, b.from_row, b.from_col});
+    };
+    copy_rest(0, cols, rows);
+    copy_rest(rows, 0, b.rows - rows);
+  }
+
+  static void copy(const Block& b, bool streams) {
+    if (b.to_col != kBytes || b.cols < kLanes) return copy_each(b);
+    streams =
+        streams && b.cols * kBytes >= 2 * kLine && reinterpret_cast<uintptr_t>(b.to) % kBytes == 0;
+    if (b.from_col == kBytes) return copy_rows<1>(b, streams);
+    if (b.from_col == -kBytes) return copy_rows<-1>(b, streams);
+    if (b.from_col == 0) return copy_rows<0>(b, streams);
+    if (b.from_row == kBytes) return transpose(b);
+    if (b.from_row != -kBytes) return copy_each(b);
+    transpose({b.to + (b.rows - 1) * b.to_row, b.from + (b.rows - 1) * b.from_row, b.rows, b.cols,
+               -b.to_row, b.to_col, kBytes, b.from_col});
+  }
+};
+
+/// For 4-bit words. The pointers are bases, and all else counts words.
+inline void copy_halves(const Block b, int64_t to_first, int64_t from_first) {
+  for (int64_t row = 0; row < b.rows; ++row) {
+    const int64_t to = to_first + row * b.to_row;
+    const int64_t from = from_first + row * b.from_row;
+    const auto at = [&](int64_t col) { return load_half(b.from, from + col * b.from_col); };
+    int64_t col = 0;
+    if (b.to_col == 1) {
+      if ((to & 1) != 0) store_half(b.to, to, at(col++));
+      for (; col + 1 < b.cols; col += 2) {
+        b.to[(to + col) >> 1] = static_cast<char>(at(col) | at(col + 1) << 4);
+      }
+    }
+    for (; col < b.cols; ++col) store_half(b.to, to + col * b.to_col, at(col));
+  }
+}
+
+}  // namespace ranvier::layout::detail
