@@ -2,61 +2,18 @@
 
     python examples/connectome.py EDGES [--stimulate NAME ...] [--plot FILE]
 
-EDGES is UTF-8 text with one synapse a line: source, target and optionally a weight, separated by
-commas, semicolons, tabs or spaces. A header and lines that start with # are skipped. Neurons may
-have any names. Every product is checked against SciPy.
+EDGES is any file that `ranvier.read_connectivity` reads. Every product is checked against SciPy.
 """
 
 import argparse
-import csv
-import math
 import sys
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
 import ranvier
-
-SOURCE_HEADINGS = {"source", "pre", "from", "src", "presynaptic", "pre_id"}
-TARGET_HEADINGS = {"target", "post", "to", "dst", "postsynaptic", "post_id"}
-
-
-def read_edges(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The neurons' names, and each edge's source, target and weight."""
-    lines = enumerate(path.read_text("utf-8-sig").splitlines(), 1)
-    rows = [(n, line) for n, line in lines if line.strip(" \t,;") and not line.startswith("#")]
-    if not rows:
-        raise ValueError("it has no edges")
-    delimiter = next((mark for mark in "\t;," if mark in rows[0][1]), " ")
-    ends, weights, width = [], [], 0
-    for number, line in rows:
-        cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
-        cells = [cell.strip() for cell in cells]
-        if not width:
-            width = len(cells)
-            headings = [cell.lower() for cell in cells[:2]]
-            if headings[0] in SOURCE_HEADINGS and headings[-1] in TARGET_HEADINGS:
-                continue
-            if {*headings} & (SOURCE_HEADINGS | TARGET_HEADINGS):
-                raise ValueError(f"its header is {line[:60]!r}; expected source, target, weight")
-        try:
-            weight = float(cells[2]) if width > 2 and len(cells) == width else 1.0
-        except ValueError:
-            weight = math.nan
-        if len(cells) != width or width < 2 or not all(cells[:2]) or not math.isfinite(weight):
-            raise ValueError(
-                f"line {number} is {line[:60]!r}; expected a source, a target and a weight such as "
-                "2.5, in as many columns as the first line has. A header is source, target, ..."
-            )
-        ends.append(cells[:2])
-        weights.append(weight)
-    if not ends:
-        raise ValueError("it has a header but no edges")
-    names, numbers = np.unique(ends, return_inverse=True)
-    return names, *numbers.reshape(-1, 2).T, np.array(weights)
 
 
 def spread(
@@ -97,17 +54,21 @@ def main() -> None:
     if not 1 <= args.steps <= 10_000:
         parser.error("--steps must be from 1 to 10000")
     try:
-        names, pre, post, weights = read_edges(args.edges)
-    except (OSError, ValueError, csv.Error) as error:
-        sys.exit(f"Cannot read {args.edges}: {error}.")
+        matrix, names = ranvier.read_connectivity(args.edges)
+    except (OSError, ranvier.FileFormatError) as error:
+        sys.exit(f"Cannot read the edges: {error}")
+    if matrix.shape[0] != matrix.shape[1] or not matrix.nse:
+        sys.exit(f"{args.edges} holds {matrix}; expected a square matrix with some synapses.")
     if unknown := sorted(set(args.stimulate or ()) - set(names)):
         sys.exit(f"{args.edges} has no neuron {unknown[0]!r}.")
 
-    n = len(names)
-    matrix = ranvier.CSR.from_edges(pre, post, weights, shape=(n, n))
+    n, reference = len(names), matrix.to_scipy().astype(float)
+    weights = reference.data
     print(f"{n:,} neurons, {matrix.nse:,} edges, total weight {weights.sum():,.10g}")
     inputs, outputs = jnp.ones(n) @ matrix, matrix @ jnp.ones(n)
-    chosen = args.stimulate or names[np.argsort(-outputs, stable=True)[:20]]
+    chosen = args.stimulate or [
+        names[i] for i in np.argsort(-np.asarray(outputs), stable=True)[:20]
+    ]
     stimulated = jnp.asarray(np.isin(names, chosen))
     threshold = args.share * abs(inputs)
     spikes, arriving = map(np.asarray, spread(matrix, stimulated, threshold, args.steps))
@@ -118,7 +79,6 @@ def main() -> None:
             f"step {step:3} {firing:6,} fire {reached:7,} reached {'#' * round(50 * reached / n)}"
         )
 
-    reference = scipy.sparse.csr_array((weights, (pre, post)), shape=(n, n))
     for ours, theirs in [
         (arriving, spikes.astype(float) @ reference),
         (inputs, reference.sum(0)),

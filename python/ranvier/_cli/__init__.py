@@ -1,17 +1,19 @@
 """The `ranvier` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 import ranvier
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from ranvier._cli import benchmark_performance, demo, doctor, run
+    from ranvier._cli import benchmark_performance, demo, doctor, files, inspect, run
 
     commands = {
         "run": run,
         "demo": demo,
+        "inspect": inspect,
         "doctor": doctor,
         "benchmark-performance": benchmark_performance,
     }
@@ -25,4 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
-    return commands[args.command].run(args)
+    try:
+        return commands[args.command].run(args)
+    except files.UsageError as error:
+        print(f"ranvier {args.command}: {error}", file=sys.stderr)
+        return 2

@@ -15,16 +15,18 @@ import numpy as np
 
 import ranvier
 from ranvier import simulation
-from ranvier._cli import brunel, coba, cobahh, cuba, microcircuit
+from ranvier._cli import brunel, coba, cobahh, connectome, cuba, microcircuit
 from ranvier._cli.network import STEP_MS, Network, number
 
 # Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
+# One with `findings` adds to the report; one with `draw` draws its own raster, of any neurons.
 NETWORKS: dict[str, Any] = {
     "coba": coba,
     "cuba": cuba,
     "cobahh": cobahh,
     "brunel": brunel,
     "microcircuit": microcircuit,
+    "connectome": connectome,
 }
 MAX_MS = 1e7
 RASTER_NEURONS = 400
@@ -71,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _simulate(network: Network, warmup: int, steps: int, args: argparse.Namespace) -> Outcome:
     """After Ctrl-C, the outcome has fewer steps."""
     shown = slice(None, None, math.ceil(network.neurons / RASTER_NEURONS))
+    shown = slice(None) if hasattr(NETWORKS[args.network], "draw") else shown
     times: list[float] = []
 
     def step(carry: Any, _: None) -> Any:
@@ -117,11 +120,7 @@ def _simulate_somehow(
     return _simulate(network, warmup, steps, args)
 
 
-def _plot(network: Network, recording: simulation.Recording, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 4.5), layout="constrained")
-    axes = figure.subplots()
+def _draw(network: Network, recording: simulation.Recording, axes: Any) -> None:
     steps, ids = recording.events(start=1)
     population = np.searchsorted(np.cumsum(list(network.populations.values())), ids, "right")
     for k, name in enumerate(network.populations):
@@ -131,8 +130,17 @@ def _plot(network: Network, recording: simulation.Recording, path: Path) -> None
         )
     title = f"{network.title}: {len(recording.neurons)} of {network.neurons:,} neurons"
     axes.set(title=title.replace("$", r"\$"), xlim=(0, len(recording) * STEP_MS))
-    figure.legend(loc="outside upper right", ncols=8, markerscale=3, frameon=False)
-    figure.savefig(path, dpi=130)
+
+
+def _plot(network: Network, recording: simulation.Recording, args: argparse.Namespace) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    getattr(NETWORKS[args.network], "draw", _draw)(network, recording, figure.subplots())
+    legend = figure.legend(loc="outside upper right", ncols=8, frameon=False)
+    for mark in legend.get_lines():
+        mark.set_markersize(7)
+    figure.savefig(args.plot, dpi=130)
 
 
 def _why_no_plot(path: Path, ms: float) -> str | None:
@@ -163,18 +171,21 @@ def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str
         "wall_over_model_time": outcome.seconds / model_seconds,
         "population_rates_hz": network.rates(outcome.counts, outcome.steps),
     }
+    findings: Any = getattr(NETWORKS[args.network], "findings", lambda *_: ({}, []))
+    more, more_lines = findings(network, outcome.counts, model_seconds, args)
     if args.json:
-        return json.dumps(report)
+        return json.dumps(report | more)
+    rates = report["population_rates_hz"] if len(network.populations) > 1 else {}
     lines = [
         network.title
         + " on {device}: {neurons:,} neurons, {synapses:,} synapses, {steps:,} steps".format(
             **report
         ),
         "Mean rate      {rate_hz:.1f} Hz".format(**report),
-        *(f"  {name:12} {rate:.2f} Hz" for name, rate in report["population_rates_hz"].items()),
+        *(f"  {name:12} {rate:.2f} Hz" for name, rate in rates.items()),
         "Time per step  {us_per_step:.1f} us".format(**report),
     ]
-    return "\n".join(lines)
+    return "\n".join(lines + more_lines)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -196,7 +207,7 @@ def run(args: argparse.Namespace) -> int:
     print(_report(network, outcome, args))
     if outcome.recording is not None:
         try:
-            _plot(network, outcome.recording, args.plot)
+            _plot(network, outcome.recording, args)
         except OSError as error:
             print(f"ranvier demo: --plot: {error}.", file=sys.stderr)
             return 1

@@ -97,6 +97,18 @@ class DataRepresentation(Root):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def _described(self, data: Any, nse: int, *more: str | bool) -> str:
+        """The repr: type, shape and entries, and then whatever is out of the ordinary."""
+        plain, unit = _units.split(data)
+        notes = [
+            unit is not None and f"unit={unit}",
+            *more,
+            self.backend is not None and f"backend={self.backend!r}",
+            bool(self.buffers) and f"buffers={list(self.buffers)}",
+        ]
+        start = f"{getattr(plain, 'dtype', plain)}{list(self.shape)}, nse={nse}"
+        return f"{type(self).__name__}({', '.join(map(str, filter(None, [start, *notes])))})"
+
     def block_until_ready(self) -> Self:
         return jax.block_until_ready(self)
 

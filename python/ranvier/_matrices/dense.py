@@ -63,7 +63,7 @@ class Dense(DataRepresentation):
         return self.size
 
     def __repr__(self) -> str:
-        return f"Dense({getattr(self.data, 'dtype', self.data)}{list(self.shape)}, nse={self.nse})"
+        return self._described(self.data, self.nse)
 
     def tree_flatten(self) -> tuple[Sequence[Any], Any]:
         buffers, static_buffers = self._flatten_buffers()

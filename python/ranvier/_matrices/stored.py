@@ -80,10 +80,25 @@ class StoredMatrix(DataRepresentation):
         """The number of stored entries."""
         return self._conn.entries
 
+    @property
+    def _is_indexed(self) -> bool:
+        """Whether events can be followed from both sides."""
+        has_forward = self._layout.forward is not None or self._conn.format != Format.COORDINATE
+        return has_forward and self._layout.reverse is not None
+
     def __repr__(self) -> str:
         if not hasattr(self.data, "dtype") or not hasattr(self._conn.indices, "size"):
             return f"{type(self).__name__}({self.data!r}, shape={self.shape})"
-        return f"{type(self).__name__}({self.dtype}{list(self.shape)}, nse={self.nse})"
+        weight = _units.split(self.data)[0]
+        is_shared = weight.size == 1 and self.nse != 1
+        is_known = isinstance(weight, jax.Array) and not (is_traced(weight) or weight.is_deleted())
+        return self._described(
+            self.data,
+            self.nse,
+            is_shared and (f"weight={np.asarray(weight).flat[0]!s}" if is_known else "one weight"),
+            self._is_indexed and "indexed",
+            self._is_static and "static structure",
+        )
 
     # As a pytree and a pickle
 

@@ -98,6 +98,10 @@ class Sums(AxesImage):
         (left, width, columns), (bottom, height, rows) = self._grid
         return left, left + width * columns, bottom, bottom + height * rows
 
+    def get_window_extent(self, renderer: Any = None) -> Any:
+        assert self.axes is not None
+        return self.axes.bbox
+
     def draw(self, renderer: Any) -> None:
         self.update_cells()
         super().draw(renderer)

@@ -1,6 +1,6 @@
 """Objects to store, and a comparison that misses no difference.
 
-`version_1` is what fixtures/version_1.npz holds. Neither may ever change.
+Each function named after a file in fixtures/ gives what that file holds. Neither may ever change.
 """
 
 import collections
@@ -70,6 +70,14 @@ def version_1():
         "keys": collections.OrderedDict({1: 0, "1": 1, (2, None): {}, "type": "tuple"}),
         "users": [State(jnp.ones(2), 4), Settings(0.5)],
     }
+
+
+def version_1_simulation():
+    sim, csr = rv.simulation, matrices()[0]
+    delayed = sim.DelayedMatrix.build(csr, np.array([2, 1, 1, 3]))
+    queue = sim.Queue.empty(4, 3).pop()[0].send(jnp.array([True, False, True]), delayed)
+    recordings = [sim.record(DENSE, neurons) for neurons in (slice(1, None, 2), [3, 0, 1])]
+    return [sim.Clock.at(2**40 + 5), queue, delayed, *recordings]
 
 
 def assert_same(got, want):

@@ -23,6 +23,14 @@ def test_a_raster_marks_every_spike(form, ax):
     assert ax.get_xlabel() == "Time (ms)" and ax.get_ylim() == (-0.5, 39.5)
 
 
+def test_a_recording_of_some_neurons(ax):
+    recording = rv.simulation.record(SPIKES, slice(10, 30, 5))
+    marks = rv.plot.raster(recording, ax=ax).lines[0].get_xydata()
+    np.testing.assert_array_equal(marks, np.argwhere(SPIKES[:, 10:30:5]) * [1, 5] + [0, 10])
+    hertz = rv.plot.rate(recording, dt=1, bin_ms=103, ax=ax).patches[0].get_data().values
+    np.testing.assert_allclose(hertz, [SPIKES[:, 10:30:5].mean() * 1000])
+
+
 def test_a_dense_raster_shades_evenly_and_resolves_on_zoom(ax):
     (image,) = rv.plot.raster(np.ones((1009, 701), bool), dt=0.1, ax=ax).images
     cells = image.get_array()

@@ -15,7 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from stored_cases import DENSE, Settings, State, assert_same, matrices, version_1
+from stored_cases import (
+    DENSE,
+    Settings,
+    State,
+    assert_same,
+    matrices,
+    version_1,
+    version_1_simulation,
+)
 
 import ranvier as rv
 
@@ -48,6 +56,46 @@ def test_version_1_opens_for_ever():
     stored = rv.load(FIXTURES / "version_1.npz", classes=[Settings])
     assert_same(stored, version_1())
     np.testing.assert_array_equal(stored["matrices"][0].todense(), DENSE)
+    assert_same(rv.load(FIXTURES / "version_1_simulation.npz"), version_1_simulation())
+
+
+NETWORK = """
+import sys, typing, jax, jax.numpy as jnp, ranvier
+
+class State(typing.NamedTuple):
+    v: jax.Array
+    queue: typing.Any
+    clock: typing.Any
+
+def run(synapses, state, steps):
+    def step(state, _):
+        queue, due = state.queue.pop()
+        v = 0.95 * state.v + due + 0.2 * ranvier.simulation.normal(7, state.clock, 50)
+        spikes = v > 1
+        queue = queue.send(spikes, synapses)
+        return State(jnp.where(spikes, 0, v), queue, state.clock.tick()), spikes
+
+    return ranvier.fused_scan(step, state, length=steps)
+
+"""
+CONTINUE = """
+saved = ranvier.load(sys.argv[1])
+ranvier.save(sys.argv[1], run(saved["synapses"], saved["state"], 630)[1])
+"""
+
+
+def test_a_run_continues_in_a_new_process_with_the_same_spikes(path):
+    model, sim = {"__name__": "__main__"}, rv.simulation
+    exec(NETWORK, model)
+    matrix = rv.JITCUniformR((0.0, 0.15, 0.2, 1), shape=(50, 50)).tocsr()
+    synapses = sim.DelayedMatrix.build(matrix, 1 + np.arange(matrix.nse) % 15)
+    start = model["State"](jnp.zeros(50), sim.Queue.empty(50, 15), sim.Clock.at(2**32 - 400))
+    unbroken = model["run"](synapses, start, 1000)[1]
+    state = model["run"](synapses, start, 370)[0]
+    assert state.queue.ring.any() and unbroken[370:].sum() > 100
+    rv.save(path, {"synapses": synapses, "state": state})
+    subprocess.run([sys.executable, "-c", NETWORK + CONTINUE, path], check=True)
+    np.testing.assert_array_equal(rv.load(path), unbroken[370:])
 
 
 def test_the_cases_cover_every_matrix_class():
@@ -185,6 +233,7 @@ def test_a_full_disk_leaves_the_old_file(path):
     assert rv.load(path) == "old" and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_the_old_file(path):
     rv.save(path, "old")
     program = """

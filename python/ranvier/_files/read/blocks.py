@@ -15,7 +15,7 @@ import numpy as np
 from ranvier._files.errors import Refusal, shown
 from ranvier._files.read.job import Job, check_size
 
-BLOCK_BYTES = 1 << 25
+BLOCK_BYTES = 1 << 24
 MAX_LINE_BYTES = 1 << 24
 BREAK = "\x1e"  # Stands for a line break within a quoted cell.
 
@@ -104,6 +104,11 @@ def blocks(file: IO[bytes], encoding: str, job: Job) -> Iterator[Block]:
     stream, decoder = unpacked(file, job), codecs.getincrementaldecoder(encoding)()
     first, rest, is_last, wanted = 1, b"", False, min(BLOCK_BYTES, 1 << 20)
     while not is_last:
+        if stream is file:  # Text that ends with a line is never copied below.
+            start = file.tell()
+            file.seek(start + wanted)
+            wanted += len(file.readline(min(wanted, 1 << 16)))
+            file.seek(start)
         raw, wanted = _read(stream, wanted), BLOCK_BYTES
         is_last = not raw
         if encoding != "utf-8" or not raw.isascii() or decoder.getstate()[0]:

@@ -14,25 +14,48 @@ from ranvier._files.read import numbers
 from ranvier._files.read.job import Connectome, Job, check_size
 from ranvier._files.read.rows import COMMENT_MARKS, trimmed
 
+_LEAST = np.array([0, 0, *(10**zeros for zeros in range(1, 18))])  # By the number of digits.
+
 
 class Batch(NamedTuple):
-    """Names are numbered batch by batch, so that the file's text is never all in memory."""
+    """Text is numbered batch by batch, so that it is never all in memory. Integers can wait."""
 
-    names: Any  # Distinct, as written.
-    ends: np.ndarray  # int32 (2, edges), into `names`.
+    names: Any  # As written.
+    ends: (
+        np.ndarray | None
+    )  # int32 (2, edges) into `names`; None if that is all pre, then all post.
     weights: numbers.Numbers | None
     places: Sequence[int]  # Each edge's line or row.
     marked: np.ndarray | None = None  # The edges whose lines start like a comment.
 
 
+def _joined(columns: Sequence[Any]) -> Any:
+    return pa.chunked_array([c for column in columns for c in getattr(column, "chunks", [column])])
+
+
 def numbered(*columns: Any) -> tuple[Any, np.ndarray]:
     """The distinct values of some arrays, and the number of each element of them in turn."""
-    chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
-    encoded = pc.dictionary_encode(pa.chunked_array(chunks)).chunks
+    encoded = pc.dictionary_encode(_joined(columns)).chunks
     return encoded[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in encoded])
 
 
+def _as_integers(column: Any) -> Any:
+    """Integers are numbered much faster than text. None unless they would be written the same."""
+    if column.type == pa.int64():
+        return column
+    if column.type != pa.string() or not pc.all(pc.ascii_is_decimal(column)).as_py():
+        return None
+    lengths = pc.binary_length(column).to_numpy()
+    if lengths.max() > 18:
+        return None
+    integers = column.cast(pa.int64())
+    return integers if (integers.to_numpy() >= _LEAST[lengths]).all() else None
+
+
 def batch(pre: Any, post: Any, weights: Any, places: Sequence[int], marked: Any = None) -> Batch:
+    integers = [_as_integers(column) for column in (pre, post)]
+    if all(column is not None for column in integers):
+        return Batch(_joined(integers), None, weights, places, marked)
     names, ends = numbered(pre, post)
     return Batch(names, ends.reshape(2, -1), weights, places, marked)
 
@@ -45,7 +68,9 @@ class Edges:
         if not batches:
             raise Refusal("it has a header, but no edges.")
         self._job, self._unit, self._places = job, unit, [each.places for each in batches]
-        written, into_written = numbered(*(each.names for each in batches))
+        kind = batches[0].names.type
+        kind = kind if all(each.names.type == kind for each in batches) else pa.string()
+        written, into_written = numbered(*(each.names.cast(kind) for each in batches))
         self.names, into_names = numbered(naming.restored(trimmed(written.cast(pa.string()))))
         check_size(neurons=len(self.names))
         self.ends = np.empty((2, sum(map(len, self._places))), np.int32)
@@ -56,8 +81,9 @@ class Edges:
             each = batches.pop(0)
             here = slice(start, start + len(each.places))
             renumber = into_names[into_written[name : name + len(each.names)]]
-            for side in (0, 1):
-                np.take(renumber, each.ends[side], out=self.ends[side, here], mode="clip")
+            self.ends[:, here] = (
+                renumber.reshape(2, -1) if each.ends is None else renumber[each.ends]
+            )
             if each.marked is not None:
                 self._marked[here] = each.marked
             start, name = here.stop, name + len(each.names)

@@ -49,9 +49,8 @@ def _stored(arrays: tuple[str, ...], flags: tuple[str, ...] = ()) -> Form:
     def own(matrix: Any) -> Fields:
         structure.verify(matrix._conn)
         check_weights("weights", "data", matrix.data, matrix._stored_shape())
-        layout = matrix._layout
         return {name: getattr(matrix, name) for name in (*arrays, *flags)} | {
-            "indexed": layout.reverse is not None and layout.index(True) is not None,
+            "indexed": matrix._is_indexed,
             "static_structure": matrix._is_static,
         }
 
