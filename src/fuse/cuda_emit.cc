@@ -363,8 +363,11 @@ struct Moves {
       const bool is_on_chip = array.home != Home::kDevice;
       if (const auto carry = std::ranges::find(gpu.plan.carries, k);
           carry != gpu.plan.carries.end()) {
-        in += fill(k, own, buffer(array, std::ssize(gpu.plan.results) + k) + "[i]");
-        if (is_on_chip || array.is_doubled) {
+        const std::string first = buffer(array, std::ssize(gpu.plan.results) + k);
+        const bool is_in_result = !is_on_chip && !array.is_doubled;
+        if (is_in_result) in += cat({"if (d", text(k), " != ", first, ") "});
+        in += fill(k, own, first + "[i]");
+        if (!is_in_result) {
           out +=
               assign(owners(array), buffer(array, carry - gpu.plan.carries.begin()) + "[i]", own);
         }

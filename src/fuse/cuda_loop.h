@@ -29,7 +29,8 @@ class CudaLoop {
   void prepare();
 
   /// Only enqueues. `buffers` are the results, then the arguments, and none that is written may
-  /// overlap another. They and the scratch memory are aligned to 16 bytes.
+  /// overlap another, except that a carry's two may be one. They and the scratch memory are aligned
+  /// to 16 bytes.
   void run(std::span<void* const> buffers, void* scratch, int64_t steps, bool reverse,
            cuda::driver::Stream stream);
 

@@ -132,6 +132,14 @@ struct Run {
       const bool is_stacked = k >= std::ssize(plan.carries);
       results.push_back(take(call.ret(k), plan.values[plan.results[k]], is_stacked, "result", k));
     }
+    for (size_t k = 0; k < plan.carries.size(); ++k) {
+      const int own = plan.carries[k];
+      for (int other = 0; other < std::ssize(arguments) && plan.values[own].size > 0; ++other) {
+        if (other == own || arguments[other] != results[k]) continue;
+        if (element_count(call.arg(other)) == 0) continue;
+        refuse(concat("result ", k, " has the memory of argument ", other));
+      }
+    }
     const XLA_FFI_Buffer& last = call.ret(std::ssize(results));
     scratch = {static_cast<std::byte*>(last.data), static_cast<size_t>(element_count(last))};
     if (scratch.size() < scratch_bytes) {

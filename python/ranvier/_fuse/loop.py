@@ -147,6 +147,18 @@ def _prepare(platform: str | None, words: np.ndarray) -> tuple[str, int]:
     return _native.ffi_target("ranvier_cpu_fused_loop", "cpu"), scratch.value
 
 
+def _aliases(loop: Loop, args: Sequence[Any]) -> dict[int, int]:
+    """The carries whose memory their results may take, so that a call does not copy them.
+
+    XLA may hand over one buffer for two equal operands, even if one is changed in place. So a
+    carry that could equal an operand which is only read keeps memory of its own.
+    """
+    kinds = [(x.size, x.dtype) for x in map(jax.typeof, args)]
+    carries = [k for k, role in enumerate(loop.roles) if role == Op.CARRY]
+    only_read = {kind for k, kind in enumerate(kinds) if k not in carries}
+    return {k: result for result, k in enumerate(carries) if kinds[k] not in only_read}
+
+
 def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
     graph = loop.graph
     words = graph.words()
@@ -156,10 +168,11 @@ def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
         return loop.decline(error, args)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
     results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
-    call = jax.ffi.ffi_call(target, results)
+    args = (*args, *graph.constants)
     settings = np.array([loop.length, loop.reverse], np.int64)
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
-        return call(*args, *graph.constants, program=words, loop=settings)[:-1]
+        call = jax.ffi.ffi_call(target, results, input_output_aliases=_aliases(loop, args))
+        return call(*args, program=words, loop=settings)[:-1]
 
 
 def _scan_of(loop: Loop, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., Any]:

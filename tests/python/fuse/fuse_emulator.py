@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from ranvier._fuse import gpu, loop
+from ranvier._fuse.graph import Op
 
 ROOT = Path(__file__).resolve().parents[3]
 
@@ -67,6 +68,7 @@ def run_emulated(fused, args, target, flags=(), edit=None):
     sizes = [x.size * x.dtype.itemsize for x in fused.results]
     head = [kernel.blocks, kernel.threads, kernel.shared_bytes, kernel.scratch_bytes]
     head += [fused.length, fused.reverse, len(source), SEEDS, len(sizes), len(sizes) + len(given)]
+    head += [fused.roles.count(Op.CONSTANT), fused.roles.count(Op.CARRY)]
     words = np.array([*head, *sizes, *map(len, given)], np.int64)
     run = subprocess.run(
         [folder / "loop"],
@@ -90,10 +92,6 @@ def loop_of(function, *args):
     operands = jax.core.eval_jaxpr(head, closed.consts, *jax.tree.leaves(args))
     dtypes = [var.aval.dtype for var in scan.invars]
     return loop.Loop.of(scan, False), [np.asarray(*x) for x in zip(operands, dtypes, strict=True)]
-
-
-def scanning(step, length=None, **options):
-    return lambda init, xs: jax.lax.scan(step, init, xs, length, **options)
 
 
 def check_emulated(function, *args, modes=MODES, **options):

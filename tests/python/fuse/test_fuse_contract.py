@@ -66,6 +66,21 @@ def test_a_donated_carry_that_is_also_a_constant():
     assert_same(ours, run(lax.scan, jnp.arange(9.0)))
 
 
+def test_equal_operands_stay_apart_when_carries_are_changed_in_place():
+    def run(scan, x):
+        def step(carry, row):
+            a, b, ring = carry
+            return (a + (x + 1)[::-1], b * 2 + row, ring.at[0].add(ring[1, ::-1])), a
+
+        rings = jnp.stack([x, x, x])
+        last, _ = scan(step, (x + 1, x + 1, rings), rings)
+        return last, scan(lambda c, _: ((c[0] + 1, c[1] * 3), None), (x + 2, x + 2), length=2)
+
+    lowered = jax.jit(lambda x: run(fused_scan, x)).lower(jnp.arange(9.0))
+    assert lowered.as_text().count("#stablehlo.output_operand_alias") == 2
+    assert_same(lowered.compile()(jnp.arange(9.0)), run(lax.scan, jnp.arange(9.0)))
+
+
 def test_values_and_lengths_cause_no_rebuild(tmp_path):
     before = rv.get_cache_dir()
     rv.set_cache_dir(tmp_path)

@@ -1,8 +1,9 @@
 // Runs the generated kernel of a fused loop under the emulator. It is linked with that kernel.
 //
 // Standard input has int64 words: blocks, threads, shared bytes, scratch bytes, steps, reverse, the
-// first seed and how many, the numbers of results and of all buffers, and each buffer's bytes. The
-// arguments' contents follow. Standard output gets the results' contents, for each seed.
+// first seed and how many, the numbers of results, all buffers, constants before the carries and
+// carries, and each buffer's bytes. The arguments' contents follow. Standard output gets the
+// results' contents, for each seed.
 #include <cstdio>
 #include <vector>
 
@@ -20,6 +21,7 @@ int main() {
   };
   struct {
     int64_t blocks, threads, shared_bytes, scratch_bytes, steps, reverse, seed, seeds, results, all;
+    int64_t constants, carries;
   } head{};
   if (!read(&head, 1)) return 1;
   std::vector<int64_t> sizes(head.all);
@@ -32,6 +34,12 @@ int main() {
   }
   for (int64_t seed = head.seed; seed < head.seed + head.seeds; ++seed) {
     for (int64_t k = 0; k < head.results; ++k) buffers[k].assign(sizes[k], 0x5a);
+    // Under every other seed the carries start in their results, as when XLA aliases them.
+    for (int64_t k = 0; k < head.carries; ++k) {
+      const int64_t first = head.results + head.constants + k;
+      if (seed % 2 == 0) buffers[k] = buffers[first];
+      addresses[first] = buffers[seed % 2 == 0 ? k : first].data();
+    }
     std::vector<char> scratch(head.scratch_bytes);
     const auto launch = [&](bool is_loop, const CudaLaunch& parameter) {
       if (!is_loop) return ranvier_table(parameter);
