@@ -2,10 +2,12 @@
 #include "fuse/cpu_loop.h"
 
 #include <cfenv>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <optional>
 
+#include "fuse/cpu_governor.h"
 #include "fuse/cpu_tally.h"
 #include "fuse/cpu_team.h"
 #include "fuse/emit.h"
@@ -50,6 +52,12 @@ Product product_of(const Value& value) {
   return product;
 }
 
+void report_nan(const std::exception& error) {
+  static std::atomic_flag is_reported;
+  if (is_reported.test_and_set()) return;
+  std::fprintf(stderr, "Ranvier: a shard's fused product is NaN, because %s\n", error.what());
+}
+
 /// While it lives, this thread and the helpers of its parallel loops take subnormals as zero.
 class FlushedSubnormals {
  public:
@@ -73,12 +81,12 @@ class FlushedSubnormals {
 
 }  // namespace
 
-class CpuLoop::Run {
+class alignas(kCacheLine) CpuLoop::Run {
  public:
   Run(const CpuLoop& loop, const Buffers& buffers, cpu::Executor* executor)
       : plan_(loop.plan_),
         buffers_(buffers),
-        executor_(executor),
+        pool_(executor),
         slots_(plan_.slots.size()),
         tasks_(plan_.stages.size()) {
     cpu::detail::Resources resources{buffers.scratch};
@@ -86,6 +94,7 @@ class CpuLoop::Run {
     place_slots(scratch);
     for (size_t k = 0; k < tasks_.size(); ++k) {
       Task& task = tasks_[k];
+      task.run = this;
       task.stage = &plan_.stages[k];
       task.value = &plan_.values[task.stage->values.back()];
       task.function = loop.functions_[k];
@@ -99,17 +108,23 @@ class CpuLoop::Run {
 
   void run(int64_t steps, bool reverse) {
     const FlushedSubnormals flushed;
-    std::optional<Team> team;
-    if (steps > 0 && team_size_ > 1) executor_ = team_ = &team.emplace(*executor_, team_size_ - 1);
-    for (int64_t k = 0; k < steps; ++k) {
-      const int64_t step = reverse ? steps - 1 - k : k;
+    const bool is_governed = team_size_ > 1 && most_work_ < kSurelySharedOperations;
+    Governor governor;
+    use_team(steps > 0 && team_size_ > 1 && !is_governed);
+    for (int64_t turn = 0; turn < steps; ++turn) {
+      const int64_t step = reverse ? steps - 1 - turn : turn;
       for (const Moving& array : moving_) slots_[array.slot] = array.start + step * array.bytes;
       for (Task& task : tasks_) {
-        if (k > 0 && !task.stage->varies) continue;
-        task.function == nullptr ? run_product(task) : run_loop(task, k % 2 == 1);
+        if (turn > 0 && !task.stage->varies) continue;
+        task.function == nullptr ? run_product(task, turn) : run_loop(task, turn);
       }
       for (const auto& [spare, carry] : alternating_) std::swap(slots_[spare], slots_[carry]);
+      if (is_governed && (turn + 1) % kGovernedSteps == 0) {
+        const auto now = std::chrono::steady_clock::now().time_since_epoch();
+        use_team(governor.shares_after(now, team_ && team_->is_staffed()));
+      }
     }
+    use_team(false);
     for (size_t k = 0; k < plan_.carries.size(); ++k) fill_result(k, slots_[plan_.carries[k]]);
   }
 
@@ -120,24 +135,31 @@ class CpuLoop::Run {
     int64_t offset;
   };
 
-  /// A tally whose events a pass writes, into that slot.
+  /// A tally whose events a pass writes into that slot, for this step or one later.
   struct Listener {
-    TallyPush* tally;
+    const TallyPush* tally;
     int slot;
+    int64_t steps_ahead;
   };
 
-  /// A stage, ready to run.
-  struct Task {
+  /// A stage, ready to run. Helpers read those of loops, which no step changes.
+  struct alignas(kCacheLine) Task {
+    const Run* run = nullptr;
     const Stage* stage = nullptr;
     const Value* value = nullptr;  // The stage's last.
+
     StageFunction function = nullptr;
     int64_t count = 0;
     int64_t shares = 1;
-    Product product;
+    std::vector<const Task*> tallies;  // Those that it reads.
+    std::vector<Listener> listeners;
+
+    std::optional<TallyPush> tally;
+    /// The first turn in which a pass has listed the tally's events.
+    int64_t listed_from = INT64_MAX;
     std::vector<Binding> bindings;
     std::span<std::byte> scratch;
-    std::optional<TallyPush> tally;
-    std::vector<Listener> listeners;
+    alignas(kCacheLine) Product product;
   };
 
   /// A slot that moves along its array from step to step.
@@ -175,17 +197,12 @@ class CpuLoop::Run {
   void set_up_loop(Task& task) {
     const Stage& stage = *task.stage;
     task.count = stage.kind == Stage::Kind::kReduction ? task.value->size : stage.size;
-    if (stage.kind == Stage::Kind::kScatter || executor_ == nullptr) return;
+    if (stage.kind == Stage::Kind::kScatter || pool_ == nullptr) return;
     const int64_t work = stage.size * (std::ssize(stage.values) + kOperationsPerVisit);
-    const int64_t most = std::min<int64_t>(task.count, executor_->threads());
-    task.shares = std::max<int64_t>(1, std::min(work / kShareOperations, most));
+    const auto best = static_cast<int64_t>(std::sqrt(work / kShareOperations));
+    task.shares = std::max<int64_t>(1, std::min<int64_t>({best, task.count, pool_->threads()}));
     team_size_ = std::max(team_size_, static_cast<int>(task.shares));
-    for (const int id : stage.values) {
-      for (const Read& read : plan_.values[id].reads) {
-        const Value& source = plan_.values[read.value];
-        if (source.is_tally) tasks_[source.stage].shares = task.shares;
-      }
-    }
+    if (stage.varies && task.shares > 1) most_work_ = std::max(most_work_, work);
   }
 
   void set_up_product(Task& task) const {
@@ -213,10 +230,20 @@ class CpuLoop::Run {
         plan_.values[is_carried ? plan_.results[carry - plan_.carries.begin()] : source];
     const bool is_heard =
         events.is_pointwise() && events.varies && is_carried == (events.stage > task.value->stage);
-    TallyPush& tally =
-        task.tally.emplace(task.product, task.scratch, offset, events.size,
-                           is_heard ? tasks_[events.stage].shares : task.shares, task.shares);
-    if (is_heard) tasks_[events.stage].listeners.push_back({&tally, events.slot});
+    Task& reader = *std::ranges::find_if(tasks_, [&](const Task& other) {
+      return std::ranges::count(other.stage->tallies, task.stage->values.back()) > 0;
+    });
+    Task& writer = is_heard ? tasks_[events.stage] : reader;
+    task.tally.emplace(task.product, offset, events.size, writer.shares);
+    reader.tallies.push_back(&task);
+    if (!is_heard) return;
+    task.listed_from = is_carried ? 1 : 0;
+    writer.listeners.push_back({&*task.tally, events.slot, task.listed_from});
+  }
+
+  void use_team(bool is_wanted) {
+    if (is_wanted == (team_ != nullptr)) return;
+    team_ = is_wanted ? std::make_unique<Team>(*pool_, team_size_ - 1) : nullptr;
   }
 
   void bind(Task& task) const {
@@ -226,48 +253,77 @@ class CpuLoop::Run {
     task.product.result = slots_[task.value->slot];
   }
 
-  void run_product(Task& task) const {
+  void run_product(Task& task, int64_t turn) const {
     bind(task);
+    if (task.tally)
+      return task.tally->begin(turn, task.product, turn >= task.listed_from, team_.get());
     try {
-      task.tally ? task.tally->run(team_) : cpu::run(task.product, task.scratch, executor_);
+      cpu::run(task.product, task.scratch, team_ ? team_.get() : pool_);
     } catch (const InvalidArgument& error) {
       if (!task.value->fails_as_nan) throw;
-      static std::atomic_flag is_reported;
-      if (!is_reported.test_and_set()) {
-        std::fprintf(stderr, "Ranvier: a shard's fused product is NaN, because %s\n", error.what());
-      }
-      if (task.tally) return task.tally->fill_with_nan();
+      report_nan(error);
       std::memset(task.product.result, 0xff, task.value->bytes());
     }
   }
 
-  void run_loop(const Task& task, bool is_backwards) const {
-    share(team_, task.shares, [&](int64_t index) {
-      const Span own = share_of(task.count, task.shares, index);
-      if (task.stage->kind != Stage::Kind::kPass)
-        return task.function(slots_.data(), own.begin, own.end);
-      const int64_t blocks = ceil_div(own.size(), kBlockElements);
-      for (int64_t k = 0; k < blocks; ++k) {
-        const int64_t first = own.begin + (is_backwards ? blocks - 1 - k : k) * kBlockElements;
-        const Span block{first, std::min(first + kBlockElements, own.end)};
-        task.function(slots_.data(), block.begin, block.end);
-        for (const Listener& listener : task.listeners)
-          listener.tally->list(static_cast<const uint8_t*>(slots_[listener.slot]), block, index);
+  void run_loop(const Task& task, int64_t turn) const {
+    if (task.shares == 1 || !team_) {
+      count_events(task, {0, task.count}, turn);
+      for (int64_t index = 0; index < task.shares; ++index) run_share(task, index, turn);
+    } else {
+      const Team::Body body = [](const void* context, int64_t index, int64_t word) {
+        const auto& shared = *static_cast<const Task*>(context);
+        shared.run->count_events(shared, share_of(shared.count, shared.shares, index), word);
+        shared.run->run_share(shared, index, word);
+      };
+      team_->share(task.shares, body, &task, turn);
+    }
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  void count_events(const Task& reader, Span targets, int64_t turn) const {
+    for (const Task* push : reader.tallies) {
+      try {
+        push->tally->count(turn, targets);
+      } catch (const std::exception& error) {
+        // Every share meets the same errors.
+        if (targets.begin != 0 || failure_) continue;
+        push->value->fails_as_nan ? report_nan(error) : void(failure_ = std::current_exception());
       }
-    });
+    }
+  }
+
+  void run_share(const Task& task, int64_t index, int64_t turn) const {
+    const Span own = share_of(task.count, task.shares, index);
+    if (task.stage->kind != Stage::Kind::kPass)
+      return task.function(slots_.data(), own.begin, own.end);
+    const int64_t blocks = ceil_div(own.size(), kBlockElements);
+    for (int64_t k = 0; k < blocks; ++k) {
+      const int64_t first = own.begin + (turn % 2 == 1 ? blocks - 1 - k : k) * kBlockElements;
+      const Span block{first, std::min(first + kBlockElements, own.end)};
+      task.function(slots_.data(), block.begin, block.end);
+      for (const Listener& listener : task.listeners) {
+        listener.tally->list(turn + listener.steps_ahead,
+                             static_cast<const uint8_t*>(slots_[listener.slot]), block, index,
+                             k == 0);
+      }
+    }
   }
 
   const Plan& plan_;
   const Buffers& buffers_;
-  cpu::Executor* executor_;
+  cpu::Executor* pool_;
   int team_size_ = 1;
-  Team* team_ = nullptr;
+  int64_t most_work_ = 0;
+  /// Of a tally. Only the calling thread, which runs share 0, touches it.
+  mutable std::exception_ptr failure_;
 
   std::vector<void*> slots_;
   std::vector<Task> tasks_;
 
   std::vector<Moving> moving_;
   std::vector<std::pair<size_t, size_t>> alternating_;
+  std::unique_ptr<Team> team_;  // Last, so that its helpers leave first.
 };
 
 CpuLoop::CpuLoop(Plan plan, const std::string& include_directory)
@@ -276,8 +332,7 @@ CpuLoop::CpuLoop(Plan plan, const std::string& include_directory)
   for (const Stage& stage : plan_.stages) {
     const Value& value = plan_.values[stage.values.back()];
     size_t bytes = 0;
-    if (value.op == Op::kProduct)
-      bytes = (value.is_tally ? TallyPush::scratch_bytes : cpu::scratch_bytes)(product_of(value));
+    if (value.op == Op::kProduct && !value.is_tally) bytes = cpu::scratch_bytes(product_of(value));
     scratch_offsets_.push_back(scratch_offsets_.back() + ceil_div(bytes, kCacheLine) * kCacheLine);
   }
   scratch_bytes_ = scratch_offsets_.back() + kCacheLine;

@@ -1,7 +1,7 @@
 #include "fuse/cpu_tally.h"
 
 #include <cmath>
-#include <cstring>
+#include <utility>
 
 #include "fuse/tuning.h"
 #include "ranvier/cpu/active.h"
@@ -14,31 +14,34 @@ namespace {
 using namespace cpu::detail;
 using cpu::Isa;
 
-/// Appends the active ones of `rows` to a list that has room for them all, and returns its length.
-size_t list_events(const uint8_t* events, Span rows, int32_t* list, size_t count) {
-  return with_isa([=](auto isa) {
-    int32_t* end = list + count;
-    int64_t first = rows.begin;
-    for (; first + 64 <= rows.end; first += 64) {
-      // A branch on a word's first event would be mispredicted as often as it is taken.
-      uint64_t bits = nonzero_bytes(isa, events + first);
-      do {
-        *end = static_cast<int32_t>(first + std::countr_zero(bits));
-        end += bits != 0 ? 1 : 0;
-        bits &= bits - 1;
-      } while (bits != 0);
+/// Calls `visit` for each active one of `rows`. Nearly all are silent, so each word of 64 costs as
+/// little as it can, and no branch.
+template <Isa kSet, class Visit>
+void for_each_event(IsaTag<kSet> isa, const uint8_t* events, Span rows, const Visit& visit) {
+  if (rows.size() < 64) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      if (events[row] != 0) visit(row);
     }
-    // Eight at a time, since nearly all are silent.
-    for (; first < rows.end; first += 8) {
-      uint64_t word = 1;
-      if (first + 8 <= rows.end) std::memcpy(&word, events + first, 8);
-      for (int64_t row = first; word != 0 && row < std::min(first + 8, rows.end); ++row) {
-        *end = static_cast<int32_t>(row);
-        end += events[row] != 0 ? 1 : 0;
-      }
+    return;
+  }
+  for (int64_t first = rows.begin; first < rows.end; first += 64 * 64) {
+    const int64_t left = std::min<int64_t>(rows.end - first, 64 * 64);
+    uint64_t words[64 + 1];
+    // A last, partial word is read so that it ends with the rows.
+    words[left / 64] = nonzero_bytes(isa, events + first + left - 64) >> 1 >> (63 - left % 64);
+    uint64_t occupied = words[left / 64] != 0 ? 1 : 0;
+#pragma GCC unroll 4
+    for (int64_t k = left / 64 - 1; k >= 0; --k) {
+      words[k] = nonzero_bytes(isa, events + first + 64 * k);
+      occupied = 2 * occupied + (words[k] != 0 ? 1 : 0);
     }
-    return static_cast<size_t>(end - list);
-  });
+    while (occupied != 0) {
+      const int k = std::countr_zero(occupied);
+      visit(first + int64_t{64} * k + std::countr_zero(words[k]));
+      words[k] &= words[k] - 1;
+      occupied &= occupied - (words[k] == 0 ? 1 : 0);
+    }
+  }
 }
 
 template <class Visit>
@@ -51,7 +54,7 @@ void visit_connectivity(const MatrixRef& m, const Visit& visit) {
 }
 
 template <Connectivity C>
-void fetch_row(const C& conn, int32_t row) {
+void fetch_row(const C& conn, int64_t row) {
   const uintptr_t start = address_of(conn.indices, conn.span(row).begin, sizeof(int32_t));
   for (uintptr_t line = 0; line < kFetchedLines; ++line) prefetch(start + line * kCacheLine);
   asm volatile("");  // GCC drops the calls of a function that only prefetches.
@@ -61,14 +64,16 @@ template <class T>
 void add_events(std::span<const int32_t> targets, T weight, const Tally<T>& tally) {
   if (!std::isfinite(weight)) {
     for (const int32_t target : targets) tally.rest()[target] = weight;
+    tally.note_rest();
     return;
   }
-  uint8_t* const counts = tally.counts();
+  uint8_t* counts = tally.counts();
+  asm("" : "+r"(counts));  // Else GCC adds the counts' offset to every target.
 #pragma GCC unroll 8
   for (const int32_t target : targets) {
     if (++counts[target] == 0) [[unlikely]] {
       tally.rest()[target] += 256 * weight;
-      __atomic_store_n(&tally.has_rest(), -1, __ATOMIC_RELAXED);
+      tally.note_rest();
     }
   }
 }
@@ -108,7 +113,10 @@ void count_rows(IsaTag<kSet> isa, const C& conn, std::span<const int32_t> rows, 
                 const Tally<T>& tally) {
   const float one = 1;
   const StoredRows<float, C, SharedWeight<float>> matrix(conn, {&one});
-  for (size_t k = 0; k < std::min(kFetchedRows, rows.size()); ++k) fetch_row(conn, rows[k]);
+  // A few rows that this thread listed are still in its cache.
+  if (rows.size() > kFetchedRows || own.size() < conn.cols) {
+    for (size_t k = 0; k < std::min(kFetchedRows, rows.size()); ++k) fetch_row(conn, rows[k]);
+  }
   RunBuffer<float> buffer;
   Run<float> run;
   for (size_t k = 0; k < rows.size(); ++k) {
@@ -122,18 +130,28 @@ void count_rows(IsaTag<kSet> isa, const C& conn, std::span<const int32_t> rows, 
   }
 }
 
+template <class Visit>
+void visit_tally(const Product& product, const Visit& visit) {
+  if (product.result_dtype == DType::kFloat64)
+    return visit(Tally<double>{product.result, product.matrix.cols});
+  visit(Tally<float>{product.result, product.matrix.cols});
+}
+
 }  // namespace
 
-TallyPush::TallyPush(const Product& product, std::span<std::byte> scratch, int64_t offset,
-                     int64_t source_size, int64_t source_shares, int64_t shares)
-    : product_(product),
-      offset_(offset),
-      source_size_(source_size),
-      lists_(source_shares),
-      failures_(shares) {
-  for (int64_t k = 0; k < source_shares; ++k) {
-    lists_[k].rows = reinterpret_cast<int32_t*>(scratch.data()) +
-                     rows_of(share_of(source_size, source_shares, k)).begin;
+TallyPush::TallyPush(const Product& product, int64_t offset, int64_t source_size,
+                     int64_t source_shares)
+    : product_(product), offset_(offset), source_size_(source_size) {
+  constexpr int64_t kWords = sizeof(Line) / sizeof(int32_t);
+  memory_ =
+      std::make_unique_for_overwrite<Line[]>(2 * (product.matrix.rows / kWords + source_shares));
+  auto* next = reinterpret_cast<int32_t*>(memory_.get());
+  for (std::vector<int32_t*>& lists : lists_) {
+    for (int64_t k = 0; k < source_shares; ++k) {
+      lists.push_back(next);
+      next += (rows_of(share_of(source_size, source_shares, k)).size() / kWords + 1) * kWords;
+      *lists.back() = 0;
+    }
   }
 }
 
@@ -142,63 +160,62 @@ Span TallyPush::rows_of(Span elements) const {
           std::clamp<int64_t>(elements.end - offset_, 0, product_.matrix.rows)};
 }
 
-void TallyPush::list(const uint8_t* source, Span block, int64_t share) {
-  List& list = lists_[share];
-  list.is_made = true;
+void TallyPush::list(int64_t turn, const uint8_t* source, Span block, int64_t share,
+                     bool is_first) const {
+  int32_t* const list = lists_[turn & 1][share];
   const Span rows = rows_of(block);
-  if (rows.size() == 0) return;
-  const size_t known = list.count;
-  list.count = list_events(source + offset_, rows, list.rows, known);
+  if (rows.size() == 0) {
+    if (is_first && *list != 0) *list = 0;
+    return;
+  }
   visit_connectivity(product_.matrix, [&](const auto& conn) {
-    for (size_t k = known; k < std::min(list.count, known + kFetchedRows); ++k)
-      fetch_row(conn, list.rows[k]);
+    *list = with_isa([=, events = source + offset_](auto isa) {
+      const int32_t known = is_first ? 0 : *list;
+      int32_t count = known;
+      for_each_event(isa, events, rows, [&](int64_t row) {
+        if (std::cmp_less(count - known, kFetchedRows)) fetch_row(conn, row);
+        list[++count] = static_cast<int32_t>(row);
+      });
+      return count;
+    });
   });
 }
 
-template <class T, Connectivity C>
-void TallyPush::count(const C& conn, Team* team) {
-  const Tally<T> tally{product_.result, conn.cols};
-  const T weight = *static_cast<const T*>(product_.matrix.weights.data);
-  if (tally.has_rest() != 0) std::fill_n(tally.rest(), tally.size, 0);
-  tally.has_rest() = std::isfinite(weight) ? 0 : -1;
-  tally.weight() = std::isfinite(weight) ? weight : 0;
-  share(team, std::ssize(failures_), [&](int64_t k) {
-    const Span own = share_of(conn.cols, std::ssize(failures_), k);
-    std::fill_n(tally.counts() + own.begin, own.size(), 0);
+void TallyPush::begin(int64_t turn, const Product& product, bool is_listed, Team* team) const {
+  if (!is_listed) {
+    const auto* source = static_cast<const uint8_t*>(product.by_row.array.data) - offset_;
+    const int64_t shares = std::ssize(lists_[0]);
+    share(team, shares,
+          [&](int64_t k) { list(turn, source, share_of(source_size_, shares, k), k, true); });
+  }
+  visit_tally(product_, [&]<class T>(const Tally<T>& tally) {
+    const T weight = *static_cast<const T*>(product.matrix.weights.data);
+    // Other cores hold these lines, so they are written only to change them.
+    if (tally.has_rest() != 0) {
+      std::fill_n(tally.rest(), tally.size, 0);
+      tally.has_rest() = 0;
+    }
+    if (tally.weight() != weight) tally.weight() = weight;
+  });
+}
+
+void TallyPush::count(int64_t turn, Span targets) const {
+  visit_tally(product_, [&]<class T>(const Tally<T>& tally) {
+    for (const int32_t* list : lists_[turn & 1]) __builtin_prefetch(list);
+    std::fill_n(tally.counts() + targets.begin, targets.size(), 0);
     try {
-      with_isa([&](auto isa) {
-        for (const List& list : lists_)
-          count_rows(isa, conn, {list.rows, list.count}, own, weight, tally);
+      visit_connectivity(product_.matrix, [&](const auto& conn) {
+        with_isa([&](auto isa) {
+          for (const int32_t* list : lists_[turn & 1])
+            count_rows(isa, conn, {list + 1, list + 1 + *list}, targets, tally.weight(), tally);
+        });
       });
     } catch (...) {
-      failures_[k] = std::current_exception();
+      std::fill_n(tally.rest() + targets.begin, targets.size(), static_cast<T>(NAN));
+      tally.note_rest();
+      throw;
     }
   });
-}
-
-void TallyPush::run(Team* team) {
-  if (!lists_[0].is_made) {
-    const auto* source = static_cast<const uint8_t*>(product_.by_row.array.data) - offset_;
-    share(team, std::ssize(lists_),
-          [&](int64_t k) { list(source, share_of(source_size_, std::ssize(lists_), k), k); });
-  }
-  visit_connectivity(product_.matrix, [&](const auto& conn) {
-    if (product_.result_dtype == DType::kFloat64) return count<double>(conn, team);
-    count<float>(conn, team);
-  });
-  for (List& list : lists_) list = {list.rows};
-  std::exception_ptr first;
-  for (std::exception_ptr& failure : failures_) {
-    if (!first) first = failure;
-    failure = nullptr;
-  }
-  if (first) std::rethrow_exception(first);
-}
-
-void TallyPush::fill_with_nan() const {
-  const Tally<std::byte> tally{product_.result, product_.matrix.cols};
-  tally.has_rest() = -1;
-  std::memset(tally.rest(), 0xff, tally.size * size_of(product_.result_dtype));
 }
 
 }  // namespace ranvier::fuse

@@ -35,9 +35,10 @@ struct alignas(64) Team::Seat {
   /// A pool's task, or else a share.
   void (*task)(void*) = nullptr;
   void* data = nullptr;
-  void (*body)(const void*, int64_t) = nullptr;
+  Body body = nullptr;
   const void* context = nullptr;
   int64_t index = 0;
+  int64_t word = 0;
 
   bool move(State from, State to) {
     return state.load(std::memory_order_relaxed) == from &&
@@ -46,7 +47,7 @@ struct alignas(64) Team::Seat {
 
   bool try_run() {
     if (!move(kPosted, kRunning)) return false;
-    task != nullptr ? task(data) : body(context, index);
+    task != nullptr ? task(data) : body(context, index, word);
     state.store(kFree, std::memory_order_release);
     return true;
   }
@@ -108,7 +109,9 @@ void Team::schedule(void (*task)(void*), void* data) noexcept {
   pool_.schedule(task, data);
 }
 
-void Team::share(int64_t count, void (*body)(const void*, int64_t), const void* context) {
+bool Team::is_staffed() const { return room_->arrived == room_->seats.size(); }
+
+void Team::share(int64_t count, Body body, const void* context, int64_t word) {
   for (int64_t k = 1; k < count; ++k) {
     Seat& seat = room_->seats[k - 1];
     while (!seat.move(Seat::kFree, Seat::kFilling)) seat.finish();
@@ -116,9 +119,10 @@ void Team::share(int64_t count, void (*body)(const void*, int64_t), const void* 
     seat.body = body;
     seat.context = context;
     seat.index = k;
+    seat.word = word;
     seat.state.store(Seat::kPosted, std::memory_order_release);
   }
-  body(context, 0);
+  body(context, 0, word);
   for (int64_t k = 1; k < count; ++k) room_->seats[k - 1].finish();
 }
 

@@ -20,9 +20,16 @@ class Team final : public cpu::Executor {
   /// Goes to the pool if no helper is free.
   void schedule(void (*task)(void*), void* data) noexcept override;
 
-  /// Runs `body(context, k)` for each k below `count`, which is at most one more than the helpers.
-  /// As far as possible, each k goes to the same thread every time. For the team's maker only.
-  void share(int64_t count, void (*body)(const void*, int64_t), const void* context);
+  /// Whether all helpers have come.
+  bool is_staffed() const;
+
+  using Body = void (*)(const void* context, int64_t k, int64_t word);
+
+  /// Runs `body(context, k, word)` for each k below `count`, which is at most one more than the
+  /// helpers. As far as possible, each k goes to the same thread every time. For the team's maker
+  /// only. `word` travels with the call; a change to the context costs each helper one more cache
+  /// miss.
+  void share(int64_t count, Body body, const void* context, int64_t word = 0);
 
  private:
   struct Seat;
@@ -33,11 +40,15 @@ class Team final : public cpu::Executor {
   std::shared_ptr<Room> room_;
 };
 
-/// `Team::share`. The body must not throw, and `team` may be null for one share.
+/// `Team::share`. The body must not throw, and `team` may be null.
 template <class Body>
 void share(Team* team, int64_t count, const Body& body) {
-  if (count == 1) return body(0);
-  team->share(count, [](const void* f, int64_t k) { (*static_cast<const Body*>(f))(k); }, &body);
+  if (count == 1 || team == nullptr) {
+    for (int64_t k = 0; k < count; ++k) body(k);
+    return;
+  }
+  team->share(
+      count, [](const void* f, int64_t k, int64_t) { (*static_cast<const Body*>(f))(k); }, &body);
 }
 
 /// Share k of `size` elements. Large ones start on a cache line of every array.

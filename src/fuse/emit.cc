@@ -142,14 +142,14 @@ class Writer {
   void fetch_tally(int id) {
     const Value& value = values_[id];
     const std::string v = name_of(id);
-    model_.per_run += cat({"const Tally<", type_of(value.dtype), "> tally_", v, "{", address(id),
-                           ", ", to_string(value.size), "};\n"});
-    model_.per_run += cat({"const auto* const counts_", v, " = tally_", v, ".counts();\n"});
-    model_.per_run += cat({"const auto* const rest_", v, " = tally_", v, ".rest_from(first);\n"});
-    model_.per_run += cat({"const auto weight_", v, " = tally_", v, ".weight();\n"});
+    const std::string tally = "tally_" + v;
+    model_.per_run += cat({"const TallyReader<", type_of(value.dtype), "> ", tally, "({",
+                           address(id), ", ", to_string(value.size), "});\n"});
+    model_.per_strip +=
+        cat({"const auto* rest_", v, " = ", tally, ".rest_from(first + strip.begin);\n"});
     define(model_.per_element, id,
-           cat({"tally_", v, ".sum(", element("counts_" + v, DType::kBool, {}), ", weight_", v,
-                ", rest_", v, "[j])"}));
+           cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}), ", rest_", v,
+                "[j - strip.begin])"}));
   }
 
   void compute(int id) {

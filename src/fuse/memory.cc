@@ -117,10 +117,13 @@ class Allocator {
     const bool is_compressed = m.format == Format::kCompressed && m.indptr.dtype == DType::kInt32;
     // Indices, perhaps offsets, the weight and the events, and no optional array.
     const size_t arrays = is_compressed ? 4 : 3;
+    // The counting may wait until the pass that reads it, so the structure must be constant.
+    const auto varies = [&](size_t k) { return values_[value.operands[k]].varies; };
     return (is_compressed || m.format == Format::kFixed) && value.operands.size() == arrays &&
-           m.weight_kind == WeightKind::kShared && m.indices.dtype == DType::kInt32 && m.rows > 0 &&
-           m.weights.dtype == value.dtype && value.product.by_row.array.dtype == DType::kBool &&
-           value.size == m.cols && !last_[id].has_earlier;
+           !varies(0) && !(is_compressed && varies(1)) && m.weight_kind == WeightKind::kShared &&
+           m.indices.dtype == DType::kInt32 && m.rows > 0 && m.weights.dtype == value.dtype &&
+           value.product.by_row.array.dtype == DType::kBool && value.size == m.cols &&
+           !last_[id].has_earlier;
   }
 
   /// Called in the order of the stages.
@@ -129,7 +132,8 @@ class Allocator {
     if (can_clear(origin)) {
       value.is_cleared = true;
       value.is_tally = plan_.backend == Backend::kCpu && can_tally(origin);
-      if (!value.is_tally) plan_.stages[last_[origin].pass].clears.push_back(origin);
+      Stage& reader = plan_.stages[last_[origin].pass];
+      (value.is_tally ? reader.tallies : reader.clears).push_back(origin);
     }
     if (value.is_cleared || !value.varies) {
       add_scratch(origin, Slot::Kind::kTemporary, 0);

@@ -51,6 +51,8 @@ struct Stage {
   std::vector<int> values;
   /// Values that it sets to zero as it reads them.
   std::vector<int> clears;
+  /// Tallies that it reads.
+  std::vector<int> tallies;
 };
 
 /// An array in memory. The first slots are those of the program's arguments.

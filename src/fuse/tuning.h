@@ -1,20 +1,36 @@
-// The thresholds of fused loops on the CPU. None of these changes a result.
+// The thresholds of fused loops on the CPU. None of these changes a result. Timings are of the COBA
+// network on two cores of an AMD EPYC (Zen 4).
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+
+#include "ranvier/fuse/tally.h"
 
 namespace ranvier::fuse {
 
 /// What it costs to load and store an element, in arithmetic operations.
 inline constexpr int64_t kOperationsPerVisit = 8;
 
-/// The least work that is worth another thread, in operations on one element. On two cores of
-/// an AMD EPYC, a second thread breaks even on the COBA network at about 40,000 neurons.
-inline constexpr int64_t kShareOperations = 600'000;
+/// What it costs to start a share, in operations on one element. Shares start in turn, so the best
+/// number is the square root of a stage's work over this: two from 7,400 neurons on.
+inline constexpr int64_t kShareOperations = 50'000;
+
+/// From this much work on, a stage gains from threads wherever they run: about 40,000 neurons.
+/// Below it, a Governor decides.
+inline constexpr int64_t kSurelySharedOperations = 1'200'000;
+
+/// A Governor reads the clock once in this many steps.
+inline constexpr int64_t kGovernedSteps = 16;
+/// How long it tries the other way, waits for threads, and keeps to a way between trials.
+inline constexpr std::chrono::microseconds kTrial{80};
+inline constexpr std::chrono::microseconds kLongestWake{500};
+inline constexpr std::chrono::milliseconds kShortestTerm{4};
+inline constexpr std::chrono::milliseconds kLongestTerm{64};
 
 /// A pass runs in blocks of this many elements, forwards and backwards in turn, so that it starts
 /// with what the cache still holds of the step before.
-inline constexpr int64_t kBlockElements = 2048;
+inline constexpr int64_t kBlockElements = kMostPassElements;
 
 /// A waiting thread spins this often, about 150 us on Zen 4, before it offers its core. Another
 /// process that takes the offer keeps the core for milliseconds.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "fuse/cpu_governor.h"
 #include "fuse/cpu_loop.h"
 #include "jit/files.h"
 #include "ranvier/cpu/thread_pool.h"
@@ -94,6 +95,29 @@ TEST(FusedLoop, ThreadsNeverChangeTheResult) {
   EXPECT_TRUE(run(&idle, 3) == alone);
   targets[4] = kNeurons;
   EXPECT_THROW(run(&pool, 3), InvalidArgument);
+}
+
+TEST(Governor, FollowsTheFasterWay) {
+  using std::chrono::microseconds;
+  Governor governor;
+  Governor::Time now = std::chrono::hours(1);
+  bool is_shared = false;
+  // The part of the next 4,000 batches that is shared, when one alone takes 50 us.
+  const auto part_shared = [&](int shared_us, bool is_staffed) {
+    int count = 0;
+    for (int batch = 0; batch < 4000; ++batch) {
+      now += microseconds(is_shared ? shared_us : 50);
+      is_shared = governor.shares_after(now, is_staffed);
+      count += is_shared ? 1 : 0;
+    }
+    return count / 4000.0;
+  };
+  EXPECT_GT(part_shared(30, true), 0.97);
+  part_shared(100, true);
+  EXPECT_LT(part_shared(100, true), 0.01);
+  EXPECT_LT(part_shared(52, false), 0.03);
+  part_shared(30, true);
+  EXPECT_GT(part_shared(30, true), 0.97);
 }
 
 TEST(FusedLoop, MalformedProgramsAreRefused) {

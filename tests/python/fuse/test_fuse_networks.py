@@ -143,6 +143,24 @@ def test_counted_events_come_from_the_right_step(size):
     assert explain(step, init, flags[4:]).count("counting events") >= 5
 
 
+def test_a_network_that_takes_and_leaves_its_threads():
+    """Too small for threads to be sure to pay. Counts overflow now and then, in either share."""
+    size = 9001
+    targets = RANDOM.integers(size, size=(size, 4), dtype=np.int32)
+    targets[:, 0] = np.where(np.arange(size) % 2, 7, 8000)
+    matrix = rv.FixedNumPerPre((jnp.float32(1), targets), shape=(size, size))
+
+    def step(carry, limit):
+        v, spikes = carry
+        v = (v * 3 + (rv.BinaryArray(spikes) @ matrix).astype(np.int32) + 1) % 1009
+        for shift in range(3):
+            v ^= (v >> shift) & 1
+        return (v, v < limit), None
+
+    init = jnp.arange(size), jnp.zeros(size, bool)
+    check(step, init, jnp.asarray(RANDOM.integers(80, size=1500), np.int32))
+
+
 def test_flags_among_floats_at_every_place_in_a_strip():
     def step(carry, x):
         v, flag, history, t = carry
