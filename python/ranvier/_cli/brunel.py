@@ -15,7 +15,7 @@ import numpy as np
 
 from ranvier import simulation
 from ranvier._cli import cuba
-from ranvier._cli.network import STEP_MS, Network, draw, four_to_one, number
+from ranvier._cli.network import STEP_MS, Network, four_to_one, number, random_matrix
 
 MAX_SCALE = 10
 _JUMP = 0.1
@@ -51,7 +51,7 @@ def network(args: argparse.Namespace) -> Network:
     populations = four_to_one(neurons)
 
     def synapses(sources: int, inputs: int, weight: float) -> Any:
-        return draw(
+        return random_matrix(
             args,
             "fixed_fan_in",
             (sources, neurons),

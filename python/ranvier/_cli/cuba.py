@@ -13,7 +13,7 @@ import numpy as np
 
 import ranvier
 from ranvier import simulation
-from ranvier._cli.network import STEP_MS, Network, draw, four_to_one
+from ranvier._cli.network import STEP_MS, Network, four_to_one, random_matrix
 
 MAX_SCALE = 1000
 _EXCITATION = simulation.propagators(STEP_MS, tau_m=20, tau_syn=5)
@@ -36,7 +36,7 @@ def connect(
     """The excitatory and the inhibitory matrix."""
     chance = min(1, 80 / neurons)
     return tuple(
-        draw(
+        random_matrix(
             args,
             "by_probability",
             (sources, neurons),

@@ -27,7 +27,7 @@ def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
     return number
 
 
-def draw(args: argparse.Namespace, rule: str, *sizes: Any, **options: Any) -> Any:
+def random_matrix(args: argparse.Namespace, rule: str, *sizes: Any, **options: Any) -> Any:
     """A matrix by a rule of `ranvier.random`. On several devices, each makes its own shard."""
     if mesh := getattr(args, "mesh", None):
         return getattr(sharding, rule)(*sizes, mesh, **options)
