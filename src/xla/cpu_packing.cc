@@ -89,3 +89,8 @@ RANVIER_EXPORT XLA_FFI_Error* ranvier_cpu_bitpack(XLA_FFI_CallFrame* frame) {
 RANVIER_EXPORT XLA_FFI_Error* ranvier_cpu_compact(XLA_FFI_CallFrame* frame) {
   return ranvier::xla::handle(frame, ranvier::xla::compact);
 }
+
+/// Its results are aliases of its arguments, so it only fixes the order of XLA's operations.
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cpu_barrier(XLA_FFI_CallFrame* frame) {
+  return ranvier::xla::handle(frame, [](ranvier::xla::Call& /*call*/) {});
+}

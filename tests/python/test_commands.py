@@ -1,7 +1,9 @@
 """The demo and the examples, as users run them."""
 
 import json
+import os
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 
+from ranvier import simulation
 from ranvier._cli import coba, main
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +36,8 @@ def test_coba_fires_at_about_22_hz(flags, capsys):
 
 
 def test_the_demo_counts_every_spike_and_draws_them(capsys, tmp_path):
-    report = demo(capsys, "--scale=0.1", "--ms=32.7", "--seed=3", f"--plot={tmp_path}/raster.png")
+    flags = "--scale=0.1", "--ms=32.7", "--seed=3", "--no-fuse", f"--plot={tmp_path}/raster.png"
+    report = demo(capsys, *flags)
     matrices, state = coba.build(400, 3)
 
     def step(state, _):
@@ -42,6 +46,32 @@ def test_the_demo_counts_every_spike_and_draws_them(capsys, tmp_path):
 
     assert report["spikes"] == jax.lax.scan(step, state, length=327)[1].sum() > 0
     assert (tmp_path / "raster.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_without_a_compiler_the_demo_says_so_once_and_runs(tmp_path):
+    command = [sys.executable, "-m", "ranvier", "demo", "--ms=10", "--json", "coba", "--scale=0.1"]
+    environment = {**os.environ, "CXX": str(tmp_path / "absent"), "PATH": str(tmp_path)}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    report = json.loads(run.stdout)
+    assert run.stderr.count("running lax.scan") == 1 and "fallback" not in run.stderr
+    assert (report["neurons"], report["steps"], report["fused"]) == (400, 100, False)
+    assert report.keys() >= {"network", "device", "synapses", "seed", "spikes", "us_per_step"}
+
+
+def test_after_ctrl_c_the_demo_reports_the_run_so_far(capsys, monkeypatch):
+    def interrupt(steps, _):
+        if steps > 0:
+            raise KeyboardInterrupt
+
+    run = simulation.run
+    monkeypatch.setattr(
+        simulation,
+        "run",
+        lambda *a, watch, **k: run(*a, **k, watch=lambda *w: (watch(*w), interrupt(*w))),
+    )
+    assert main(["demo", "coba", "--json", "--ms=1e6"]) == 130
+    report = json.loads(capsys.readouterr().out)
+    assert report["steps"] == 10_000 and 19 <= report["rate_hz"] <= 24
 
 
 def test_a_coba_step_is_the_one_defined():

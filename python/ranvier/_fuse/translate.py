@@ -1,5 +1,6 @@
 """From the jaxpr of a step to a graph."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,7 @@ _CALLS = {
     **dict.fromkeys(("jit", "remat2", "checkpoint", "ranvier_split"), "jaxpr"),
     **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
-_IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "pvary")
+_IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "ranvier_barrier", "pvary")
 _LIBRARIES = (
     os.path.dirname(jax.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -68,12 +69,35 @@ def _users_line(equations: Sequence[Any]) -> str:
     return ""
 
 
+def _definition(equation: Any, callers: list[Any]) -> Any:
+    """The jaxpr of another library's primitive, if that evaluates it with JAX's operations."""
+    primitive = equation.primitive
+    module = getattr(getattr(primitive.impl, "func", primitive.impl), "__module__", None) or ""
+    is_circular = any(caller.primitive is primitive for caller in callers)
+    if is_circular or module.partition(".")[0] in ("jax", "ranvier"):
+        raise Refusal()
+    evaluate = functools.partial(primitive.impl, **equation.params)
+    types = [atom.aval for atom in equation.invars]
+    try:
+        closed = jax.make_jaxpr(evaluate)(
+            *(jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types)
+        )
+    except Exception:  # It needs concrete values, in one way or another.
+        raise Refusal() from None
+    results = [(x.shape, x.dtype) for x in closed.out_avals]
+    if results != [(var.aval.shape, var.aval.dtype) for var in equation.outvars]:
+        raise Refusal()
+    return closed
+
+
 def _apply(graph: Graph, equation: Any, operands: list[Value], callers: list[Any]) -> list[Value]:
     name = equation.primitive.name
     if name in _CALLS:
         return _inline(graph, equation.params[_CALLS[name]], operands, [*callers, equation])
-    if name not in _RULES or equation.effects:
+    if equation.effects:
         raise Refusal()
+    if name not in _RULES:
+        return _inline(graph, _definition(equation, callers), operands, [*callers, equation])
     outs = [var.aval for var in equation.outvars]
     if all(0 in out.shape for out in outs):
         return [graph.add(Op.BLANK, out.shape, out.dtype) for out in outs]

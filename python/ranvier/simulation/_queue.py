@@ -23,6 +23,7 @@ from ranvier._ops.arguments import (
     split_array,
 )
 from ranvier._ops.spec import Reading
+from ranvier.simulation._barrier import barrier
 from ranvier.simulation._state import state_class, static
 from ranvier.simulation._time import whole
 
@@ -123,7 +124,7 @@ class Queue:
         """The queue one step later, and what arrives in that step."""
         head = self._row(1)
         # Unless the read is known to come first, XLA copies the whole ring, twice a step.
-        ring, due = jax.lax.optimization_barrier((self.ring, self._read(head)))
+        ring, due = barrier(self.ring, self._read(head))
         ring = _with_row(ring, head, jnp.zeros_like(due))
         return dataclasses.replace(self, ring=ring, head=head), due
 
