@@ -15,7 +15,7 @@ import numpy as np
 
 import ranvier
 from ranvier import simulation
-from ranvier._cli import brunel, coba, cobahh, connectome, cuba, microcircuit
+from ranvier._cli import brunel, coba, cobahh, connectome, cuba, devices, microcircuit
 from ranvier._cli.network import STEP_MS, Network, number
 
 # Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
@@ -57,6 +57,7 @@ def _add_common(parser: argparse.ArgumentParser, max_scale: float | None, inner:
     add("--no-fuse", False, action="store_true", help="step with lax.scan, not fused_scan")
     add("--json", False, action="store_true", help="print the report as JSON")
     add("--plot", None, type=Path, metavar="FILE", help="save a raster of the spikes")
+    devices.add_arguments(add)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +73,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _simulate(network: Network, warmup: int, steps: int, args: argparse.Namespace) -> Outcome:
     """After Ctrl-C, the outcome has fewer steps."""
-    shown = slice(None, None, math.ceil(network.neurons / RASTER_NEURONS))
-    shown = slice(None) if hasattr(NETWORKS[args.network], "draw") else shown
+    draws = hasattr(NETWORKS[args.network], "draw")
+    stride = 1 if draws else math.ceil(network.neurons / RASTER_NEURONS)
+    if args.mesh is not None:
+        return Outcome(*devices.simulate(network, warmup, steps, stride if args.plot else 0, args))
+    shown = slice(None, None, stride)
     times: list[float] = []
 
     def step(carry: Any, _: None) -> Any:
@@ -160,6 +164,8 @@ def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str
     report: dict[str, Any] = {
         "network": args.network,
         "device": jax.devices()[0].device_kind,
+        "devices": 1 if args.mesh is None else args.mesh.size,
+        "processes": jax.process_count(),
         "neurons": network.neurons,
         "synapses": network.synapses,
         "steps": outcome.steps,
@@ -175,6 +181,8 @@ def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str
     more, more_lines = findings(network, outcome.counts, model_seconds, args)
     if args.json:
         return json.dumps(report | more)
+    if report["devices"] > 1:
+        report["device"] = "{devices} x {device}".format(**report)
     rates = report["population_rates_hz"] if len(network.populations) > 1 else {}
     lines = [
         network.title
@@ -199,11 +207,15 @@ def run(args: argparse.Namespace) -> int:
     warmup_ms = getattr(module, "WARMUP_MS", 0) if args.warmup is None else args.warmup
     warmup, steps = round(warmup_ms / STEP_MS), round(args.ms / STEP_MS)
     try:
-        network = module.network(args)
-        outcome = _simulate_somehow(network, warmup, steps, args)
+        with devices.failing_fast():
+            args.mesh = devices.start(args)
+            network = module.network(args) if args.mesh is None else devices.build(module, args)
+            outcome = _simulate_somehow(network, warmup, steps, args)
     except KeyboardInterrupt:
         print("ranvier demo: interrupted before there was anything to report.", file=sys.stderr)
         return INTERRUPTED
+    if jax.process_index() > 0:
+        return 0
     print(_report(network, outcome, args))
     if outcome.recording is not None:
         try:

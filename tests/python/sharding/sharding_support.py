@@ -18,6 +18,7 @@ DEVICES = 4
 def _start():
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", DEVICES)
+    assert jax.device_count() == DEVICES  # Nothing can change it from here on.
     warnings.simplefilter("error", rv.PerformanceWarning)
 
 

@@ -204,7 +204,11 @@ def test_spikes_and_weights_are_those_of_one_device(devices, fuse):
     want_state, want = reference(fuse)
     assert 0.02 < want[0].mean() < 0.3
     assert_equal(gathered(ys), want)
-    assert_equal(without_index(gathered(state)), without_index(want_state))
+    got = without_index(gathered(state))
+    assert_close(got, without_index(want_state))
+    if not fuse:  # XLA rounds a step's arithmetic differently in another program.
+        want_state = gathered(sharding.scan(step, *start(1), DRIVE, fuse=False)[0][0])
+    assert_equal(got, without_index(want_state))
     words = params["ids"].partition.width // 32 + 1
     assert collectives(program) == [("all-gather", [f"u32[{devices},4,{words}]"])] or devices == 1
 

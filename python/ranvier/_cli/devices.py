@@ -1,0 +1,231 @@
+"""`ranvier demo` on several devices and processes, with checkpoints."""
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ranvier import sharding, simulation
+from ranvier._cli.files import UsageError
+from ranvier._cli.network import STEP_MS, Network, number
+from ranvier.sharding._build import is_part
+from ranvier.sharding._loop import partition_of
+from ranvier.simulation._run import _bar
+
+_CHUNK_STEPS = 1000
+# The arguments of `jax.distributed.initialize`, which have these names there.
+_DISTRIBUTED: dict[str, dict[str, Any]] = {
+    "coordinator_address": {"metavar": "HOST:PORT", "help": "where process 0 listens"},
+    "coordinator_bind_address": {"metavar": "HOST:PORT", "help": "its interface (all)"},
+    "num_processes": {"type": number(int, 1, 2**20), "metavar": "N", "help": "on all machines"},
+    "process_id": {"type": number(int, 0, 2**20), "metavar": "K", "help": "this one, from 0"},
+    "local_device_ids": {
+        "type": lambda text: [int(part) for part in text.split(",")],
+        "metavar": "K,K",
+        "help": "this process's GPUs (all)",
+    },
+    "cluster_detection_method": {"metavar": "NAME", "help": "such as slurm, in place of the above"},
+}
+# Options that may change when a run is resumed.
+_FREE = {"ms", "no_fuse", "json", "plot", "devices", "checkpoint", "every", "resume", "mesh"}
+_FREE |= {*_DISTRIBUTED, "heartbeat_timeout", "initialization_timeout", "warmup", "top"}
+
+
+def add_arguments(add: Callable[..., None]) -> None:
+    seconds = {"type": number(int, 1, 86_400), "metavar": "S"}
+    add("--devices", None, type=number(int, 1, 1024), metavar="N", help="of each process")
+    add("--checkpoint", None, type=Path, metavar="FOLDER", help="save the run there as it goes")
+    period = number(float, STEP_MS, 1e7)
+    add("--every", 1000, type=period, metavar="MS", help="model time between checkpoints (1000)")
+    add("--resume", False, action="store_true", help="go on from the checkpoint, up to --ms")
+    for name, options in _DISTRIBUTED.items():
+        add("--" + name.replace("_", "-"), None, **options)
+    add("--heartbeat-timeout", 30, help="after which a silent process is dead (30)", **seconds)
+    add("--initialization-timeout", 300, help="for all processes to start (300)", **seconds)
+
+
+def _join(args: argparse.Namespace) -> None:
+    options = {name: getattr(args, name) for name in _DISTRIBUTED}
+    if args.cluster_detection_method is None:
+        if None in (args.coordinator_address, args.num_processes, args.process_id):
+            raise UsageError(
+                "several processes need --coordinator-address, --num-processes and --process-id, "
+                "or else --cluster-detection-method."
+            )
+        options["cluster_detection_method"] = "deactivate"
+    for address in {args.coordinator_address, args.coordinator_bind_address} - {None}:
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 65536):
+            raise UsageError(f"the address is {address!r}; expected HOST:PORT.")
+    if sys.stdout is sys.__stdout__:
+        # The CPU's collectives greet on the standard output, which must hold the report alone.
+        sys.stdout.flush()
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    try:
+        jax.distributed.initialize(
+            heartbeat_timeout_seconds=args.heartbeat_timeout,
+            initialization_timeout=args.initialization_timeout,
+            **options,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot join the other processes: {error}") from error
+
+
+def start(args: argparse.Namespace) -> jax.sharding.Mesh | None:
+    """Joins the other processes. Gives the mesh, or None if no option asks for one."""
+    is_distributed = any(getattr(args, name) is not None for name in _DISTRIBUTED)
+    if args.resume and not args.checkpoint:
+        raise UsageError("--resume needs --checkpoint FOLDER.")
+    if not (args.devices or is_distributed or args.checkpoint):
+        return None
+    if args.checkpoint and args.resume != (args.checkpoint / "manifest.npz").exists():
+        remedy = "Add --resume, or name another folder."
+        problem = "has no checkpoint to resume." if args.resume else f"has a checkpoint. {remedy}"
+        raise UsageError(f"{args.checkpoint} {problem}")
+    if args.checkpoint and (args.checkpoint.is_file() or not args.checkpoint.parent.is_dir()):
+        raise UsageError(f"--checkpoint: {args.checkpoint} is not a folder in one that exists.")
+    if args.devices:
+        # Too late if JAX has started; its devices may still be enough.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", args.devices)
+    if is_distributed:
+        _join(args)
+    count = args.devices or jax.local_device_count()
+    if count > jax.local_device_count():
+        raise UsageError(f"--devices is {count}, and this process has {jax.local_device_count()}.")
+    each = (jax.local_devices(process)[:count] for process in range(jax.process_count()))
+    return jax.sharding.Mesh(np.concatenate(list(each)), ("neurons",))
+
+
+@contextlib.contextmanager
+def failing_fast() -> Iterator[None]:
+    """Ends one of several processes at once on an error. JAX's own exit waits for all of them."""
+    try:
+        yield
+    except BaseException as error:
+        if not jax.distributed.is_initialized():
+            raise
+        cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        print(f"ranvier demo: {cause}", file=sys.stderr, flush=True)
+        os._exit({KeyboardInterrupt: 130, UsageError: 2}.get(type(error), 1))
+
+
+def build(module: Any, args: argparse.Namespace) -> Network:
+    """What is built whole stays in the host's memory."""
+    try:
+        host = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        host = None
+    with jax.default_device(host):
+        return module.network(args)
+
+
+def _step(step: Any, stride: int, params: Any, state: Any, arrived: jax.Array, _: None) -> Any:
+    after, spikes = step(params, state[0], arrived)
+    shown = simulation.record(arrived, slice(None, None, stride)).words if stride else None
+    return (after, state[1] + spikes), spikes, shown
+
+
+def _save(folder: Path, saved: Any) -> None:
+    try:
+        sharding.save(folder, saved)
+    except OSError as error:
+        raise UsageError(f"--checkpoint: {error}.") from error
+
+
+def _resume(args: argparse.Namespace, run: dict[str, str], neurons: Any, like: Any) -> Any:
+    try:
+        saved = sharding.load(args.checkpoint, neurons)
+    except ValueError as error:
+        raise UsageError(f"cannot resume: {error}") from error
+    if not isinstance(saved, dict) or "run" not in saved:
+        raise UsageError(f"{args.checkpoint} is not a checkpoint of this command.")
+    for name in sorted(run.keys() & saved["run"].keys()):
+        if run[name] != saved["run"][name]:
+            raise UsageError(f"the checkpoint has {name} {saved['run'][name]}, not {run[name]}.")
+    carry = jax.tree.unflatten(jax.tree.structure(like), jax.tree.leaves(saved["carry"]))
+    return carry, saved["steps"], saved["seconds"]
+
+
+def _chunks(done: int, warmup: int, total: int, every: int, delay: int) -> Iterator[int]:
+    """Lengths that end with the warm-up and at each checkpoint."""
+    while done < total:
+        ends = total, warmup if done < warmup else total, (done // every + 1) * every
+        yield (length := min(min(ends) - done, -(-_CHUNK_STEPS // delay) * delay))
+        done += length
+
+
+def simulate(
+    network: Network, warmup: int, steps: int, stride: int, args: argparse.Namespace
+) -> tuple[Any, ...]:
+    """The fields of the demo's `Outcome`. After Ctrl-C, it has fewer steps.
+
+    Every `stride`-th neuron is recorded; none if that is 0.
+    """
+    whole = network.params, (network.state, np.zeros(network.neurons, np.int32))
+    built = filter(None, map(partition_of, jax.tree.leaves(whole, is_leaf=is_part)))
+    params, state = sharding.partition(whole, next(built, args.mesh))
+    neurons, carry = state[1].partition, (state, sharding.silence(network.neurons, network.delay))
+    options = {k: v for k, v in vars(args).items() if k not in _FREE} | {"warmup steps": warmup}
+    run = {k: str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for k, v in options.items()}
+    done, seconds = 0, 0.0
+    if args.resume:
+        carry, done, seconds = _resume(args, run, neurons, carry)
+    if done > warmup + steps:
+        raise UsageError(f"the checkpoint is at {(done - warmup) * STEP_MS:g} ms, beyond --ms.")
+    step = functools.partial(_step, network.step, stride)
+
+    @functools.partial(jax.jit, static_argnums=2)
+    def advance(params: Any, carry: Any, length: int) -> Any:
+        return sharding.scan(step, params, carry, length=length, fuse=not args.no_fuse)
+
+    every = round(args.every / STEP_MS) if args.checkpoint else warmup + steps
+    plan = functools.partial(_chunks, done, warmup, warmup + steps, every, network.delay)
+    programs = {n: advance.lower(params, carry, n).compile() for n in sorted(set(plan()))}
+    raster: list[np.ndarray] = []
+    # One assignment moves all three on, so they agree wherever Ctrl-C strikes.
+    reached = first, _, _ = done, carry, seconds
+    try:
+        with _bar(
+            warmup + steps - done, False if args.json or jax.process_index() else None
+        ) as bar:
+            for length in plan():
+                begin = time.perf_counter()
+                carry, shown = jax.block_until_ready(programs[length](params, carry))
+                if done >= warmup:
+                    seconds += time.perf_counter() - begin
+                    raster += [np.asarray(shown)] if stride else []
+                done += length
+                if done == warmup:
+                    carry = (carry[0][0], state[1]), carry[1]
+                reached = done, carry, seconds
+                if args.checkpoint and (done % every == 0 or done == warmup + steps):
+                    parts = jax.tree.leaves(
+                        carry, is_leaf=lambda x: isinstance(x, sharding.ShardedArray)
+                    )
+                    saved = {"run": run, "steps": done, "seconds": seconds, "carry": parts}
+                    _save(args.checkpoint, saved)
+                bar(length)
+    except KeyboardInterrupt:
+        if reached[0] <= warmup or jax.process_count() > 1:
+            raise
+    done, ((_, counts), flying), seconds = reached
+    recording = None
+    if stride:
+        # The steps recorded the spikes that arrived; the last ones are still in flight.
+        last = simulation.Recording(flying, range(network.neurons)).to_dense()
+        tail = simulation.record(last, slice(None, None, stride))
+        rows = np.concatenate([*raster, np.zeros_like(tail.words)[:0]])[: done - max(first, warmup)]
+        words = np.concatenate([rows, tail.words])[network.delay :]
+        recording = simulation.Recording(words, tail.neurons)
+    return np.asarray(counts), done - warmup, seconds, not args.no_fuse, recording
