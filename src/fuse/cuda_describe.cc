@@ -20,8 +20,11 @@ void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) 
     case Kind::kFoldParts:
       out << "fold " << phase.parts << " partial results into each of " << value.size;
       break;
-    case Kind::kScatter:
-      out << "merge " << size << " updates in order; every warp reads them all";
+    case Kind::kLinkUpdates:
+      out << "link " << size << " updates by target";
+      break;
+    case Kind::kMergeUpdates:
+      out << "merge each target's updates in order";
       break;
     case Kind::kKernel:
       out << "kernel " << product_plan(gpu, value).launches[phase.launch].kernel;
@@ -39,6 +42,7 @@ void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) 
       out << "fold " << size << " elements";
   }
   if (phase.is_everywhere) out << ", in every thread";
+  if (phase.is_late) out << ", for the step before";
 }
 
 }  // namespace

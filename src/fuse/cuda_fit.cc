@@ -15,7 +15,7 @@ constexpr int64_t kMostRegisters = 255;
 constexpr int64_t kSharedAlignment = 16;
 /// Shared memory that the driver and the loops' own objects take; with the built-in kernels, more.
 constexpr int64_t kLoopShared = 4 << 10;
-constexpr int64_t kKernelShared = 40 << 10;
+constexpr int64_t kKernelShared = 16 << 10;
 
 int64_t round_up(int64_t number, int64_t step) { return ceil_div(number, step) * step; }
 
@@ -80,6 +80,42 @@ void choose_everywhere(CudaPlan& gpu) {
       if (phase.is_everywhere) access.by = access.writes ? By::kOwner : By::kAnyThread;
     }
   }
+}
+
+/// Scalar phases are late if they read only constants, the partial results of a whole reduction and
+/// what other late phases keep to themselves, and if all else that they write is output.
+void choose_late(CudaPlan& gpu) {
+  std::vector<Phase>& phases = gpu.each_step;
+  for (Phase& phase : phases) {
+    const bool is_fold = phase.kind == Phase::Kind::kFoldParts;
+    phase.is_late = is_fold ? gpu.arrays[phase.array].is_doubled
+                            : phase.kind == Phase::Kind::kPass && gpu.stage_of(phase).size == 1;
+  }
+  std::vector<bool> is_used_on_time(gpu.arrays.size());
+  const auto can_wait = [&](const Phase& phase, const Access& access) {
+    if (access.array == phase.array || !gpu.arrays[access.array].varies) return true;
+    const Slot::Kind kind = gpu.plan.slots[access.array].kind;
+    if (is_used_on_time[access.array] || access.shift >= 0) return false;
+    if (kind == Slot::Kind::kOutput) return access.writes;
+    return kind == Slot::Kind::kTemporary && gpu.arrays[access.array].home == Home::kEveryThread;
+  };
+  for (bool has_changed = true; has_changed;) {
+    has_changed = false;
+    for (Phase& phase : phases) {
+      for (const Access& access : phase.accesses)
+        phase.is_late = phase.is_late && can_wait(phase, access);
+      for (const Access& access : phase.accesses) {
+        if (phase.is_late || is_used_on_time[access.array]) continue;
+        is_used_on_time[access.array] = has_changed = true;
+      }
+    }
+  }
+  for (Phase& phase : phases) {
+    for (Access& access : phase.accesses) {
+      if (phase.is_late && access.array == phase.array) access.half = 1;
+    }
+  }
+  std::ranges::stable_sort(phases, {}, &Phase::is_late);
 }
 
 void choose_homes(CudaPlan& gpu, const CudaTarget& target) {
@@ -174,7 +210,9 @@ using Uses = std::vector<std::vector<Use>>;
 /// Gives each phase the first epoch that those before it allow.
 Uses choose_epochs(const CudaPlan& gpu, std::vector<Phase>& phases) {
   Uses uses(gpu.arrays.size());
+  int last = 0;
   for (Phase& phase : phases) {
+    if (phase.is_late) phase.epoch = last;
     const auto for_each_need = [&](const auto& visit) {
       for (const Access& access : phase.accesses) {
         for (const Use& use : uses[access.array]) {
@@ -192,6 +230,7 @@ Uses choose_epochs(const CudaPlan& gpu, std::vector<Phase>& phases) {
       phase.barrier_unless_equal.emplace_back(use.access->shift, access.shift);
     });
     for (const Access& access : phase.accesses) uses[access.array].push_back({&phase, &access});
+    last = std::max(last, phase.epoch);
   }
   return uses;
 }
@@ -223,6 +262,7 @@ CudaPlan fit(CudaPlan gpu, const CudaTarget& target) {
     for (const Access& access : phase.accesses) gpu.arrays[access.array].is_used = true;
   }
   choose_everywhere(gpu);
+  choose_late(gpu);
   choose_homes(gpu, target);
   choose_epochs(gpu, gpu.once);
   gpu.ends_with_barrier = needs_last_barrier(gpu, choose_epochs(gpu, gpu.each_step));

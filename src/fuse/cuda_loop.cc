@@ -55,7 +55,7 @@ CudaLoop::Kernel& CudaLoop::kernel_for(const driver::Scope& scope, int64_t most_
     if (room > 0) {
       target.most_blocks = room;
     } else if (target.shared_bytes > 0) {
-      target.shared_bytes = 0;
+      target.shared_bytes = kernel.gpu.shared_bytes / 2;
     } else {
       throw Error("KernelLoadError",
                   detail::concat("fused_scan: a block of ", kernel.gpu.threads,

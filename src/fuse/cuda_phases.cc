@@ -61,8 +61,10 @@ class Lister {
       note_work(stage.size * (std::ssize(stage.values) + kVisit), stage.size);
       if (stage.kind == Stage::Kind::kReduction) {
         add_reduction(values_[stage.values.back()]);
+      } else if (stage.kind == Stage::Kind::kScatter) {
+        add_scatter(stage);
       } else {
-        add_statements(stage.kind == Stage::Kind::kPass ? Kind::kPass : Kind::kScatter);
+        add_statements(Kind::kPass);
       }
     }
     reserve_scratch();
@@ -173,22 +175,31 @@ class Lister {
   void add_statements(Kind kind, int array = -1) {
     add_phase(kind, array);
     const Stage& stage = plan_.stages[stage_];
-    const bool is_shared_out = kind == Kind::kScatter || kind == Kind::kFoldAxis;
-    const By by = is_shared_out ? By::kAnyThread : By::kOwnerOnTrip;
+    const By by = kind == Kind::kFoldAxis ? By::kAnyThread : By::kOwnerOnTrip;
     for (const int id : stage.values) {
       const Value& value = values_[id];
       read_operands(value, by);
       if (value.op == Op::kUpdate) {
         touch(id, true, by, value.layout, value.operands.size() > 2 ? value.operands[2] : -1);
-      } else if (value.op == Op::kScatter) {
-        touch_all(id, true, By::kOwner);
       } else if (value.op == Op::kReduce) {
         read_any(value.operands[1]);
-      } else if (value.slot >= 0) {
+      } else if (value.is_pointwise() && value.slot >= 0) {
         touch_all(id, true, by);
       }
     }
     for (const int id : stage.clears) touch_all(id, true, by);
+  }
+
+  void add_scatter(const Stage& stage) {
+    const Value& value = values_[stage.values.back()];
+    const DType link = stage.size <= INT32_MAX ? DType::kUInt32 : DType::kUInt64;
+    const int heads = add_array(link, value.size, true);
+    for (const DType dtype : {link, value.dtype, DType::kInt32}) add_array(dtype, stage.size);
+    add_statements(Kind::kLinkUpdates, heads);
+    for (int k = 0; k < 4; ++k) touch_own_array(heads + k, true);
+    add_phase(Kind::kMergeUpdates, heads);
+    for (int k = 0; k < 4; ++k) touch_own_array(heads + k, true);
+    touch_all(stage.values.back(), true, By::kAnyThread);
   }
 
   void add_reduction(const Value& value) {
@@ -209,6 +220,7 @@ class Lister {
       return touch_all(id, true, lanes == 1 ? By::kOwner : By::kAnyThread);
     }
     const int partials = add_array(sum_type_of(value), parts * value.size);
+    gpu_.arrays[partials].is_doubled = is_whole;
     add_statements(is_whole ? Kind::kFoldOwn : Kind::kFoldAxis, partials);
     touch_own_array(partials, true);
     phase_->parts = parts;

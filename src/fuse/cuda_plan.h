@@ -81,7 +81,8 @@ struct Phase {
     kFoldRuns,   ///< Runs of 32.
     kFoldAxis,   ///< Any other reduction; into partial results if it has several `parts`.
     kFoldParts,  ///< The partial results.
-    kScatter,
+    kLinkUpdates,
+    kMergeUpdates,
     kKernel,  ///< A built-in kernel of a product.
     kWalkOwnEvents,
     kListEvents,
@@ -90,14 +91,17 @@ struct Phase {
 
   Kind kind;
   int stage;
-  /// The first of the stage's own arrays: its partial results; or its product's scratch memory,
-  /// and then the counts and the list of its events.
+  /// The first of the stage's own arrays: its partial results; the four of its UpdateLists; or its
+  /// product's scratch memory, and then the counts and the list of its events.
   int array = -1;
   int launch = 0;     ///< Of a kernel, in its product's plan.
   int64_t parts = 1;  ///< Of a reduction.
   std::vector<Access> accesses;
   /// Whether all threads do its one element.
   bool is_everywhere = false;
+  /// Whether it runs at the end of the next step. A scalar that only goes to an output can wait for
+  /// that step's barrier, instead of taking one of its own.
+  bool is_late = false;
   int epoch = 0;
   /// A barrier precedes it in steps where the two shifts of a pair differ.
   std::vector<std::pair<int, int>> barrier_unless_equal;

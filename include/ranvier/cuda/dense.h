@@ -8,14 +8,17 @@
 
 namespace ranvier::cuda::detail {
 
+template <class Sum>
+struct RowEvent {
+  int32_t row;
+  Sum value;
+};
+
 template <class K>
 RANVIER_DEVICE void push_slab(const Job<K>& job, const Matrix<K>& matrix, const Items<K>& items,
                               int64_t vector, Span slab, int64_t first_col) {
   using Sum = typename K::Sum;
-  struct Event {
-    int32_t row;
-    Sum value;
-  };
+  using Event = RowEvent<Sum>;
   const int64_t cols = job.args.cols;
   Sum totals[kUnroll] = {};
   for (int64_t first = slab.begin; first < slab.end; first += kBlock) {

@@ -53,9 +53,14 @@ RANVIER_DEVICE T atomic_add(T* target, T term) {
   return atomicAdd(target, term);
 }
 
-RANVIER_DEVICE unsigned long long atomic_exchange(unsigned long long* target,
-                                                  unsigned long long value) {
-  return atomicExch(target, value);
+/// For unsigned integers.
+template <class T>
+RANVIER_DEVICE T atomic_exchange(T* target, T value) {
+  if constexpr (sizeof(T) == 8) {
+    return atomicExch(reinterpret_cast<unsigned long long*>(target), value);
+  } else {
+    return atomicExch(target, value);
+  }
 }
 
 /// Adds one to a counter in device memory, and waits until that has reached `expected`, modulo
@@ -118,7 +123,8 @@ uint32_t ballot(bool vote);
 inline void issue_loads() { ballot(true); }
 inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 inline int bit_count(uint32_t word) { return __builtin_popcount(word); }
-unsigned long long atomic_exchange(unsigned long long* target, unsigned long long value);
+template <class T>
+T atomic_exchange(T* target, T value);
 void arrive_and_wait(uint32_t* counter, uint32_t expected);
 void prefetch(const void* address);
 char* launch_shared();

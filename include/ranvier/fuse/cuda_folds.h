@@ -1,22 +1,15 @@
-// Reductions and scatters of a fused loop on a GPU. Each combines its terms in an order that the
-// plan fixes, so no result depends on which thread runs first. G is a Grid.
+// Reductions of a fused loop on a GPU. Each combines its terms in an order that the plan fixes,
+// so no result depends on which thread runs first. G is a Grid.
 #pragma once
 
 #include "ranvier/fuse/cuda_grid.h"
 
 namespace ranvier::fuse {
 
-/// A shuffle of any element type.
+/// Narrow integers travel as int.
 template <class T>
 RANVIER_DEVICE T from_lane(T value, int lane) {
-  if constexpr (sizeof(T) >= 4) {
-    return gpu::shuffle(value, lane);
-  } else if constexpr (sizeof(T) == 2) {
-    const uint32_t bits = bit_cast<uint16_t>(value);
-    return bit_cast<T>(static_cast<uint16_t>(gpu::shuffle(bits, lane)));
-  } else {
-    return static_cast<T>(gpu::shuffle<int>(value, lane));
-  }
+  return static_cast<T>(gpu::shuffle(+value, lane));
 }
 
 /// Every lane gets the same bits.
@@ -92,40 +85,6 @@ RANVIER_DEVICE void fold_axis(Sum identity, const Combine& combine, const Elemen
     }
     if constexpr (kLanes > 1) sum = fold_warp(sum, combine);
     if (lane == 0) store(unit, sum);
-  }
-}
-
-template <class T>
-struct Update {
-  int32_t target;
-  T value;
-};
-
-/// Merges kSize updates in their order. Every warp reads them all, 32 at a time, and hands each
-/// that it owns to the owner of its target. Targets outside the array have no owner.
-template <class G, int64_t kSize, int64_t kTargets, class T, class Merge, class Element>
-RANVIER_DEVICE void scatter(T* targets, const Merge& merge, const Element& element) {
-  const uint32_t warp = G::thread() / kWarp;
-  const int lane = gpu::lane_index();
-  if (int64_t{warp} * kWarp >= kTargets) return;
-  for (auto first = G::template narrowed<kSize>(0); first < kSize; first += kWarp) {
-    Update<T> own{-1, {}};
-    if (first + lane < kSize) own = element(0, first + lane);
-    const auto place = static_cast<uint32_t>(own.target);
-    uint32_t sources =
-        gpu::ballot(own.target >= 0 && own.target < kTargets && place % G::kAll / kWarp == warp);
-    if (sources == 0) continue;
-    RANVIER_UNROLL
-    for (int bit = 1; bit < kWarp; bit *= 2) {
-      const uint32_t with_bit = gpu::ballot((place & bit) != 0);
-      sources &= (lane & bit) != 0 ? with_bit : ~with_bit;
-    }
-    for (; gpu::ballot(sources != 0) != 0; sources &= sources - 1) {
-      const int source = sources != 0 ? gpu::lowest_bit(sources) : lane;
-      const int32_t target = gpu::shuffle(own.target, source);
-      const T value = from_lane(own.value, source);
-      if (sources != 0) targets[target] = merge(targets[target], value);
-    }
   }
 }
 

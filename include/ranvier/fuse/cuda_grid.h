@@ -32,6 +32,12 @@ RANVIER_DEVICE void for_each_step(const CudaLaunch& launch, const Body& body) {
   }
 }
 
+/// Calls `body` to finish the outputs of the step before `count`, if there was one.
+template <class Body>
+RANVIER_DEVICE void for_step_before(const CudaLaunch& launch, int64_t count, const Body& body) {
+  if (count > 0) body(Step{count, launch.reverse != 0 ? launch.steps - count : count - 1});
+}
+
 template <class T, int kPosition>
 RANVIER_DEVICE T* buffer(const CudaLaunch& launch) {
   if constexpr (kPosition < kDirectBuffers) {

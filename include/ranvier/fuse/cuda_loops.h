@@ -4,4 +4,5 @@
 
 #include "ranvier/fuse/cuda_events.h"
 #include "ranvier/fuse/cuda_folds.h"
+#include "ranvier/fuse/cuda_scatter.h"
 #include "ranvier/fuse/elementwise.h"

@@ -7,7 +7,6 @@
 #include <numeric>
 #include <random>
 #include <stdexcept>
-#include <utility>
 #include <vector>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -230,11 +229,6 @@ void barrier() { testing::meet_block(0); }
 bool block_any(bool vote) {
   if (vote) m.blocks[m.fibers[m.current].block].given[0] = 1;
   return testing::meet_block(1).taken[0] != 0;
-}
-
-unsigned long long atomic_exchange(unsigned long long* target, unsigned long long value) {
-  testing::preempt();
-  return std::exchange(*target, value);
 }
 
 void arrive_and_wait(uint32_t* counter, uint32_t expected) {

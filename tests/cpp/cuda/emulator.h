@@ -9,6 +9,7 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "ranvier/cuda/device.h"
 
@@ -52,6 +53,12 @@ T atomic_add(T* target, T term) {
   const T before = *target;
   *target = before + term;
   return before;
+}
+
+template <class T>
+T atomic_exchange(T* target, T value) {
+  testing::preempt();
+  return std::exchange(*target, value);
 }
 
 template <class T>

@@ -28,6 +28,7 @@ def looped(step, init, xs=None, length=None, **options):
     def run(init, xs, scan=lax.scan):
         return scan(step, init, xs, length, **options)
 
+    run.step = step
     return run, init, xs
 
 
@@ -57,7 +58,7 @@ def two_populations(n=400):
     def step(carry, _):
         v, spikes = carry
         v += rv.BinaryArray(spikes[:cut]) @ excite - rv.BinaryArray(spikes[cut:]) @ inhibit
-        return (jnp.where(v > 9, -9, v), v > 9), v > 9
+        return (jnp.where(v > 9, -9, v), v > 9), (v > 9, (v > 9).sum())
 
     return looped(step, (eighths(2, n) * 8, eighths(3, n) > 0.8), length=7)
 
@@ -78,6 +79,25 @@ def long_rows_with_delays(n=150):
 
     init = eighths(3, n) * 4, jnp.zeros(n, bool), simulation.Queue.empty(n, 4, np.float32)
     return looped(step, init, jnp.array([0, 0.5, 0, 0, 1, 0, 0, 9, 0, 0]))
+
+
+@case
+def trials_with_delays():
+    """Each trial's queue has a head of its own, so rows are read by gathers and set by scatters."""
+    run, init, drive = long_rows_with_delays(40)
+    init = jax.tree.map(lambda x: jnp.stack([x, x[::-1] if x.ndim else x + 2]), init)
+    return looped(jax.vmap(run.step, (0, None)), init, drive)
+
+
+@case
+def statistics(n=300):
+    """Scalar outputs, which are finished a step late."""
+
+    def step(v, x):
+        v = v * x % 7 + 1
+        return v, (v.sum(), v.max() / 4 + 1, jnp.stack([(v > 2).sum(), (v > 4).sum()]))
+
+    return looped(step, eighths(0, n) * 8, jnp.array([2.0, 3, 5, 4, 2]), reverse=True)
 
 
 @case
