@@ -22,6 +22,7 @@ ROWS = {
     "B6": ["gradient"],
     "C": ["build", "numba_call"],
     "D": ["fused", "brian", "microcircuit"],
+    "E": ["recurrent"],
     "R": ["reading"],
 }
 
