@@ -23,6 +23,7 @@ ROWS = {
     "C": ["build", "numba_call"],
     "D": ["fused", "brian", "microcircuit"],
     "E": ["recurrent"],
+    "F": ["layout"],
     "R": ["reading"],
 }
 
@@ -47,6 +48,11 @@ def _line(record: dict[str, Any]) -> str:
         if (bar := record["at_most"]) is None:
             return f"{start} | | | |"
         return f"{start} | | | at most {bar:g}{'' if record['ranvier'] <= bar else ', missed'} |"
+    if "xla" in record:  # The peer is a plain copy of as many bytes.
+        share, bar = record["peer"] / record["ranvier"], record["bar"]
+        peers = f"{record['peer']:.3g} ms (a copy); XLA {record['xla']:.3g} ms"
+        verdict = f"{bar:.0%}{'' if share >= bar else ', missed'}" if bar else ""
+        return f"{start} | {peers} | {share:.0%} | {verdict} |"
     if record["peer"] is None:
         return f"{start} | cannot run | | {record['bar']:g}x |"
     ratio = record["peer"] / record["ranvier"]
