@@ -23,7 +23,7 @@ struct Model {
   std::string pointers;
   /// For the run that starts at element `first`.
   std::string per_run;
-  /// Of a pass: opens its contiguous flags and counts through `strip`.
+  /// Opens the contiguous flags and counts through `strip`.
   std::string per_strip;
   /// For element `j` of that run. In a reduction it returns the element to fold.
   std::string per_element;
@@ -93,7 +93,7 @@ class Writer {
   /// Names element j of an array of the given type. `access` is the strip's "read" or "write".
   std::string element(const std::string& array, DType dtype, const Place& place,
                       std::string_view access = "read", std::string_view condition = "") {
-    if (dtype == DType::kBool && place.stride == 1 && stage_.kind == Stage::Kind::kPass) {
+    if (dtype == DType::kBool && place.stride == 1) {
       const std::string name = cat({"bytes", to_string(opened_++)});
       model_.per_strip += cat({"auto ", name, " = strip.", access, "(", array, " + ", place.start,
                                condition.empty() ? "" : ", ", condition, ");\n"});
@@ -233,19 +233,19 @@ std::string cpu_function(const Plan& plan, const Stage& stage, const std::string
   const Model model = Writer(plan, stage).write();
   const Value& last = plan.values[stage.values.back()];
   const std::string run = to_string(model.run);
+  const std::string strips = run + (model.widens() ? ", true" : ", false");
   std::string loop = cat({"in_order<", run, ">(begin, end"});
-  std::string body = cat({"[&](int64_t j) {\n", model.per_element, "}"});
   if (stage.kind == Stage::Kind::kReduction) {
-    loop = cat({"reduce<", run, ", ", to_string(last.length), ", ", to_string(last.inner),
+    loop = cat({"reduce<", strips, ", ", to_string(last.length), ", ", to_string(last.inner),
                 ">(begin, end, ", model.reduction});
   } else if (stage.kind == Stage::Kind::kPass) {
-    loop = cat({"pass<", run, model.widens() ? ", true" : ", false", ">(begin, end"});
-    body = cat({"[&](const auto& strip) {\n", model.per_strip, "strip.each(", body, ");\n}"});
+    loop = cat({"pass<", strips, ">(begin, end"});
   }
   return cat({"[[gnu::flatten]] static void ", name,
               "(void* const* slots, int64_t begin, int64_t end) {\n", model.pointers, loop,
-              ", [&](int64_t first, const auto& loop) {\n", model.per_run, "loop(", body,
-              ");\n});\n}\n\n"});
+              ", [&](int64_t first, const auto& strips, const auto& each) {\n", model.per_run,
+              "strips([&](const auto& strip) {\n", model.per_strip,
+              "each(strip, first, [&](int64_t j) {\n", model.per_element, "});\n});\n});\n}\n\n"});
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 // The loops of a fused step on the CPU. Generated source supplies only their `model`.
 //
 // A stage's elements are cut into runs, which do not cross a multiple of `kRun`. Within a run every
-// array is read at a constant stride. `model(first, loop)` works out the addresses for the run that
-// starts at element `first`, and hands `loop` the function of the run's j-th element, or in a pass
-// that of a strip.
+// array is read at a constant stride. `model(first, strips, each)` works out the addresses for the
+// run that starts at element `first`, and hands `strips` a function of a strip of that run. This in
+// turn calls `each(strip, first, element)`, with the function of the run's j-th element.
 //
 // No result depends on `begin` and `end`, so threads may share a stage in any way.
 #pragma once
@@ -28,31 +28,39 @@ void for_each_run(int64_t begin, int64_t end, const Visit& visit) {
 }
 
 /// For elements of which none touches what another writes.
-template <int64_t kRun, bool kWidens, class Model>
-void pass(int64_t begin, int64_t end, const Model& model) {
+template <int64_t kRun, bool kWidens, class Model, class Each>
+void for_each_strip(int64_t begin, int64_t end, const Model& model, const Each& each) {
   for_each_run<kRun>(begin, end, [&](int64_t first, int64_t count) {
 #ifdef __AVX2__
     if constexpr (kWidens) {
       // The rest is a run of its own, or its scalars would hold registers during the strips.
       const int64_t whole = count - count % WideStrip::kLanes;
-      model(first, [&](const auto& visit) {
+      const auto wide = [&](const auto& visit) {
         for (int64_t j = 0; j < whole; j += WideStrip::kLanes) visit(WideStrip(j));
-      });
-      if (whole == count) return;
-      return model(first + whole,
-                   [&](const auto& visit) { visit(PlainStrip<false>{count - whole}); });
+      };
+      const auto rest = [&](const auto& visit) { visit(PlainStrip<false>{count - whole}); };
+      model(first, wide, each);
+      if (whole < count) model(first + whole, rest, each);
+      return;
     }
 #endif
-    model(first, [&](const auto& visit) { visit(PlainStrip<true>{count}); });
+    model(first, [&](const auto& visit) { visit(PlainStrip<true>{count}); }, each);
   });
+}
+
+inline constexpr auto kEach = [](const auto& strip, int64_t /*first*/, const auto& element) {
+  strip.each(element);
+};
+
+template <int64_t kRun, bool kWidens, class Model>
+void pass(int64_t begin, int64_t end, const Model& model) {
+  for_each_strip<kRun, kWidens>(begin, end, model, kEach);
 }
 
 template <int64_t kRun, class Model>
 void in_order(int64_t begin, int64_t end, const Model& model) {
   for_each_run<kRun>(begin, end, [&](int64_t first, int64_t count) {
-    model(first, [&](const auto& element) {
-      for (int64_t j = 0; j < count; ++j) element(j);
-    });
+    model(first, [&](const auto& visit) { visit(PlainStrip<false>{count}); }, kEach);
   });
 }
 
@@ -62,21 +70,18 @@ constexpr int64_t lanes_for(int64_t length) {
 }
 
 /// Folds the middle axis of (outer, kLength, kInner) elements, for the results `begin` to `end`.
-template <int64_t kRun, int64_t kLength, int64_t kInner, class Sum, class T, class Combine,
-          class Model>
+template <int64_t kRun, bool kWidens, int64_t kLength, int64_t kInner, class Sum, class T,
+          class Combine, class Model>
 void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine& combine,
             const Model& model) {
   constexpr int64_t kLanes = lanes_for(kInner == 1 ? kLength : kInner);
   Sum lanes[kLanes];
   const auto absorb = [&](int64_t start, int64_t size) {
-    for_each_run<kRun>(start, start + size, [&](int64_t first, int64_t count) {
+    const auto each = [&](const auto& strip, int64_t first, const auto& element) {
       Sum* sums = lanes + (first - start);
-      model(first, [&](const auto& element) {
-        RANVIER_INDEPENDENT
-        for (int64_t j = 0; j < count; ++j)
-          sums[j] = combine(sums[j], static_cast<Sum>(element(j)));
-      });
-    });
+      strip.each([&](int64_t j) { sums[j] = combine(sums[j], static_cast<Sum>(element(j))); });
+    };
+    for_each_strip<kRun, kWidens>(start, start + size, model, each);
   };
   for (int64_t at = begin; at < end;) {
     for (Sum& lane : lanes) lane = identity;

@@ -1,4 +1,4 @@
-// Strips: the pieces in which a pass goes through a run.
+// Strips: the pieces in which a stage goes through a run.
 //
 // A compiler vectorises a loop by its narrowest type. One array of bytes among floats thus makes it
 // hold four vectors of every value, which overflows the registers. A `WideStrip` is one vector
