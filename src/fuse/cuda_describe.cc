@@ -8,6 +8,8 @@ namespace {
 
 using Kind = Phase::Kind;
 
+constexpr const char* kGuarded = "  (a barrier, if traced windows may overlap in part)\n";
+
 void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) {
   const Value& value = gpu.value_of(phase);
   const int64_t size = gpu.stage_of(phase).size;
@@ -54,12 +56,13 @@ std::string describe(const CudaPlan& gpu) {
   int epoch = 0;
   for (const Phase& phase : gpu.each_step) {
     if (phase.epoch > epoch) out << "  -- barrier --\n";
-    if (!phase.barrier_unless_equal.empty()) out << "  -- barrier, if two indices differ --\n";
+    if (!phase.guards.empty()) out << kGuarded;
     epoch = phase.epoch;
     describe_phase(out << "  ", gpu, phase);
     out << '\n';
   }
   if (gpu.ends_with_barrier) out << "  -- barrier --\n";
+  if (!gpu.last_guards.empty()) out << kGuarded;
   out << (gpu.blocks > 1 ? "Grid" : "Block")
       << " barriers a step: " << epoch + (gpu.ends_with_barrier ? 1 : 0) << ".\n";
   int64_t registers = 0;

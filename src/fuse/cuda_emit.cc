@@ -13,6 +13,8 @@ namespace gpu = cuda::detail;
 using namespace cuda_text;
 using Kind = Phase::Kind;
 
+constexpr const char* kBarrier = "grid.barrier();\n";
+
 const char* flag(bool value) { return value ? ", true" : ", false"; }
 
 /// Phases as calls of the loops in ranvier/fuse/cuda_*.h.
@@ -24,12 +26,7 @@ class Calls {
     std::string calls;
     int epoch = phases.empty() ? 0 : phases[0].epoch;
     for (const Phase& phase : phases) {
-      jit::Strings differences;
-      for (const auto& [a, b] : phase.barrier_unless_equal) {
-        differences.push_back(cat({memory_.load(a, "0"), " != ", memory_.load(b, "0")}));
-      }
-      if (!differences.empty()) calls += cat({"if (", jit::join(differences, " || "), ") "});
-      if (!differences.empty() || phase.epoch > epoch) calls += "grid.barrier();\n";
+      calls += phase.epoch > epoch ? kBarrier : barrier_if(phase.guards);
       epoch = phase.epoch;
       calls += phase.kind == Kind::kPass           ? pass(phase)
                : phase.kind <= Kind::kFoldParts    ? fold(phase)
@@ -37,6 +34,18 @@ class Calls {
                                                    : product(phase);
     }
     return calls;
+  }
+
+  std::string barrier_if(const std::vector<Guard>& guards) const {
+    std::set<std::string> calls;
+    for (const Guard& guard : guards) {
+      const std::string other = guard.other < 0 ? "" : ", " + memory_.load(guard.other, "0");
+      calls.insert(
+          cat({"may_clash<", text(guard.row), ">(", memory_.load(guard.shift, "0"), other, ")"}));
+    }
+    return calls.empty()
+               ? ""
+               : cat({"if (", jit::join({calls.begin(), calls.end()}, " || "), ") ", kBarrier});
   }
 
  private:
@@ -290,7 +299,6 @@ std::string emit_cuda(const CudaPlan& gpu) {
           cat({"G::fetch_next<", text(value.size), ">(launch, step, d", text(value.slot), ");\n"});
     }
   }
-  const std::string barrier = "grid.barrier();\n";
   const Calls calls(gpu, true);
   const auto first_late = std::ranges::find(gpu.each_step, true, &Phase::is_late);
   std::string late = calls.of({first_late, gpu.each_step.end()});
@@ -304,11 +312,11 @@ std::string emit_cuda(const CudaPlan& gpu) {
                  listed({gpu.threads, gpu.blocks_per_multiprocessor}), ")\n"});
   source += "ranvier_loop(const CudaLaunch launch) {\nG grid(launch);\n" + moves.declarations;
   source += "{\nconst Step step{0, 0};\n";
-  if (!gpu.once.empty()) source += Calls(gpu, false).of(gpu.once) + barrier;
-  source += cat({moves.in, barrier, "}\nfor_each_step(launch, [&](const Step step) {\n"});
+  if (!gpu.once.empty()) source += Calls(gpu, false).of(gpu.once) + kBarrier;
+  source += cat({moves.in, kBarrier, "}\nfor_each_step(launch, [&](const Step step) {\n"});
   source += cat({prefetches, calls.of({gpu.each_step.begin(), first_late}), late, moves.turns});
-  if (gpu.ends_with_barrier) source += barrier;
-  source += cat({"});\nconst Step step{launch.steps, 0};\n", barrier, late, moves.out, "}\n\n"});
+  source += gpu.ends_with_barrier ? kBarrier : calls.barrier_if(gpu.last_guards);
+  source += cat({"});\nconst Step step{launch.steps, 0};\n", kBarrier, late, moves.out, "}\n\n"});
   if (buffers > kDirectBuffers) {
     source += "extern \"C\" __global__ void ranvier_table(const CudaLaunch batch) {\n";
     source += "write_table(batch);\n}\n\n";

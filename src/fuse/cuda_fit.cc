@@ -169,7 +169,7 @@ void choose_homes(CudaPlan& gpu, const CudaTarget& target) {
 }
 
 /// What must hold between two accesses to one half of an array.
-enum class Need : uint8_t { kNothing, kOrder, kEqualShifts, kBarrier };
+enum class Need : uint8_t { kNothing, kOrder, kGuard, kBarrier };
 
 Need need_between(const CudaPlan& gpu, const Access& a, const Access& b) {
   if (!a.writes && !b.writes) return Need::kNothing;
@@ -196,12 +196,18 @@ Need need_between(const CudaPlan& gpu, const Access& a, const Access& b) {
     return !gpu.arrays[array].varies || (gpu.arrays[array].home == Home::kEveryThread &&
                                          gpu.plan.slots[array].kind == Slot::Kind::kTemporary);
   };
-  return is_alike && is_settled(a.shift) && is_settled(b.shift) ? Need::kEqualShifts
-                                                                : Need::kBarrier;
+  return is_alike && is_settled(a.shift) && is_settled(b.shift) ? Need::kGuard : Need::kBarrier;
+}
+
+int64_t row_length(const CudaPlan& gpu, const Access& access) {
+  const Layout& layout = access.layout;
+  const bool is_row = layout.is_contiguous() && layout.offset == 0 &&
+                      gpu.arrays[access.array].size % layout.size() == 0;
+  return is_row ? layout.size() : 0;
 }
 
 struct Use {
-  const Phase* phase;
+  Phase* phase;
   const Access* access;
 };
 /// For each array.
@@ -226,8 +232,8 @@ Uses choose_epochs(const CudaPlan& gpu, std::vector<Phase>& phases) {
       phase.epoch = std::max(phase.epoch, use.phase->epoch + (need == Need::kBarrier ? 1 : 0));
     });
     for_each_need([&](Need need, const Use& use, const Access& access) {
-      if (need != Need::kEqualShifts || use.phase->epoch < phase.epoch) return;
-      phase.barrier_unless_equal.emplace_back(use.access->shift, access.shift);
+      if (need != Need::kGuard || use.phase->epoch < phase.epoch) return;
+      phase.guards.push_back({access.shift, use.access->shift, row_length(gpu, access)});
     });
     for (const Access& access : phase.accesses) uses[access.array].push_back({&phase, &access});
     last = std::max(last, phase.epoch);
@@ -235,8 +241,9 @@ Uses choose_epochs(const CudaPlan& gpu, std::vector<Phase>& phases) {
   return uses;
 }
 
-/// Whether the last epoch of a step may not overlap the first of the next.
-bool needs_last_barrier(const CudaPlan& gpu, const Uses& uses) {
+/// Lets the last epoch of a step overlap the first of the next, where it may.
+void choose_last_barrier(CudaPlan& gpu, const Uses& uses) {
+  std::vector<std::pair<Use, Use>> guarded;
   int last = 0;
   for (const Phase& phase : gpu.each_step) last = std::max(last, phase.epoch);
   for (size_t k = 0; k < uses.size(); ++k) {
@@ -247,11 +254,20 @@ bool needs_last_barrier(const CudaPlan& gpu, const Uses& uses) {
         if (before.phase->epoch < last || after.phase->epoch > 0) continue;
         // With no barrier in a step, it may also overlap the step after next.
         if (array.is_doubled && last > 0 && before.access->half == after.access->half) continue;
-        if (need_between(gpu, *before.access, *after.access) > Need::kOrder) return true;
+        const Need need = need_between(gpu, *before.access, *after.access);
+        if (need == Need::kGuard && row_length(gpu, *after.access) > 0) {
+          guarded.emplace_back(before, after);
+        } else if (need > Need::kOrder) {
+          gpu.ends_with_barrier = true;
+          return;
+        }
       }
     }
   }
-  return false;
+  for (const auto& [before, after] : guarded) {
+    gpu.last_guards.push_back({before.access->shift, -1, row_length(gpu, *before.access)});
+    after.phase->guards.push_back({after.access->shift, -1, row_length(gpu, *after.access)});
+  }
 }
 
 }  // namespace
@@ -265,7 +281,7 @@ CudaPlan fit(CudaPlan gpu, const CudaTarget& target) {
   choose_late(gpu);
   choose_homes(gpu, target);
   choose_epochs(gpu, gpu.once);
-  gpu.ends_with_barrier = needs_last_barrier(gpu, choose_epochs(gpu, gpu.each_step));
+  choose_last_barrier(gpu, choose_epochs(gpu, gpu.each_step));
   std::ranges::stable_sort(gpu.once, {}, &Phase::epoch);
   std::ranges::stable_sort(gpu.each_step, {}, &Phase::epoch);
   return gpu;

@@ -74,6 +74,14 @@ struct Access {
   int shift = -1;  ///< The value that is added to the layout's offset.
 };
 
+/// Two accesses of one layout, at shifts that only the run knows, need a barrier unless the shifts
+/// are equal, or both are whole rows of a ring. Each element then has the same owner in both.
+struct Guard {
+  int shift;
+  int other = -1;   ///< -1 if the other access is in another step.
+  int64_t row = 0;  ///< The length of a row, or 0 if the layout is none.
+};
+
 struct Phase {
   enum class Kind : uint8_t {
     kPass,
@@ -103,8 +111,8 @@ struct Phase {
   /// that step's barrier, instead of taking one of its own.
   bool is_late = false;
   int epoch = 0;
-  /// A barrier precedes it in steps where the two shifts of a pair differ.
-  std::vector<std::pair<int, int>> barrier_unless_equal;
+  /// A barrier precedes it in steps where one of these says so.
+  std::vector<Guard> guards;
 };
 
 struct CudaPlan {
@@ -120,7 +128,9 @@ struct CudaPlan {
   int64_t work = 0, width = 0;
 
   int64_t blocks = 1, threads = 0, blocks_per_multiprocessor = 1, shared_bytes = 0;
+  /// A step ends with a barrier always, or where one of the guards says so.
   bool ends_with_barrier = false;
+  std::vector<Guard> last_guards;
 
   const Stage& stage_of(const Phase& phase) const { return plan.stages[phase.stage]; }
   const Value& value_of(const Phase& phase) const {

@@ -113,6 +113,18 @@ def rows_of_a_ring():
 
 
 @case
+def sliding_windows():
+    """Windows of one array that are whole rows in some steps, and overlap in part in others."""
+
+    def step(line, starts):
+        old = lax.dynamic_slice(line, starts[:1], [100])
+        return lax.dynamic_update_slice(line, old + 1, starts[1:]), old
+
+    starts = jnp.array([0, 100, 100, 200, 37, 37, 150, 200, 99])[integers(0, 9, 40, 2)]
+    return looped(step, eighths(1, 300), starts)
+
+
+@case
 def plasticity():
     csr, coo = rv.CSR.fromdense(DENSE), rv.COO.fromdense(DENSE)
     on_pre = functools.partial(rv.update_csr_on_binary_pre, shape=(N, N))

@@ -56,16 +56,17 @@ def test_no_steps():
     )
 
 
-@pytest.mark.parametrize("mode", [ONE, SEVERAL])
-def test_a_missing_barrier_shows(mode):
-    def without_barriers_in_the_steps(source):
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("two_populations", ONE), ("two_populations", SEVERAL), ("sliding_windows", SEVERAL)],
+)
+def test_a_missing_barrier_shows(name, mode):
+    def without_a_barrier(source):
         before, rest = source.split("for_each_step")
-        return f"{before}for_each_step{rest.replace('grid.barrier();', '', 1)}"
+        return f"{before}for_each_step{rest.replace('grid.barrier();', ';', 1)}"
 
     with pytest.raises(AssertionError, match="Mismatched elements"):
-        check_emulated(
-            *CASES["two_populations"](), modes=[mode], edit=without_barriers_in_the_steps
-        )
+        check_emulated(*CASES[name](), modes=[mode], edit=without_a_barrier)
 
 
 @pytest.mark.parametrize(
