@@ -63,6 +63,7 @@ lint: $(VENV)/.test build
 	ruff check .
 	ruff format --check .
 	mypy
+	python tools/check_layers.py
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	@printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
 
