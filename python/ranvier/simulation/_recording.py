@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from ranvier._errors import ShapeError
 from ranvier._events.arrays import unwrap
@@ -24,8 +25,9 @@ class Recording:
     """The spikes of some neurons. A step returns `record(spikes)`, and the loop stacks them.
 
     Attributes:
-        words: uint32 (..., steps, ceil(len(neurons) / 32)). The spike of `neurons[k]` is bit k % 32
-            of word k // 32. vmap adds the leading axes; `recording[i]` indexes all but the last.
+        words: uint32 (steps, ceil(len(neurons) / 32)). The spike of `neurons[k]` is bit k % 32 of
+            word k // 32. vmap adds an axis of trials, before the steps if it is around the loop
+            and after them if it is inside. `recording[i]` indexes all axes but the last.
         neurons: the recorded neurons' numbers, as a range or a tuple.
     """
 
@@ -38,11 +40,11 @@ class Recording:
         return type(self)(self.words[*leading, *rest, :], self.neurons)
 
     def __len__(self) -> int:
-        """The length of the first axis: the steps, unless there are trials."""
+        """The length of the first axis: the steps, unless vmap is around the loop."""
         return self.words.shape[:-1][0]
 
     def to_dense(self) -> np.ndarray:
-        """bool (..., steps, len(neurons))."""
+        """The spikes as bool, with `neurons` on the last axis."""
         return _unpack(np.asarray(self.words), len(self.neurons))
 
     def events(self, start: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +57,8 @@ class Recording:
         if self.words.ndim != 2:
             raise ShapeError(
                 f"Recording.events: words has shape {self.words.shape}; expected (steps, words). "
-                "Choose a trial with recording[trial]."
+                "Choose a trial with recording[trial], or recording[:, trial] if vmap is inside "
+                "the loop."
             )
         steps, places = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for first, words in _blocks(np.asarray(self.words)):
@@ -65,12 +68,17 @@ class Recording:
             places.append(columns[which] * 32 + bits)
         return np.concatenate(steps), np.array(self.neurons, np.int64)[np.concatenate(places)]
 
-    def counts(self) -> np.ndarray:
-        """int64 (..., len(neurons)): how often each neuron spiked."""
-        if self.words.ndim < 2:
-            return self.to_dense().astype(np.int64)
-        total = np.zeros((*self.words.shape[:-2], len(self.neurons)), np.int64)
-        for _, words in _blocks(np.moveaxis(np.asarray(self.words), -2, 0)):
+    def counts(self, axis: int | None = None) -> np.ndarray:
+        """How often each neuron spiked, as int64. With trials, `axis` must be that of the steps."""
+        leading = self.words.ndim - 1
+        if axis is None and leading != 1:
+            raise ShapeError(
+                f"Recording.counts: words has shape {self.words.shape}; say which is the axis of "
+                "the steps: 0 if vmap is inside the loop, 1 if it is around it."
+            )
+        steps = np.moveaxis(np.asarray(self.words), normalize_axis_index(axis or 0, leading), 0)
+        total = np.zeros((*steps.shape[1:-1], len(self.neurons)), np.int64)
+        for _, words in _blocks(steps):
             total += _unpack(words, len(self.neurons)).sum(0, dtype=np.uint32)
         return total
 

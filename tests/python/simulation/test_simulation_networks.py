@@ -64,8 +64,8 @@ def spikes_of(network, steps, scan=ranvier.fused_scan):
 def test_both_loops_agree_exactly_at_first_and_then_in_rate(name, scale):
     network = build(name, scale)
     fused, scanned = (spikes_of(network, 2000, scan) for scan in (ranvier.fused_scan, jax.lax.scan))
-    assert fused[:100].sum() > 20
-    np.testing.assert_array_equal(fused[:100], scanned[:100])
+    assert fused[:300].sum() > 20
+    np.testing.assert_array_equal(fused[:300], scanned[:300])
     assert fused[500:].mean() == pytest.approx(scanned[500:].mean(), rel=0.15)
 
 

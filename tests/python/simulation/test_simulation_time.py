@@ -77,6 +77,7 @@ def test_times_may_have_units():
         (lambda: sim.record(np.zeros(5, bool), [0.5]), "must hold integers"),
         (lambda: jax.jit(sim.record)(np.zeros(5, bool), np.arange(2)), "traced"),
         (lambda: sim.record(np.zeros((2, 3, 5), bool)).events(), r"recording\[trial\]"),
+        (lambda: sim.record(np.zeros((2, 3, 5), bool)).counts(), "axis of the steps"),
     ],
 )
 def test_refusals(call, message):
@@ -145,7 +146,7 @@ def test_recordings_hold_the_chosen_neurons(scan):
         ids = np.arange(70)[slice(None) if neurons is None else neurons]
         assert list(recording.neurons) == ids.tolist() and len(recording[1]) == 50
         np.testing.assert_array_equal(recording.to_dense(), spikes[..., ids])
-        np.testing.assert_array_equal(recording.counts(), spikes[..., ids].sum(1))
+        np.testing.assert_array_equal(recording.counts(axis=1), spikes[..., ids].sum(1))
         steps, places = np.nonzero(spikes[1, 10:][:, ids])
         assert_equal(recording[1, 10:].events(start=2**40), (steps + 2**40, ids[places]))
         assert_equal(pickle.loads(pickle.dumps(recording)), recording)
