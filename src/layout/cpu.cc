@@ -33,7 +33,7 @@ void run_on_cpu(Step& step, const Threads& threads, bool streams) {
     const Axis& axis = step.axes[a];
     bytes *= step.sums == DType::kNone ? axis.count : axis.count * (axis.wide / axis.narrow);
   }
-  if (step.sums != DType::kNone) return share(Summer(step), bytes, threads);
+  if (step.sums != DType::kNone) return share(Summer(step, streams), bytes, threads);
   const Mover mover(step, streams);
   share(mover, mover.shares_bytes() ? 0 : bytes, threads);
 }

@@ -16,7 +16,7 @@
 
 namespace ranvier::layout::detail {
 
-/// Strides count bytes.
+/// Strides count bytes, unless noted.
 struct Block {
   char* to;
   const char* from;
@@ -51,12 +51,40 @@ inline void finish_streaming() {
 #endif
 }
 
+/// Into L2, since the stretches of a transpose would evict each other from L1.
+inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
+}
+
+/// The source of the next tile, as stretches of lines. One is fetched for each line that is
+/// streamed, so that reads and writes overlap. The addresses need not be valid.
+struct Ahead {
+  uintptr_t next = 0, end = 0;  ///< Within the present stretch.
+  uintptr_t start = 0, bytes = 0, stride = 0;
+  int64_t stretches = 0;  ///< After the present one.
+  int64_t onward = 0;     ///< Bytes from this tile's destination to the next one's.
+
+  void fetch() {
+    if (next >= end) {
+      if (stretches == 0) return;
+      --stretches;
+      next = start & -kLine;
+      end = start + bytes;
+      start += stride;
+    }
+    prefetch(next);
+    next += kLine;
+  }
+};
+
 /// Streams the whole lines of the destination, and stores its two ends.
-inline void stream_bytes(char* to, const char* from, int64_t bytes) {
+[[gnu::always_inline]] inline void stream_bytes(char* to, const char* from, int64_t bytes,
+                                                Ahead& ahead) {
   const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<intptr_t>(to) & (kLine - 1));
   if (head > 0) std::memcpy(to, from, head);
   int64_t done = head;
   for (; done + kLine <= bytes; done += kLine) {
+    ahead.fetch();
     for (int i = 0; i < kLine; i += 16) stream_vector(to + done + i, load_vector(from + done + i));
   }
   if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
@@ -103,11 +131,12 @@ struct Words {
   }
 
   /// Rows of at least a vector, whose source runs forward (1), backward (-1) or stands still (0).
-  /// A row's last vector overlaps the one before. Streaming needs rows of two lines, aligned to a
+  /// A row's last vector overlaps the one before. Streaming needs rows of a line, aligned to a
   /// word.
   template <int kStep>
-  static void copy_rows(const Block b, bool streams) {
+  static void copy_rows(const Block b, bool streams, Ahead& shared) {
     const int64_t bytes = b.cols * kBytes;
+    Ahead ahead = shared;  // A copy that no store can alias stays in registers.
     for (int64_t row = 0; row < b.rows; ++row) {
       char* to = b.to + row * b.to_row;
       const char* from = b.from + row * b.from_row;
@@ -117,49 +146,61 @@ struct Words {
         if (kStep < 0) return reversed<kBytes>(load_vector(from + kBytes - 16 - offset));
         return load_vector(kStep == 0 ? same : from + offset);
       };
+      // A piece of a line, which takes no vector that would reach into a streamed one.
+      const auto store_piece = [&](int64_t begin, int64_t end) {
+        if (begin == end) return;
+        prefetch(reinterpret_cast<uintptr_t>(to) + begin + ahead.onward);
+        for (int64_t i = begin; i < end; i += kBytes) std::memcpy(to + i, from + kStep * i, kBytes);
+      };
       int64_t done = 0;
       if (streams) {
-        const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
-        for (; done < head; done += 16) store_vector(to + done, at(done));
-        for (done = head; done + kLine <= bytes; done += kLine) {
+        store_piece(0, done = -reinterpret_cast<intptr_t>(to) & (kLine - 1));
+        for (; done + kLine <= bytes; done += kLine) {
+          ahead.fetch();
           for (int i = 0; i < kLine; i += 16) stream_vector(to + done + i, at(done + i));
         }
-        if (done == bytes) continue;
+        store_piece(done, bytes);
+        continue;
       }
 #pragma GCC unroll 2
       for (; done + 16 < bytes; done += 16) store_vector(to + done, at(done));
       store_vector(to + bytes - 16, at(bytes - 16));
     }
+    shared = ahead;
   }
 
-  /// The source runs along the columns of the destination. Squares of a vector a side are turned in
-  /// registers, a line of the source at a time.
+  /// Loads a square of a vector a side, and turns it.
+  [[gnu::always_inline]] static void load_turned(Bytes (&square)[kLanes], const char* from,
+                                                 int64_t stride) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = load_vector(from + i * stride);
+    if constexpr (kLanes > 1) {
+      constexpr auto kAll = std::make_integer_sequence<int, 16>();
+#pragma GCC unroll 4
+      for (int round = 1; round < kLanes; round *= 2) {
+        Bytes next[kLanes];
+#pragma GCC unroll 8
+        for (int i = 0; i < kLanes; i += 2) {
+          next[i] = interleave<kBytes, 0>(square[i / 2], square[(i + kLanes) / 2], kAll);
+          next[i + 1] = interleave<kBytes, 1>(square[i / 2], square[(i + kLanes) / 2], kAll);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+      }
+    }
+  }
+
+  /// The source runs along the columns of the destination.
   static void transpose(const Block b) {
-    constexpr auto kAll = std::make_integer_sequence<int, 16>();
     const int64_t rows = b.rows / kLanes * kLanes;
     const int64_t cols = b.cols / kLanes * kLanes;
     for (int64_t col = 0; col < cols; col += kLanes) {
       for (int64_t row = 0; row < rows; row += kLanes) {
-        const char* from = b.from + col * b.from_col + row * kBytes;
-        Bytes v[kLanes];
-#pragma GCC unroll 16
-        for (int i = 0; i < kLanes; ++i) v[i] = load_vector(from + i * b.from_col);
-        if constexpr (kLanes > 1) {
-#pragma GCC unroll 4
-          for (int round = 1; round < kLanes; round *= 2) {
-            Bytes next[kLanes];
-#pragma GCC unroll 8
-            for (int i = 0; i < kLanes; i += 2) {
-              next[i] = interleave<kBytes, 0>(v[i / 2], v[(i + kLanes) / 2], kAll);
-              next[i + 1] = interleave<kBytes, 1>(v[i / 2], v[(i + kLanes) / 2], kAll);
-            }
-#pragma GCC unroll 16
-            for (int i = 0; i < kLanes; ++i) v[i] = next[i];
-          }
-        }
+        Bytes square[kLanes];
+        load_turned(square, b.from + col * b.from_col + row * kBytes, b.from_col);
 #pragma GCC unroll 16
         for (int i = 0; i < kLanes; ++i)
-          store_vector(b.to + (row + i) * b.to_row + col * kBytes, v[i]);
+          store_vector(b.to + (row + i) * b.to_row + col * kBytes, square[i]);
       }
     }
     const auto copy_rest = [&](int64_t row, int64_t col, int64_t height) {
@@ -172,19 +213,25 @@ struct Words {
     copy_rest(rows, 0, b.rows - rows);
   }
 
-  static void copy(const Block& b, bool streams) {
+  /// Rows are streamed if `streams`, and they allow it.
+  static void copy(const Block& b, bool streams, Ahead& ahead) {
     if (b.to_col != kBytes || b.cols < kLanes) return copy_each(b);
-    streams =
-        streams && b.cols * kBytes >= 2 * kLine && reinterpret_cast<uintptr_t>(b.to) % kBytes == 0;
-    if (b.from_col == kBytes) return copy_rows<1>(b, streams);
-    if (b.from_col == -kBytes) return copy_rows<-1>(b, streams);
-    if (b.from_col == 0) return copy_rows<0>(b, streams);
+    streams &= b.cols * kBytes >= kLine && reinterpret_cast<uintptr_t>(b.to) % kBytes == 0;
+    if (b.from_col == kBytes) return copy_rows<1>(b, streams, ahead);
+    if (b.from_col == -kBytes) return copy_rows<-1>(b, streams, ahead);
+    if (b.from_col == 0) return copy_rows<0>(b, streams, ahead);
     if (b.from_row == kBytes) return transpose(b);
     if (b.from_row != -kBytes) return copy_each(b);
     transpose({b.to + (b.rows - 1) * b.to_row, b.from + (b.rows - 1) * b.from_row, b.rows, b.cols,
                -b.to_row, b.to_col, kBytes, b.from_col});
   }
 };
+
+inline void copy_words(const Block& b, int64_t bytes, bool streams, Ahead& ahead) {
+  static constexpr void (*kCopies[])(const Block&, bool, Ahead&) = {
+      Words<1>::copy, Words<2>::copy, Words<4>::copy, Words<8>::copy, Words<16>::copy};
+  kCopies[__builtin_ctzll(bytes)](b, streams, ahead);
+}
 
 /// For 4-bit words. The pointers are bases, and all else counts words.
 inline void copy_halves(const Block b, int64_t to_first, int64_t from_first) {

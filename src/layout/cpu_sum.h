@@ -2,21 +2,19 @@
 // runs of the source are added to them, in an order that the step alone decides.
 #pragma once
 
-#include <algorithm>
-#include <cstring>
-
-#include "layout/engine.h"
-#include "layout/tuning.h"
+#include "layout/cpu_blocks.h"
+#include "ranvier/cpu/isa.h"
 
 namespace ranvier::layout::detail {
 
 /// The loops that depend on the element type. Strides count elements.
 struct SumLoops {
   void (*clear)(void* totals, int64_t count);
-  /// Adds element i of each of `rows` rows to total `first + i * step`.
-  void (*add)(void* totals, int64_t first, int64_t step, const char* from, int64_t stride,
-              int64_t count, int64_t rows, int64_t row_stride);
-  void (*store)(const void* totals, char* to, int64_t stride, int64_t count);
+  /// Adds column i of each row of `terms` to total `first + i * step`, and prefetches the terms
+  /// that lie `onward` from them.
+  void (*add)(void* totals, int64_t first, int64_t step, const Block& terms, int64_t onward);
+  /// Also clears the totals.
+  void (*round)(void* totals, void* elements, int64_t count);
 };
 
 template <class T>
@@ -34,39 +32,61 @@ struct TypedSumLoops {
     std::fill_n(static_cast<Sum*>(totals), count, Adding<T>::kZero);
   }
 
-  static void add(void* totals, int64_t first, int64_t step, const char* from, int64_t stride,
-                  int64_t count, int64_t rows, int64_t row_stride) {
-    Sum* __restrict sums = static_cast<Sum*>(totals) + first;
-    for (int64_t row = 0; row < rows; ++row) {
-      const char* terms = from + row * row_stride * kBytes;
-      if (step == 1 && stride == 1) {
-        for (int64_t i = 0; i < count; ++i) sums[i] += term(terms, i);
-      } else if (step != 0) {
-        for (int64_t i = 0; i < count; ++i) sums[i * step] += term(terms, i * stride);
-      } else {
-        // Separate totals keep each addition from waiting for the last.
-        Sum a = Adding<T>::kZero, b = a, c = a, d = a;
-        int64_t i = 0;
-        for (; i + 4 <= count; i += 4) {
-          a += term(terms, i * stride);
-          b += term(terms, (i + 1) * stride);
-          c += term(terms, (i + 2) * stride);
-          d += term(terms, (i + 3) * stride);
-        }
-        for (; i < count; ++i) a += term(terms, i * stride);
-        *sums += (a + b) + (c + d);
+  /// Floats get the processor's widest vectors; integer sums are rare, and are built once.
+  template <class Loop>
+  static void vectorised(const Loop& loop) {
+    if constexpr (std::is_floating_point_v<Sum>) {
+      cpu::detail::with_isa(loop);
+    } else {
+      loop(0);
+    }
+  }
+
+  static void add(void* totals, int64_t first, int64_t step, const Block& terms, int64_t onward) {
+    constexpr int64_t kGroup = kLine / kBytes;
+    Sum* const sums = static_cast<Sum*>(totals) + first;
+    const int64_t stride = terms.from_col;
+    const int64_t count = terms.cols;
+    const int64_t whole = step == 1 && stride == 1 ? count / kGroup * kGroup : 0;
+    for (int64_t row = 0; row < terms.rows; ++row) {
+      const char* from = terms.from + row * terms.from_row * kBytes;
+      if (whole > 0)
+        vectorised([=](auto /*isa*/) {
+          for (int64_t i = 0; i < whole; i += kGroup) {
+            prefetch(reinterpret_cast<uintptr_t>(from) + (onward + i) * kBytes);
+#pragma GCC ivdep
+#pragma GCC unroll 1
+            for (int64_t j = 0; j < kGroup; ++j) sums[i + j] += term(from, i + j);
+          }
+        });
+      if (step != 0) {
+        for (int64_t i = whole; i < count; ++i) sums[i * step] += term(from, i * stride);
+        continue;
       }
+      // Separate totals keep each addition from waiting for the last.
+      Sum a = Adding<T>::kZero, b = a, c = a, d = a;
+      int64_t i = 0;
+      for (; i + 4 <= count; i += 4) {
+        a += term(from, i * stride);
+        b += term(from, (i + 1) * stride);
+        c += term(from, (i + 2) * stride);
+        d += term(from, (i + 3) * stride);
+      }
+      for (; i < count; ++i) a += term(from, i * stride);
+      *sums += (a + b) + (c + d);
     }
   }
 
-  static void store(const void* totals, char* __restrict to, int64_t stride, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      const T element = convert<T>(static_cast<const Sum*>(totals)[i]);
-      std::memcpy(to + i * stride * kBytes, &element, kBytes);
-    }
+  static void round(void* totals, void* elements, int64_t count) {
+    vectorised([=](auto /*isa*/) {
+      Sum* __restrict sums = static_cast<Sum*>(totals);
+      T* __restrict rounded = static_cast<T*>(elements);
+      for (int64_t i = 0; i < count; ++i)
+        rounded[i] = convert<T>(std::exchange(sums[i], Adding<T>::kZero));
+    });
   }
 
-  static constexpr SumLoops kLoops{clear, add, store};
+  static constexpr SumLoops kLoops{clear, add, round};
 };
 
 inline const SumLoops& sum_loops(DType type) {
@@ -81,7 +101,7 @@ inline const SumLoops& sum_loops(DType type) {
 
 class Summer {
  public:
-  explicit Summer(Step& step) : step_(step), loops_(sum_loops(step.sums)) {
+  Summer(Step& step, bool streams) : step_(step), loops_(sum_loops(step.sums)), streams_(streams) {
     // Short rows trade places with a long axis, and are then read side by side.
     Axis* last = step.axes + step.rank - 1;
     is_turned_ = step.rank > 1 && last->wide < kShortAxis && last[-1].wide > last->wide;
@@ -95,26 +115,47 @@ class Summer {
 
   void run(int64_t begin, int64_t end) const {
     alignas(kLine) char totals[kSumChunk * sizeof(double)];
+    alignas(kLine) char elements[kSumChunk * sizeof(double)];
     const int64_t bytes = step_.bits / 8;
+    Ahead nothing;
+    loops_.clear(totals, std::min(kSumChunk, cols_.count));
+    Chunk next = chunk_at(begin);
     for (int64_t tile = begin; tile < end; ++tile) {
-      const int64_t flat = is_turned_ ? tile % rows_ : tile / chunks_;
-      const int64_t col = (is_turned_ ? tile / rows_ : tile % chunks_) * kSumChunk;
+      const auto [flat, col, row] = std::exchange(next, chunk_at(std::min(tile + 1, end - 1)));
+      const int64_t onward = next.row.from - row.from + (next.col - col) * cols_.from;
       const int64_t count = std::min(kSumChunk, cols_.count - col);
-      loops_.clear(totals, count);
-      const SumRow row = sum_row(step_, flat, 0);
       for (int64_t term = 0; term < row.terms; ++term) {
         const int64_t from = term == 0 ? row.from : sum_row(step_, flat, term).from;
-        add_row(totals, step_.from + from * bytes, cols_.first + col, cols_.first + col + count);
+        add_row(totals, step_.from + from * bytes, cols_.first + col, cols_.first + col + count,
+                onward);
       }
-      loops_.store(totals, step_.to + (row.to + col * cols_.to) * bytes, cols_.to, count);
+      loops_.round(totals, elements, count);
+      copy_words({step_.to + (row.to + col * cols_.to) * bytes, elements, 1, count, 0,
+                  cols_.to * bytes, 0, bytes},
+                 bytes, streams_ && count * bytes >= kLongRunBytes, nothing);
     }
+    if (streams_) finish_streaming();
   }
 
  private:
+  struct Chunk {
+    int64_t flat, col;
+    SumRow row;
+  };
+
+  Chunk chunk_at(int64_t tile) const {
+    const int64_t flat = is_turned_ ? tile % rows_ : tile / chunks_;
+    return {flat, (is_turned_ ? tile / rows_ : tile % chunks_) * kSumChunk,
+            sum_row(step_, flat, 0)};
+  }
+
   /// Adds what maps to the narrow indices from `low` up to `high`.
-  void add_row(void* totals, const char* from, int64_t low, int64_t high) const {
+  void add_row(void* totals, const char* from, int64_t low, int64_t high, int64_t onward) const {
     const int64_t stride = cols_.from;
-    if (cols_.narrow == 1) return loops_.add(totals, 0, 0, from, stride, cols_.wide, 1, 0);
+    if (cols_.narrow == 1) {
+      return loops_.add(totals, 0, 0,
+                        {.from = from, .rows = 1, .cols = cols_.wide, .from_col = stride}, 0);
+    }
     for (int64_t at = 0; at < cols_.wide;) {
       const Run run = run_at(cols_, at);
       const int64_t length = std::min(run.length, cols_.wide - at);
@@ -127,9 +168,12 @@ class Summer {
         end = std::min(length, run.step > 0 ? high - run.index : run.index + 1 - low);
       }
       if (begin < end) {
-        loops_.add(totals, run.index + begin * run.step - low, run.step,
-                   from + (at + begin) * stride * (step_.bits / 8), stride, end - begin, periods,
-                   length * stride);
+        const Block terms{.from = from + (at + begin) * stride * (step_.bits / 8),
+                          .rows = periods,
+                          .cols = end - begin,
+                          .from_row = length * stride,
+                          .from_col = stride};
+        loops_.add(totals, run.index + begin * run.step - low, run.step, terms, onward);
       }
       at += length * periods;
     }
@@ -137,6 +181,7 @@ class Summer {
 
   const Step& step_;
   const SumLoops& loops_;
+  bool streams_;
   Axis cols_;
   int64_t rows_, chunks_;
   bool is_turned_;

@@ -57,6 +57,16 @@ inline int64_t count_of(const Step& step, int rank) {
   return count;
 }
 
+/// Orders the first `rank` axes by falling weight.
+template <class Weight>
+void sort_axes(Step& step, int rank, const Weight& weight) {
+  for (int a = 1; a < rank; ++a) {
+    for (int b = a; b > 0 && weight(step.axes[b - 1]) < weight(step.axes[b]); --b) {
+      std::swap(step.axes[b - 1], step.axes[b]);
+    }
+  }
+}
+
 /// Makes `axis` the last but one, and keeps the order of the others.
 inline void move_next_to_last(Step& step, int axis) {
   for (int a = axis; a < step.rank - 2; ++a) std::swap(step.axes[a], step.axes[a + 1]);

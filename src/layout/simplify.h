@@ -98,14 +98,9 @@ inline void simplify(Step& step, bool needs_alignment) {
     if (step.axes[a].wide == 1) erase_axis(step, a);
   }
   // Most of a move's cost is in its writes, and most of a sum's in its reads.
-  const auto weight = [&](const Axis& axis) {
+  sort_axes(step, step.rank, [&](const Axis& axis) {
     return magnitude(step.sums == DType::kNone ? axis.to : axis.from);
-  };
-  for (int a = 1; a < step.rank; ++a) {
-    for (int b = a; b > 0 && weight(step.axes[b - 1]) < weight(step.axes[b]); --b) {
-      std::swap(step.axes[b - 1], step.axes[b]);
-    }
-  }
+  });
   merge_axes(step);
   while (widen(step, needs_alignment)) {
   }

@@ -21,9 +21,16 @@ inline constexpr int64_t kTileBytes = 16 << 10;
 /// gathered in a tile first, so that whole lines are written.
 inline constexpr int64_t kLongRunBytes = 1024;
 
-/// A transposed tile, and the bytes of each of its rows in the destination.
+/// A transposed tile, and the bytes of each of its rows in the destination. Rows of 256 bytes took
+/// 20% longer, as did tiles of twice the size.
 inline constexpr int64_t kTurnedTileBytes = 32 << 10;
-inline constexpr int64_t kTurnedRowBytes = 256;
+inline constexpr int64_t kTurnedRowBytes = 128;
+
+/// Rows that begin anywhere in a line are this much wider, since a line more of each is staged.
+inline constexpr int64_t kRaggedFactor = 4;
+
+/// The prefetches of the next tile run this many lines early, for a roll begins at a row's end.
+inline constexpr int kLeadLines = 16;
 
 /// An axis shorter than this does not pay for a loop of its own.
 inline constexpr int64_t kShortAxis = 16;
