@@ -7,12 +7,13 @@
 #include <cstring>
 #include <utility>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 #endif
 
 #include "layout/engine.h"
 #include "layout/tuning.h"
+#include "ranvier/cpu/isa.h"
 
 namespace ranvier::layout::detail {
 
@@ -38,15 +39,36 @@ inline void store_vector(char* address, Bytes bytes) {
 
 /// To an aligned address, around the caches. `finish_streaming` makes it visible to other threads.
 inline void stream_vector(char* address, Bytes bytes) {
-#ifdef __SSE2__
+#ifdef __x86_64__
   _mm_stream_si128(reinterpret_cast<__m128i*>(address), reinterpret_cast<__m128i>(bytes));
 #else
   store_vector(address, bytes);
 #endif
 }
 
+/// The same for a line. Fewer and wider stores leave room in the store queue for other work.
+template <class Isa>
+void stream_line(Isa /*isa*/, char* to, const char* from) {
+  for (int i = 0; i < kLine; i += 16) stream_vector(to + i, load_vector(from + i));
+}
+
+#ifdef __x86_64__
+[[RANVIER_TARGET_AVX2]] inline void stream_line(cpu::detail::IsaTag<cpu::Isa::kAvx2> /*isa*/,
+                                                char* to, const char* from) {
+  for (int i = 0; i < kLine; i += 32) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i),
+                        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + i)));
+  }
+}
+
+[[RANVIER_TARGET_AVX512]] inline void stream_line(cpu::detail::IsaTag<cpu::Isa::kAvx512> /*isa*/,
+                                                  char* to, const char* from) {
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+}
+#endif
+
 inline void finish_streaming() {
-#ifdef __SSE2__
+#ifdef __x86_64__
   _mm_sfence();
 #endif
 }
@@ -78,14 +100,14 @@ struct Ahead {
 };
 
 /// Streams the whole lines of the destination, and stores its two ends.
-[[gnu::always_inline]] inline void stream_bytes(char* to, const char* from, int64_t bytes,
-                                                Ahead& ahead) {
+template <class Isa>
+void stream_bytes(Isa isa, char* to, const char* from, int64_t bytes, Ahead& ahead) {
   const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<intptr_t>(to) & (kLine - 1));
   if (head > 0) std::memcpy(to, from, head);
   int64_t done = head;
   for (; done + kLine <= bytes; done += kLine) {
     ahead.fetch();
-    for (int i = 0; i < kLine; i += 16) stream_vector(to + done + i, load_vector(from + done + i));
+    stream_line(isa, to + done, from + done);
   }
   if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
 }

@@ -204,10 +204,16 @@ class Mover {
       return fill_tile({step_.to, offset_of(tile), rows_.to, cols_.to, streams_, shared}, tile);
     }
     alignas(kLine) char stage[kStageBytes];
+    fill_tile({stage, 0, tile.col_end - tile.col, 1, false, shared}, tile);
+    cpu::detail::with_isa([&](auto isa) { stream_stage(isa, stage, tile, shared); });
+  }
+
+  /// Any other store would queue among the streaming ones, so the loops' state is all local.
+  template <class Isa>
+  void stream_stage(Isa isa, const char* stage, const Tile& tile, Ahead ahead) const {
     const int64_t width = tile.col_end - tile.col;
-    fill_tile({stage, 0, width, 1, false, shared}, tile);
-    // Every other store would queue among the streaming ones, so the loop's state is all local.
-    Ahead ahead = shared;
+    const bool overlaps = overlaps_;
+    const int64_t within_line = kLine - bytes_;
     char* to = step_.to + offset_of(tile) * bytes_;
     const int64_t height = is_dense_ ? 1 : tile.row_end - tile.row;
     const int64_t row_bytes = (is_dense_ ? tile.row_end - tile.row : 1) * width * bytes_;
@@ -215,14 +221,14 @@ class Mover {
     const int64_t nominal = (tile.nominal_col - tile.col) * bytes_;
     const int64_t share = tile_cols_ * bytes_;
     const char* const end = stage + height * row_bytes;
-    for (const char* from = stage; from < end && !overlaps_; from += row_bytes, to += stride) {
-      stream_bytes(to, from, row_bytes, ahead);
+    for (const char* from = stage; from < end && !overlaps; from += row_bytes, to += stride) {
+      stream_bytes(isa, to, from, row_bytes, ahead);
     }
-    for (const char* from = stage; from < end && overlaps_; from += row_bytes, to += stride) {
-      const int64_t own = nominal - (reinterpret_cast<intptr_t>(to + nominal) & (kLine - bytes_));
+    for (const char* from = stage; from < end && overlaps; from += row_bytes, to += stride) {
+      const int64_t own = nominal - (reinterpret_cast<intptr_t>(to + nominal) & within_line);
       const int64_t begin = std::max<int64_t>(own, 0);
       const int64_t bytes = std::min(own + share, row_bytes) - begin;
-      if (bytes > 0) stream_bytes(to + begin, from + begin, bytes, ahead);
+      if (bytes > 0) stream_bytes(isa, to + begin, from + begin, bytes, ahead);
     }
   }
 

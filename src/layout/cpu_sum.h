@@ -3,7 +3,6 @@
 #pragma once
 
 #include "layout/cpu_blocks.h"
-#include "ranvier/cpu/isa.h"
 
 namespace ranvier::layout::detail {
 

@@ -71,16 +71,16 @@ inline void merge_axes(Step& step) {
   }
 }
 
-/// Joins pairs of words along the last axis, if all of them move together.
-inline bool widen(Step& step, bool needs_alignment) {
+/// Joins pairs of words along the last axis, if all of them move together and stay aligned.
+inline bool widen(Step& step, bool aligns_source) {
   if (step.rank == 0 || step.bits == 128 || step.sums != DType::kNone) return false;
   Axis& last = step.axes[step.rank - 1];
   if (!is_scalable(last) || last.to != 1 || (last.from != 1 && step.from != nullptr)) return false;
   int64_t odd = last.count | last.narrow | last.shift | step.to_half | step.from_half;
   for (int a = 0; a < step.rank - 1; ++a) odd |= step.axes[a].to | step.axes[a].from;
-  const auto addresses =
-      reinterpret_cast<uintptr_t>(step.to) | reinterpret_cast<uintptr_t>(step.from);
-  if ((odd & 1) != 0 || (needs_alignment && addresses % (step.bits / 4) != 0)) return false;
+  const auto addresses = reinterpret_cast<uintptr_t>(step.to) |
+                         (aligns_source ? reinterpret_cast<uintptr_t>(step.from) : 0);
+  if ((odd & 1) != 0 || addresses % (step.bits / 4) != 0) return false;
   step.bits *= 2;
   scale(last, 1, 2);
   for (int a = 0; a < step.rank - 1; ++a) {
@@ -92,7 +92,7 @@ inline bool widen(Step& step, bool needs_alignment) {
 }
 
 /// No axis may be empty.
-inline void simplify(Step& step, bool needs_alignment) {
+inline void simplify(Step& step, bool aligns_source) {
   for (int a = step.rank - 1; a >= 0; --a) {
     straighten(step, step.axes[a]);
     if (step.axes[a].wide == 1) erase_axis(step, a);
@@ -102,7 +102,7 @@ inline void simplify(Step& step, bool needs_alignment) {
     return magnitude(step.sums == DType::kNone ? axis.to : axis.from);
   });
   merge_axes(step);
-  while (widen(step, needs_alignment)) {
+  while (widen(step, aligns_source)) {
   }
   if (step.rank == 0) step.axes[step.rank++] = linear_axis(1, 1, 0);
 }

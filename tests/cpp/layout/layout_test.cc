@@ -6,6 +6,7 @@
 #include "cuda/recording_driver.h"
 #include "layout/cases.h"
 #include "layout/engine.h"
+#include "ranvier/cpu/isa.h"
 #include "ranvier/cpu/thread_pool.h"
 #include "ranvier/cuda/layout.h"
 
@@ -44,6 +45,7 @@ Bits encode(Element element, int64_t n) {
 /// Compares whole buffers, so that a write between a view's elements shows too.
 void check_case(const Stream& stream, uint64_t seed, int64_t budget) {
   Draws draws(seed);
+  cpu::limit_isa(static_cast<cpu::Isa>(seed % 3));
   const Case c(draws, static_cast<Op>(seed % 11), budget);
   const bool has_backward = c.op != Op::kFill && c.op != Op::kContiguize &&
                             (!c.adds() || c.element <= Element::kComplex128);
