@@ -159,7 +159,10 @@ Scope::Scope(Stream stream) {
                 concat("The stream has no CUDA context (", error_name(api(), result),
                        "). Pass a live stream; for the default one, call cudaSetDevice first."));
   }
-  check(api().cuCtxPushCurrent(context_), "Entering the stream's context");
+  // Each launch passes here and through `context_id`, so no message is made unless it is needed.
+  if (const int result = api().cuCtxPushCurrent(context_); result != 0) {
+    check(result, "Entering the stream's context");
+  }
 }
 
 Scope::Scope(const Device& device) : retained_(device.handle) {
@@ -183,7 +186,9 @@ Device Scope::device() const {
 
 uint64_t Scope::context_id() const {
   unsigned long long id = 0;
-  check(api().cuCtxGetId(context_, &id), "Naming a context");
+  if (const int result = api().cuCtxGetId(context_, &id); result != 0) {
+    check(result, "Naming a context");
+  }
   return id;
 }
 
