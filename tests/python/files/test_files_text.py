@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ranvier as rv
-from ranvier._files.read import blocks, job
+from ranvier._files.read import blocks, edges, job
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -108,6 +108,9 @@ def test_however_it_was_saved(content, read):
         (",pre,post\npre,0,3\npost,4,0\n", {}, {("pre", "post"): 3, ("post", "pre"): 4}),
         (",x,y\na,0,3\nb,4,0\n", {}, {("a", "y"): 3, ("b", "x"): 4}),
         (",#1,#2\n#1,0,3\n#2,4,0\n", {}, {("#1", "#2"): 3, ("#2", "#1"): 4}),
+        (",#1,#2\n#1,,3\n#2,4,\n", {}, {("#1", "#2"): 3, ("#2", "#1"): 4}),
+        ('"a;b"|"c;d"|"7"\n', {}, {("a;b", "c;d"): 7}),
+        ("a,b\nb,7\n", {}, {("a", "b"): 1, ("b", "7"): 1}),
         ("#1 #2 5\n#2 #3 6\n", {}, {("#1", "#2"): 5, ("#2", "#3"): 6}),
         ('"a b" "c  d" 5\n"c  d"  e 6\n', {}, {("a b", "c  d"): 5, ("c  d", "e"): 6}),
         ("1.000000000000000000e+00 2.000000000000000000e+01 5e-1\n", {}, {("1", "20"): 0.5}),
@@ -220,11 +223,12 @@ def test_refused_with_the_cause(content, cause, read):
         (",a,b,c\na,0,1,0\nb,0,0,0\n", "no row for 'c'", {("a", "b"): 1}),
         ("Wiring,,\n,,\n" + BODY, "line 1: 'Wiring,,' was skipped as a title", EDGES),
         ("a,b\nb,A\n", "line 2: the name 'A' differs from 'a'", {("a", "b"): 1, ("b", "A"): 1}),
+        ("Wiring, 2024\n\na,b\nb,c\n", "skipped as a title", {("a", "b"): 1, ("b", "c"): 1}),
         ("a,b,16777217\n", "float32 rounds", {("a", "b"): 2**24}),
         ("x,y\n" + "a,b\n" * 9, "line 1 was read as an edge", {("x", "y"): 1, ("a", "b"): 9}),
         ("a,b,12\n" * 9999 + "a,b,1", "cut short", {("a", "b"): 119989}),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_doubt_is_a_warning(content, doubt, expected, read):
     with pytest.warns(UserWarning, match=rf"edges\.csv: .*{doubt}"):
@@ -239,6 +243,8 @@ def test_64_bit_mode_keeps_what_float32_cannot(read):
 @pytest.mark.parametrize("size", [7, 64])
 def test_blocks_may_end_anywhere(size, read, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
+    monkeypatch.setattr(edges, "_NUMBERED_AT_ONCE", 3)
+    assert read("7,8,1\n" * 20 + "8,07,1\n") == {("7", "8"): 20, ("8", "07"): 1}
     for content in SAME[::3]:
         assert read(content) == EDGES
     lines = ["pre;post;weight;note", *["é;b;1,250;"] * 30, 'b;é;0,5;"x', 'y"', ""]

@@ -12,8 +12,9 @@ from ranvier._files.errors import Refusal, shown
 from ranvier._files.read import names as naming
 from ranvier._files.read import numbers
 from ranvier._files.read.job import Connectome, Job, check_size
-from ranvier._files.read.rows import COMMENT_MARKS, trimmed
+from ranvier._files.read.rows import COMMENT_MARKS, in_parallel, trimmed
 
+_NUMBERED_AT_ONCE = 4_000_000  # By one thread.
 _LEAST = np.array([0, 0, *(10**zeros for zeros in range(1, 18))])  # By the number of digits.
 
 
@@ -35,7 +36,22 @@ def _joined(columns: Sequence[Any]) -> Any:
 
 def numbered(*columns: Any) -> tuple[Any, np.ndarray]:
     """The distinct values of some arrays, and the number of each element of them in turn."""
-    encoded = pc.dictionary_encode(_joined(columns)).chunks
+    values = _joined(columns)
+    if len(values) > _NUMBERED_AT_ONCE:
+        starts = range(0, len(values), _NUMBERED_AT_ONCE)
+        parts = list(in_parallel(numbered, (values.slice(i, _NUMBERED_AT_ONCE) for i in starts)))
+        distinct, merged = _numbered(_joined([own for own, _ in parts]))
+        ids, ends = np.empty(len(values), np.int32), np.cumsum([len(own) for own, _ in parts])
+        for start, (_, own_ids), renumber in zip(
+            starts, parts, np.split(merged, ends), strict=False
+        ):
+            renumber.take(own_ids, out=ids[start : start + len(own_ids)], mode="clip")
+        return distinct, ids
+    return _numbered(values)
+
+
+def _numbered(values: Any) -> tuple[Any, np.ndarray]:
+    encoded = pc.dictionary_encode(values).chunks
     return encoded[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in encoded])
 
 

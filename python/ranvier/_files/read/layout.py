@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import itertools
 import re
 from typing import NamedTuple
 
@@ -48,9 +49,13 @@ def is_plain_comment(text: str) -> bool:
 def _cells(text: str, separator: str) -> list[str]:
     if separator == " ":
         text = re.sub(r"(?<=\S) #( .*)?$", "", single_spaced(f"{text}\n".encode()).decode()[:-1])
+    else:
+        text = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text)
     try:
-        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # One enormous cell, so this is not the separator.
+        cells = next(
+            csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True), []
+        )
+    except csv.Error:  # Quotes out of place, or one enormous cell: this is not the separator.
         cells = [text]
     return [cell.strip(SPACES) for cell in cells]
 
@@ -62,9 +67,9 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _data(rows: list[Row]) -> list[Row]:
-    """Lines that start like comments count only where nothing else does."""
+    """Lines that start like comments count only if they start like `#3`, or nothing else does."""
     rows = [row for row in rows if not is_plain_comment(row.text)]
-    return [row for row in rows if not row.is_marked] or rows
+    return [row for row in rows if not row.is_marked or re.match(r"#\d", row.text)] or rows
 
 
 def _is_numeric(rows: list[Row], column: int) -> bool:
@@ -93,7 +98,8 @@ def _adjacency(separator: str, header: Row, below: list[Row], is_sure: bool) -> 
     if is_sure:
         fits = 2 * len(firsts & labels) > min(len(firsts), len(labels))
         # An edge list names a neuron in many rows, and its weights are no labels.
-        fits &= 2 * len(firsts) > len(below) and len(labels) + (cells is header.cells) > 1
+        fits &= 2 * len(firsts) > len(below) and cells[0] not in firsts
+        fits &= len(labels) > 1 or not header.cells[0]
         fits &= cells is header.cells or not is_number(cells[1]) or firsts == labels
     else:
         fits = not header.cells[0] and not _counts_rows(below) and len(labels) > 0
@@ -226,7 +232,10 @@ def _without_usual_header(separator: str, table: list[Row], job: Job) -> Layout:
     rows = _data(table)
     width = _usual_width([row for row in rows if len(row.cells) > 1])
     full = [row for row in rows if len(row.cells) == width]
-    first = next((row for row in full if row.filled > 1), full[0])
+    full = [row for row in full if row.filled > 1] or full
+    gaps = [b.line - a.line for a, b in itertools.pairwise(table) if a.line >= full[0].line][:2]
+    is_set_apart = len(full) > 2 and gaps[0] > gaps[1] == 1 and width == 2
+    first = full[is_set_apart and not _recurs(full[0], full[1:])]
     below = [row for row in full if row.line > first.line and row.filled > 1]
     if not job.names_columns and below and (found := _adjacency(separator, first, below, False)):
         return found

@@ -90,7 +90,7 @@ def is_comment(lines: Any, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         if grid.separator == " ":
             has_width &= pc.count_substring(lines, " ").to_numpy() < grid.width
         is_row = has_width & matches(
-            lines, rf"^\s*{_MARK}(?:[^\s{mark}][^{mark}]*)?{mark} *[^\s{mark}]"
+            lines, rf"^\s*{_MARK}(?:[^\s{mark}][^{mark}]*)?{mark}.*[^\s{mark}]"
         )
         is_row &= ~matches(lines, rf"^\s*{_MARK}+(?:\s|$)")
         if grid.number is not None:

@@ -54,13 +54,15 @@ def _edge_list(source: Iterable[Block], found: layout.Layout, job: Job) -> Conne
         return edges.batch(cells[0], cells[1], weights, lines, marked)
 
     listed = edges.Edges(list(rows.in_parallel(read_block, source)), job, "line")
-    count = listed.ends.shape[1]
+    # With fewer names than this, most of them recur. A weight makes a header less likely.
+    few = listed.ends.shape[1] * (2 if choice.weight is None else 1)
     if header:
         listed.check_no_heading(header.cells[choice.pre], header.cells[choice.post])
-    elif not job.names_columns and len(listed.names) < count and listed.is_alone(0):
+    elif not job.names_columns and len(listed.names) < few and listed.is_alone(0):
         job.doubts.append(
             f"{listed.where(0)} was read as an edge, though its names occur nowhere else. Pass "
-            "pre= and post=: by name if it is a header, and otherwise by position."
+            "pre= and post=: by name if it is a header, and otherwise by position. Start a title "
+            "with '# '."
         )
     return listed.connectome(chosen.index(0) if 0 in chosen[:2] else None)
 
