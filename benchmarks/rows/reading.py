@@ -3,6 +3,7 @@
 `python -m benchmarks.rows.reading FILE` reads one file, and prints the peak memory in bytes.
 """
 
+import io
 import re
 import statistics
 import subprocess
@@ -48,9 +49,9 @@ def check(path: Path) -> None:
     assert (ids % 1009) @ matrix.to_scipy() @ (ids % 997) == (pre % 1009 * (post % 997)) @ weights
 
 
-def _seconds(read: Callable[[Path], Any], path: Path) -> float:
+def _seconds(work: Callable[[Any], Any], file: Any) -> float:
     start = time.perf_counter()
-    read(path)
+    work(file)
     return time.perf_counter() - start
 
 
@@ -58,6 +59,19 @@ def times(path: Path, runs: int = RUNS) -> list[tuple[float, float]]:
     """Ours and pyarrow's, interleaved."""
     readers = ranvier.read_connectivity, pyarrow.csv.read_csv
     return [(_seconds(readers[0], path), _seconds(readers[1], path)) for _ in range(runs)]
+
+
+def raster_seconds() -> float:
+    """To draw 10 million spikes and save them as a PNG."""
+    from matplotlib.figure import Figure
+
+    random = np.random.default_rng(0)
+    spikes = random.integers(10_000, size=10**7), random.integers(400_000, size=10**7)
+
+    def draw(file: Any) -> None:
+        ranvier.plot.raster(spikes, dt=0.1, ax=Figure().subplots()).figure.savefig(file)
+
+    return statistics.median(_seconds(draw, io.BytesIO()) for _ in range(RUNS))
 
 
 def measure() -> list[dict[str, Any]]:
@@ -71,6 +85,7 @@ def measure() -> list[dict[str, Any]]:
         {"name": "pyarrow's read_csv alone", "unit": "s", "ranvier": theirs, "at_most": None},
         {"name": "Ours over pyarrow's", "unit": "x", "ranvier": ours / theirs, "at_most": 3},
         {"name": "Peak memory of the process", "unit": "MB", "ranvier": peak, "at_most": 2000},
+        {"name": "A large raster", "unit": "s", "ranvier": raster_seconds(), "at_most": None},
     ]
 
 

@@ -78,7 +78,7 @@ def test_the_public_matrix_market_samples():
         if path.stem in causes:
             refused(path, causes.pop(path.stem))
         else:
-            expected = scipy.sparse.coo_array(scipy.io.mmread(path)).toarray()
+            expected = scipy.sparse.coo_array(scipy.io.mmread(path, spmatrix=False)).toarray()
             np.testing.assert_array_equal(dense(path), expected.astype(np.float32))
     assert not causes
 

@@ -251,15 +251,10 @@ def _without_usual_header(separator: str, table: list[Row], job: Job) -> Layout:
         try:
             return _headed(separator, first, [], below, job)
         except Refusal as refusal:
-            if (
-                below
-                and not job.names_columns
-                and all(_is_numeric(below, i) for i in range(1, filled))
-            ):
-                raise Refusal(
-                    f"{refusal} If it is an adjacency table, empty its first cell."
-                ) from None
-            raise
+            if job.names_columns or sum(_is_numeric(below, i) for i in range(filled)) < filled - 1:
+                raise
+            hint = "If it is an adjacency table, put the names first, and empty its first cell."
+            raise Refusal(f"{refusal} {hint}") from None
     told = _positions(first, [first, *below], filled, job)
     choice = columns.choose([str(i) for i in range(width)], told, lambda _: False)
     job.how["columns"] = choice._asdict()
