@@ -90,11 +90,7 @@ std::string source_of(const Pass& pass, bool is_double) {
 }
 
 std::string image_of(const std::string& source, int architecture) {
-  jit::NvrtcProgram program{
-      "ranvier_recurrence.cu", source, {}, {"--std=c++20", "-default-device"}};
-  for (const auto& [name, text] : cuda::detail::embedded_headers()) {
-    program.headers.emplace_back(name, text);
-  }
+  const auto program = cuda::detail::program_from("ranvier_recurrence.cu", source);
   return jit::cached_nvrtc_build(program, architecture).image;
 }
 

@@ -30,16 +30,15 @@ def sequences_of(caller: str, x: ArrayLike) -> Array:
     return x
 
 
-def initial_of(caller: str, state: Array | None, batch: int, *shape: int, dtype: Any) -> Array:
+def initial_of(caller: str, state: Array | None, x: Array, *shape: int, dtype: Any) -> Array:
     """The state before the first step, for each sequence."""
-    if state is None:
-        return jnp.zeros((batch, *shape), dtype)
+    batch, state = len(x), jnp.zeros(shape, dtype) if state is None else state
     if state.shape not in (shape, (batch, *shape)):
         raise ShapeError(
             f"{caller}: expected initial_state of shape {(batch, *shape)} or {shape}, got "
             f"{state.shape}."
         )
-    return jnp.broadcast_to(state.astype(dtype), (batch, *shape))
+    return _engine.for_each_sequence(state.astype(dtype), len(shape), x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,12 +136,13 @@ def _bind(cell_fn: Any, x: Any, params: Any, state_dim: Any, initial_state: Any)
     elif state_dim is None:
         state_dim = _state_dim(cell_fn, x, jax.tree.unflatten(tree, leaves), dtype)
     size = _newton.count_of("parallel_rnn", "state_dim", state_dim)
-    initial = initial_of("parallel_rnn", given[0] if given else None, len(x), size, dtype=dtype)
+    initial = initial_of("parallel_rnn", given[0] if given else None, x, size, dtype=dtype)
     while True:  # What the cell closes over may widen the state, or make it vary between shards.
         initial, x = _vary_alike([initial, x, *leaves])[:2]
-        traced, after = jax.make_jaxpr(cell_fn, return_shape=True)(
-            _element(initial, 1), _element(x, 2), *jax.tree.unflatten(tree, leaves)
-        )
+        with _newton.precise_products():
+            traced, after = jax.make_jaxpr(cell_fn, return_shape=True)(
+                _element(initial, 1), _element(x, 2), *jax.tree.unflatten(tree, leaves)
+            )
         if getattr(after, "shape", None) != (size,):
             raise ShapeError(
                 f"parallel_rnn: cell_fn must map a state of shape {(size,)} to one array of that "

@@ -101,9 +101,7 @@ class Cell:
         run = _passes.Run(name, step, _newton.settle(name, self.newton_config, dtype))
         (batch, steps, _), n = x.shape, self.state_dim
         state_shape = (n,) if step.parts == 1 else (2, n)
-        state = _auto.initial_of(
-            name, given[0] if given else None, batch, *state_shape, dtype=dtype
-        )
+        state = _auto.initial_of(name, given[0] if given else None, x, *state_shape, dtype=dtype)
         weights = jnp.concatenate([p[array].astype(dtype) for array in "bAC" if array in p])
         matrices = jax.lax.collapse(p["B"].astype(dtype), 2)
         initial = state.reshape(batch, step.parts, n)

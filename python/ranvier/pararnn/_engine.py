@@ -34,6 +34,12 @@ def types_of(caller: str, *arrays: Any) -> tuple[np.dtype, np.dtype]:
     return result, np.dtype(np.float64 if result.itemsize == 8 else np.float32)
 
 
+def for_each_sequence(array: Array, rank: int, sequences: Array) -> Array:
+    """Broadcasts an array of that rank along the first axis of `sequences`, sharded alike."""
+    zeros = jnp.zeros_like(sequences[:, :0].sum(range(1, sequences.ndim)), array.dtype)
+    return array + zeros.reshape(-1, *[1] * rank)
+
+
 def prepare_cuda(kernel: str, fields: Sequence[int], architecture: int | None = None) -> int:
     """Returns a call's elements of scratch, after loading its kernel on the GPUs in use, if any.
 

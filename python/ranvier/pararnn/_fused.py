@@ -35,7 +35,8 @@ def _apply(caller: str, backend: str | None, **given: ArrayLike) -> Array:
     step = _passes.Step(tuple(_tables.FUNCTIONS[name] for name in names))
     run = _passes.Run(caller, step, _newton.settle(caller, None, dtype), backend)
     rows = [jnp.zeros((3, n), dtype), *(arrays[name] for name in "AC" if name in arrays)]
-    weights, initial = jnp.concatenate(rows), jnp.zeros((batch, step.parts, n), dtype)
+    weights = jnp.concatenate(rows)
+    initial = _engine.for_each_sequence(jnp.zeros((step.parts, n), dtype), 2, u)
     if "grad_y" not in arrays:
         parts = _passes.fused(run, weights, initial, u[None])
     else:
@@ -46,7 +47,7 @@ def _apply(caller: str, backend: str | None, **given: ArrayLike) -> Array:
         )
         parts = _engine.bind(
             _passes.backward_p,
-            *(jnp.broadcast_to(weights, (batch, *weights.shape)), initial, u[None]),
+            *(_engine.for_each_sequence(weights, 2, u), initial, u[None]),
             *(*states, *cotangents),
             run=run,
             given=(len(cotangents) == 2, True)[-step.parts :],

@@ -96,6 +96,12 @@ def settle(caller: str, config: NewtonConfig | None, dtype: Any) -> NewtonConfig
     return dataclasses.replace(config)
 
 
+def precise_products() -> Any:
+    """A context for tracing a cell. A GPU's default rounding is too coarse to converge under."""
+    chosen = jax.default_matmul_precision.value
+    return jax.default_matmul_precision(chosen or "highest")
+
+
 def _relative_size(correction: Array, states: Array) -> Array:
     """For each sequence of (batch, steps, ...). A component near zero borrows the others' scale."""
     shape = (*states.shape[:2], math.prod(states.shape[2:]))
@@ -117,7 +123,8 @@ def iterate(
 
     def improve(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         states, _ = carry
-        correction = correction_of(states).astype(states.dtype)
+        with precise_products():
+            correction = correction_of(states).astype(states.dtype)
         moved = states + config.omega_sor * correction
         if is_checked:
             # After an overflow, later iterations can still mend a state that has stayed finite.
@@ -125,13 +132,14 @@ def iterate(
         return moved, _relative_size(correction, states)
 
     rounds = config.max_its + is_checked
-    start = (states, jnp.full_like(states, np.inf, shape=states.shape[:1]))
+    unknown = jnp.full_like(_relative_size(states, states), np.inf)
+    start = (states, unknown)
     if (tol := config.tol) is None:
         return jax.lax.fori_loop(0, rounds, improve, start)
     return jax.lax.while_loop(
         lambda loop: (loop[0] < rounds) & ~(loop[1][1] <= tol).all(),
         lambda loop: (loop[0] + 1, improve(*loop)),
-        (jnp.zeros_like(states, np.int32, shape=()), start),
+        (jnp.zeros_like(unknown.sum(), np.int32), start),
     )[1]
 
 

@@ -221,7 +221,7 @@ def fused(run: Run, weights: Array, initial: Array, inputs: Array, *matrices: Ar
         raise ValueError(
             f"{run.caller}: fused mode has only the built-in nonlinearities. Use mode='parallel'."
         )
-    weights, *each = (jnp.broadcast_to(a, (len(initial), *a.shape)) for a in (weights, *matrices))
+    weights, *each = (_engine.for_each_sequence(a, a.ndim, initial) for a in (weights, *matrices))
     return _fused(run, *_vary_alike([weights, initial, inputs, *each]))
 
 

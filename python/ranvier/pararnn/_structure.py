@@ -23,7 +23,6 @@ _ELEMENTWISE = (
 )
 _CALLS = {
     "jit": "jaxpr",
-    "pjit": "jaxpr",
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
@@ -50,7 +49,7 @@ def _broadcast(x: Labels, *, shape: Any, broadcast_dimensions: Any, **_: Any) ->
     return np.broadcast_to(np.expand_dims(x, new_axes), shape)
 
 
-def _slice(x: Labels, *, start_indices: Any, limit_indices: Any, strides: Any) -> Labels:
+def _slice(x: Labels, *, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Labels:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
@@ -67,14 +66,14 @@ def _dot(a: Labels, b: Labels, *, dimension_numbers: Any, **_: Any) -> Labels:
     )
 
 
-def _cumulative(x: Labels, *, axis: int, reverse: bool) -> Labels:
+def _cumulative(x: Labels, *, axis: int, reverse: bool, **_: Any) -> Labels:
     flip = functools.partial(np.flip, axis=axis if reverse else ())
     return flip(np.maximum.accumulate(flip(x), axis))
 
 
 _RULES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
-    "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
+    "concatenate": lambda *xs, dimension, **_: np.concatenate(xs, dimension),
     "cumsum": _cumulative,
     "dot_general": _dot,
     "pad": _pad,
@@ -82,14 +81,14 @@ _RULES: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, *, new_sizes, dimensions, **_: x.transpose(
         range(x.ndim) if dimensions is None else dimensions
     ).reshape(new_sizes),
-    "rev": lambda x, *, dimensions: np.flip(x, tuple(dimensions)),
+    "rev": lambda x, *, dimensions, **_: np.flip(x, tuple(dimensions)),
     "slice": _slice,
-    "split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
-    "squeeze": lambda x, *, dimensions: x.squeeze(tuple(dimensions)),
-    "stack": lambda *xs, axis: np.stack(xs, axis),
-    "tile": lambda x, *, reps: np.tile(x, reps),
-    "transpose": lambda x, *, permutation: x.transpose(permutation),
-    "unstack": lambda x, *, axis: list(np.moveaxis(x, axis, 0)),
+    "split": lambda x, *, sizes, axis, **_: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "squeeze": lambda x, *, dimensions, **_: x.squeeze(tuple(dimensions)),
+    "stack": lambda *xs, axis, **_: np.stack(xs, axis),
+    "tile": lambda x, *, reps, **_: np.tile(x, reps),
+    "transpose": lambda x, *, permutation, **_: x.transpose(permutation),
+    "unstack": lambda x, *, axis, **_: list(np.moveaxis(x, axis, 0)),
 }
 
 
@@ -109,11 +108,11 @@ def _gather(
 _INDEXED: dict[str, tuple[slice, Callable[..., Any]]] = {
     "dynamic_slice": (
         slice(1, None),
-        lambda x, *starts, slice_sizes: jax.lax.dynamic_slice(x, starts, slice_sizes),
+        lambda x, *starts, slice_sizes, **_: jax.lax.dynamic_slice(x, starts, slice_sizes),
     ),
     "dynamic_update_slice": (
         slice(2, None),
-        lambda x, update, *starts: jax.lax.dynamic_update_slice(x, update, starts),
+        lambda x, update, *starts, **_: jax.lax.dynamic_update_slice(x, update, starts),
     ),
     "gather": (slice(1, 2), _gather),
     "scatter": (slice(1, 2), _scatter),
@@ -123,11 +122,10 @@ _INDEXED: dict[str, tuple[slice, Callable[..., Any]]] = {
 
 def _evaluate(eqn: Any, values: Sequence[Value], index: int) -> Any:
     operands = [value() for value in values]
-    if eqn.effects or any(operand is None for operand in operands):
+    if any(operand is None for operand in operands):
         return None
-    # A lone equation has no jaxpr of its own to evaluate, and only a call needs one.
-    if eqn.primitive.name in _CALLS and eqn.primitive.name not in ("jit", "pjit"):
-        return None
+    if eqn.primitive.name in _CALLS and eqn.primitive.name != "jit":
+        return None  # These are not bound with the parameters that their equations hold.
     with jax.ensure_compile_time_eval():
         result = eqn.primitive.bind(*operands, **eqn.params)
     return _known(result[index] if eqn.primitive.multiple_results else result)
@@ -191,6 +189,8 @@ def find_reach(step: Callable[[Any, Any], Any], h: Any, x_t: Any) -> tuple[Label
     traced = jax.make_jaxpr(lambda v, h, x_t: jax.vjp(lambda h: step(h, x_t), h)[1](v))(h, h, x_t)
     size = h.shape[0]
     own = np.arange(size, dtype=np.int32)
+    if traced.effects:  # A value may travel through a mutable array, out of sight.
+        return np.zeros_like(own), np.full_like(own, size - 1)
     unlabelled = [np.zeros(a.shape, np.int32) for a in (h, x_t)]
     last, first = (
         np.maximum(_propagate(traced, [labels, *unlabelled], [lambda: None] * 3)[0], labels)

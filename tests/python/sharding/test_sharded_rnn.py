@@ -41,12 +41,14 @@ def test_gradients_through_shard_map_equal_those_of_one_device(name):
 
 
 @slow
+@pytest.mark.parametrize("axes", ["Auto", "Explicit"])
 @pytest.mark.parametrize("name", ["fused", "closure"])
 @on_four_devices
-def test_a_sharded_batch_is_not_gathered(name):
+def test_a_sharded_batch_is_not_gathered(name, axes):
     run, params = model(name)
-    x = jax.device_put(X, jax.NamedSharding(mesh_of(4), jax.P("x")))
-    compiled = gradients(run).lower(params, x).compile()
+    with jax.set_mesh(mesh_of(4, axes)):
+        x = jax.device_put(X, jax.P("x"))
+        compiled = gradients(run).lower(params, x).compile()
     assert_close(compiled(params, x), gradients(run)(params, X))
     gathered = [types for kind, types in collectives(compiled) if kind != "all-reduce"]
     assert all(types == ["f32[4]"] for types in gathered)  # Whether each sequence converged.
