@@ -60,6 +60,19 @@ def peers(cell: Any, x: jax.Array) -> dict[str, harness.Program]:
     }
 
 
+def _milliseconds(programs: list[harness.Program]) -> list[float]:
+    runs = [[harness.seconds(each) for each in programs] for _ in range(1 + harness.RUNS)][1:]
+    return [1e3 * statistics.median(each) for each in zip(*runs, strict=True)]
+
+
+def _show_one_narrow_sequence() -> None:
+    x = jax.random.normal(jax.random.key(0), (1, 65536, 16))
+    cells = [pararnn.GRUDiagMH(16, 16, mode=mode) for mode in pararnn.ApplicationMode]
+    times = _milliseconds([program(pararnn.GRUDiagMH.__call__, cell, x) for cell in cells])
+    for cell, time in zip(cells, times, strict=True):
+        print(f"  a GRU of 16 states takes {time:.4g} ms for 65,536 steps in {cell.mode} mode")
+
+
 def _compare(name: str, kind: Any, x: jax.Array) -> harness.Record:
     cell = kind(INPUTS, STATE, mode="fused")
     loops = peers(cell, x)
@@ -69,8 +82,7 @@ def _compare(name: str, kind: Any, x: jax.Array) -> harness.Record:
     expected = programs[1]()
     harness.agree(programs[0](), expected)
     harness.agree(programs[2](), expected)
-    runs = [[harness.seconds(each) for each in programs] for _ in range(harness.RUNS)]
-    fused, peer, parallel = (1e3 * statistics.median(each) for each in zip(*runs, strict=True))
+    fused, peer, parallel = _milliseconds(programs)
     print(f"  {name} in parallel mode, which has no bar, takes {parallel:.4g} ms")
     return {
         "name": f"{name}, forward and backward",
@@ -84,6 +96,7 @@ def _compare(name: str, kind: Any, x: jax.Array) -> harness.Record:
 
 
 def measure() -> list[harness.Record]:
+    _show_one_narrow_sequence()
     x = jax.random.normal(jax.random.key(0), (BATCH, STEPS, INPUTS))
     return [_compare("GRU", pararnn.GRUDiagMH, x), _compare("LSTM", pararnn.LSTMCIFGDiagMH, x)]
 

@@ -197,7 +197,7 @@ def parallel_rnn(
         initial_state: (B, N) or (N,); zero by default.
 
     Raises:
-        ConvergenceError: see `NewtonConfig`. Under `jit` it arrives as a `JaxRuntimeError`.
+        ConvergenceError: see `NewtonConfig`. Under `jit`, JAX raises its own error instead.
         MemoryError: if the Jacobians cannot fit on the device.
     """
     mode = _newton.mode_of("parallel_rnn", mode, fused=False)

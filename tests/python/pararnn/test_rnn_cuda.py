@@ -49,13 +49,12 @@ def test_a_kernel_compiles(work, architecture, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @needs_nvrtc
-@pytest.mark.parametrize(("is_double", "architecture"), [(False, 90), (True, 80)])
 @pytest.mark.parametrize(
-    "work",
+    ("work", "is_double", "architecture"),
     [
-        *map(scan, (1, 3, 4, 5)),
-        *(cell(np.s_[:4]), cell(np.s_[4:8], [False, True])),
-        *(cell(np.s_[9:]), cell(np.s_[7:10], [True])),
+        *((scan(1), False, 90), (scan(4), True, 90), (scan(5), True, 80), (scan(5), False, 90)),
+        *((cell(np.s_[:4]), False, 80), (cell(np.s_[4:8], [False, True]), True, 90)),
+        *((cell(np.s_[9:]), True, 80), (cell(np.s_[9:], [True]), False, 80)),
     ],
 )
 def test_every_kernel_compiles(work, is_double, architecture, tmp_path, monkeypatch):

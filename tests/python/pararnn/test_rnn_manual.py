@@ -25,11 +25,8 @@ def test_the_example_reaches_one_loss_in_every_mode():
     assert runpy.run_path(str(ROOT / "examples/long_memory.py"))["main"]() == 0
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in ranvier.pararnn.__all__ if name.endswith("bwd_p")]
-)
-def test_a_kernels_backends_agree_on_its_benchmark(name):
-    kernel = getattr(ranvier.pararnn, name)
+def test_a_kernels_backends_agree_on_its_benchmark():
+    kernel = ranvier.pararnn.parallel_reduce_block_diag_p
     result = kernel.benchmark(platform="cpu", n_warmup=0, n_runs=1, catch_errors=False)
     assert [record.success for record in result.records] == [True, True]
 

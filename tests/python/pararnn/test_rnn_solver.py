@@ -188,7 +188,9 @@ def test_plain_fused_mode_honours_the_newton_settings():
 def test_other_platforms_report_through_a_callback():
     check = jax.jit(functools.partial(_report._trace, None, message="No.", error=ConvergenceError))
     assert not check(np.zeros(2, "f"))[0].any()
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"No\. Sequence 1 is off by 2"):
+    with pytest.raises(
+        (jax.errors.JaxRuntimeError, ValueError), match=r"No\. Sequence 1 is off by 2"
+    ):
         check(np.float32([0, 2]))[0].block_until_ready()
 
 
