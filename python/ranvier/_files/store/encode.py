@@ -33,6 +33,8 @@ def _is_extension(dtype: np.dtype) -> bool:
 
 def _unit(unit: Any) -> dict[str, Any]:
     fields = {name: np.asarray(getattr(unit, name)).item() for name in UNIT_FIELDS}
+    # brainunit 0.6 prints nS / cm^2 from parts that it keeps to itself, unless this is set.
+    fields["is_fullname"] |= str(unit) == unit.dispname and unit.dispname[:1].isalpha()
     powers = [np.asarray(unit.dim.get_dimension(name)).item() for name in DIMENSIONS]
     return {"type": "unit", "dimension": powers, **fields}
 
