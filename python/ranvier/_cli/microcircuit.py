@@ -98,10 +98,13 @@ def connect(sizes: np.ndarray, scale: float, seed: int) -> simulation.DelayedMat
     """One matrix for all projections, filled a block of rows at a time to bound the memory."""
     random, firsts = np.random.default_rng([seed, 0]), np.cumsum(sizes) - sizes
     totals = np.rint(SYNAPSES * scale * (sizes / SIZES)[:, None]).astype(np.int64)
+
+    def share(total: int, size: int) -> np.ndarray:
+        """Not `multinomial`, whose numbers differ between NumPy's releases."""
+        return np.bincount(random.integers(size, size=total, dtype=np.uint32), minlength=size)
+
     # How many synapses each neuron makes onto each population.
-    counts = np.concatenate(
-        [random.multinomial(totals[:, k], np.full(n, 1 / n)).T for k, n in enumerate(sizes)]
-    )
+    counts = np.hstack([[share(t, n) for t in totals[:, k]] for k, n in enumerate(sizes)]).T
     indptr = np.concatenate([[0], np.cumsum(counts.sum(1))])
     targets, weights, delays = (np.empty(indptr[-1], t) for t in (np.int32, np.float32, np.uint8))
 

@@ -1,7 +1,10 @@
 """The reference networks: their rates, their two loops, and COBAHH against float64 NumPy."""
 
 import argparse
+import hashlib
 import json
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -39,8 +42,11 @@ def test_rates(words, hz, capsys):
     "words",
     [pytest.param("--warmup=200 --ms=500", marks=slow), pytest.param("--ms=2000", marks=gpu)],
 )
-def test_the_full_microcircuit(words, capsys):
-    found = report(capsys, f"microcircuit {words}")
+def test_the_full_microcircuit(words):
+    script = "import ranvier._cli as c, resource as r; c.main(); print(r.getrusage(0).ru_maxrss)"
+    command = [sys.executable, "-c", script, "demo", "microcircuit", "--json", *words.split()]
+    found, kilobytes = map(json.loads, subprocess.check_output(command).splitlines())
+    assert found["fused"] and (kilobytes * 1024 < 6e9 or found["device"] != "cpu")
     assert (found["neurons"], round(found["synapses"], -4)) == (77_169, 298_880_000)
     reference = [0.903, 2.965, 4.414, 5.876, 7.569, 8.633, 1.105, 7.829]
     np.testing.assert_allclose(list(found["population_rates_hz"].values()), reference, rtol=0.15)
@@ -72,6 +78,9 @@ def test_both_loops_agree_exactly_at_first_and_then_in_rate(name, scale):
 def test_the_microcircuit_is_wired_as_published():
     sizes = np.rint(microcircuit.SIZES * 0.05).astype(int)
     synapses = microcircuit.connect(sizes, 0.05, seed=0)
+    arrays = synapses.matrix.indices, synapses.matrix.data, synapses.delays
+    digests = [hashlib.sha256(np.asarray(x).tobytes()).hexdigest()[:6] for x in arrays]
+    assert digests == ["796aea", "5b712f", "4eaee0"], "the seed's network has changed"
     entries, population = synapses.matrix.tocoo(), np.arange(8).repeat(sizes)
     pair = population[entries.col] * 8 + population[entries.row]
     counts = np.bincount(pair, minlength=64)
