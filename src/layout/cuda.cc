@@ -72,7 +72,7 @@ int bits_to_cover(int64_t count) {
 void cut_rows(Launch& launch, int64_t units, int most_lane_bits) {
   const int least = std::min(bits_to_cover(units), kWarpBits);
   launch.lane_bits =
-      std::min(std::max(bits_to_cover(units / (2 * kUnroll) + 1), least), most_lane_bits);
+      std::min(std::max(bits_to_cover(units / kUnroll / 2 + 1), least), most_lane_bits);
   launch.pieces = ceil_div(units, int64_t{kUnroll} << launch.lane_bits);
   launch.items = count_of(launch.step, launch.step.rank - 1) * launch.pieces;
 }

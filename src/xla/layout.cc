@@ -50,6 +50,8 @@ void run_call(xla::Call& call, const Stream& stream) {
   const bool in_place = problem.op == Op::kWriteSlice && !problem.backward;
   std::vector<TensorRef> inputs;
   std::vector<TensorMut> outputs;
+  inputs.reserve(call.arg_count());
+  outputs.reserve(call.ret_count());
   for (int64_t i = in_place ? 1 : 0; i < call.arg_count(); ++i)
     inputs.emplace_back(view(call.arg(i)));
   for (int64_t i = 0; i < call.ret_count(); ++i) outputs.push_back(view(call.ret(i)));

@@ -137,6 +137,8 @@ struct Case {
     const int axis = static_cast<int>(number);
     std::vector<TensorMut> views;
     std::vector<Range> ranges;
+    views.reserve(xs.size());
+    ranges.reserve(shape.rank());
     for (Array& x : xs) views.push_back(x.view());
     for (int a = 0; a < shape.rank(); ++a) ranges.push_back({first[a], second[a]});
     switch (op) {

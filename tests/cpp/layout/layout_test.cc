@@ -52,6 +52,7 @@ void check_case(const Stream& stream, uint64_t seed, int64_t budget) {
   const bool backward = has_backward && draws.one_in(2);
   const Preference preference{draws.one_in(2) ? Stores::kStreaming : Stores::kAutomatic};
   std::vector<Array> xs;
+  xs.reserve(c.inputs.size());
   for (const Dims& shape : c.inputs)
     xs.emplace_back(draws, c.element, shape, backward ? Array::kOutput : Array::kInput);
   const bool is_read = backward && !c.adds();
