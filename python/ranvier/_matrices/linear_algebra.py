@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import _units
+from ranvier._custom import placement
 from ranvier._errors import ShapeError
 from ranvier._ops import reorder
 from ranvier._ops.arguments import as_array, check_shape, is_traced, split_array
@@ -60,7 +61,10 @@ def solve(matrix: "CompressedSparseData", b: Any) -> Any:
     rhs, rhs_unit = check_system("solve", matrix.shape, b)
     values, unit = _units.split(matrix._values(expand=True))
     dtype = np.float64 if np.float64 in (values.dtype, rhs.dtype) else np.float32
-    plain = matrix._replace(data=values.astype(dtype))
+    plain = matrix._replace(data=values.astype(dtype), _is_static=False)
+    # Inside shard_map, a linear solve needs all that it reads to vary alike.
+    leaves, tree = jax.tree.flatten((plain, matrix._coordinates(), rhs.astype(dtype)))
+    plain, coordinates, rhs = jax.tree.unflatten(tree, placement.vary(leaves, leaves))
 
     def solver(transposed: bool) -> Callable[[Any, Any], Any]:
         def on_host(data: Any, rows: Any, cols: Any, right: Any) -> np.ndarray:
@@ -72,16 +76,12 @@ def solve(matrix: "CompressedSparseData", b: Any) -> Any:
             system = scipy.sparse.csc_array((np.array(data), ends), shape=matrix.shape)
             return scipy.sparse.linalg.spsolve(system, np.array(right)).reshape(right.shape)
 
-        arrays = (plain.data, *matrix._coordinates())
-        return lambda _, right: jax.pure_callback(
-            on_host,
-            jax.ShapeDtypeStruct(right.shape, dtype),
-            *arrays,
-            right,
-            vmap_method="sequential",
-        )
+        def call(_: Any, right: Any) -> Any:
+            result, arrays = jax.ShapeDtypeStruct(right.shape, dtype), (plain.data, *coordinates)
+            x = jax.pure_callback(on_host, result, *arrays, right, vmap_method="sequential")
+            return placement.vary([x], [right])[0]
 
-    x = jax.lax.custom_linear_solve(
-        plain.__matmul__, rhs.astype(dtype), solver(False), solver(True)
-    )
+        return call
+
+    x = jax.lax.custom_linear_solve(plain.__matmul__, rhs, solver(False), solver(True))
     return _units.attach(x, rhs_unit, None if unit is None else unit**-1)

@@ -118,6 +118,25 @@ def compiled():
     return X[0] + 1, jax.vmap(one, (None, 0))
 
 
+def solve():
+    W = rv.CSR.fromdense(DENSE[:POST] + 9 * np.eye(POST, dtype="f"))
+    return W.data, jax.vmap(lambda data, x: W.with_data(data).solve(x[:POST]), (None, 0))
+
+
+def elements():
+    W = csr()
+
+    def one(data, x):
+        own = W.with_data(data * x[0])
+        return own[3] * own.sum() + x @ own.todense() + x @ own.tocsc()
+
+    return W.data, jax.vmap(one, (None, 0))
+
+
+def tcsr():
+    return csr().data, lambda data, x: rv.BinaryArray(x) @ rv.TCSR(csr().with_data(data))
+
+
 def csr(backend=None):
     W = rv.CSR.fromdense(DENSE)
     return rv.CSR((W.data, W.indices, W.indptr), shape=W.shape, backend=backend)
@@ -148,6 +167,15 @@ def value_and_gradients(function):
         return function(w, x), pull(y)
 
     return jax.jit(both)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["solve", "elements", "tcsr"])
+@on_four_devices
+def test_other_methods_give_the_gradients_of_one_device_in_shard_map(case):
+    w, function = globals()[case]()
+    mapped = jax.shard_map(function, mesh=mesh_of(4), in_specs=(P(), P("x")), out_specs=P("x"))
+    assert_close(value_and_gradients(mapped)(w, X), value_and_gradients(function)(w, X))
 
 
 def place(x, devices=4, kind="Auto"):
