@@ -1,5 +1,8 @@
 #include "ranvier/cpu/active.h"
 
+#include <bit>
+#include <cstring>
+
 #include "ranvier/cpu/rows.h"
 #include "ranvier/cpu/tiles.h"
 
@@ -45,7 +48,13 @@ void mark_packed(const Input& input, const ActiveMask& mask) {
   length = ceil_div<int64_t>(length, 32);
   const auto* words = static_cast<const uint32_t*>(input.data);
   for (int64_t b = 0; b < packed.batch; ++b) {
-    for (int64_t i = 0; i < packed.size; ++i) {
+    // Whole words that lie side by side are the mask already.
+    const bool is_mask =
+        by_neuron && packed.neuron_stride() == 1 && std::endian::native == std::endian::little;
+    const int64_t copied = is_mask ? shape.size / 32 : 0;
+    if (copied > 0)
+      std::memcpy(mask.bits + b * mask.words, words + packed.offset(b, 0), 4 * copied);
+    for (int64_t i = copied; i < packed.size; ++i) {
       const int64_t valid = by_neuron ? shape.size - 32 * i : shape.batch - 32 * b;
       const uint64_t word =
           words[packed.offset(b, i)] & ((uint64_t{1} << std::min<int64_t>(valid, 32)) - 1);

@@ -58,7 +58,12 @@ def _padded(conn: Connectivity, x: Operand, batch_last: bool = False) -> Operand
         return x
     axis = 0 if batch_last else x.value.ndim - 1
     value = jnp.pad(x.value, [(0, int(a == axis)) for a in range(x.value.ndim)])
-    return Operand(value, x.reading if x.words is None else Reading.EVENTS)
+    if x.reading != Reading.BITS or axis != x.value.ndim - 1:
+        return Operand(value, x.reading if x.words is None else Reading.EVENTS)
+    last, bits = divmod(conn.rows, 32)
+    words = jnp.pad(x.words, [(0, 0)] * axis + [(0, int(bits == 0))])
+    words = jnp.where(jnp.arange(last + 1) < last, words, words & np.uint32(2**bits - 1))
+    return Operand(value, Reading.BITS, words)
 
 
 # These are jitted so that an eager call is one dispatch.

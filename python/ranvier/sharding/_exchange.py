@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._events.packed import BitPackedBinary
 from ranvier._ops import packing
 from ranvier.sharding._neurons import Partition, trimmed
 
@@ -18,6 +19,11 @@ def words_for(neurons: int) -> int:
 def unpack(words: jax.Array, neurons: int) -> jax.Array:
     bits = words[..., None] & (np.uint32(1) << jnp.arange(32, dtype=np.uint32))
     return (bits != 0).reshape(*words.shape[:-1], -1)[..., :neurons]
+
+
+def as_events(words: jax.Array, neurons: int) -> BitPackedBinary:
+    """Products read the words. Unless something else reads the value, it is never computed."""
+    return BitPackedBinary.tree_unflatten(None, (unpack(words, neurons), words))
 
 
 def _owned_bits(neurons: Partition) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -154,6 +154,7 @@ def scan(
     xs: Any = None,
     length: int | None = None,
     *,
+    packed: bool = False,
     fuse: bool = True,
     fallback: bool = False,
 ) -> tuple[tuple[Any, jax.Array], Any]:
@@ -166,6 +167,7 @@ def scan(
         params: what no step changes.
         init: the state, and the spikes in flight: at first, `silence(neurons, delay)`.
         xs, length, fallback: as for `fused_scan`.
+        packed: gives `arrived` as a `BitPackedBinary`, so that products need not unpack it.
         fuse: False runs `lax.scan` between exchanges.
 
     Returns:
@@ -182,21 +184,33 @@ def scan(
             f"{where}: the spikes in flight are {flying.dtype}{list(flying.shape)}; expected those "
             f"of sharding.silence({neurons.neurons}, delay)."
         )
-    lengths = {x.shape[0] if np.ndim(x) else None for x in jax.tree.leaves(xs)}
+    if packed and flying.dtype != np.uint32:
+        raise DTypeError(
+            f"{where}: packed=True takes bool spikes, but {flying.dtype} is in flight."
+        )
+    lengths: set[Any] = {x.shape[0] if np.ndim(x) else None for x in jax.tree.leaves(xs)}
     if length is not None:
         lengths.add(whole(where, "length", length, 0, 2**31 - 1))
     if len(lengths) != 1 or None in lengths:
         raise ShapeError(f"{where}: length and the first axes of xs are {lengths}; expected one.")
     loop = jax.lax.scan if not fuse else _FUSED_OR_NOT if fallback else fused_scan
-    return _scan(step, neurons, loop, lengths.pop(), params, state, flying, xs)
+    return _scan(_Run(step, neurons, loop, lengths.pop(), bool(packed)), params, state, flying, xs)
 
 
 _FUSED_OR_NOT = functools.partial(fused_scan, fallback=True)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _scan(step: Any, neurons: Partition, loop: Any, length: int, *args: Any) -> Any:
-    return _mapped(neurons, functools.partial(_epochs, step, neurons, loop, length), *args)
+class _Run(NamedTuple):
+    step: Callable[..., Any]
+    neurons: Partition
+    loop: Any
+    length: int
+    keeps_words: bool
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scan(run: _Run, *args: Any) -> Any:
+    return _mapped(run.neurons, functools.partial(_epochs, run), *args)
 
 
 def _next_state(neurons: Partition, like: Any, state: Any) -> Any:
@@ -216,24 +230,17 @@ def _next_state(neurons: Partition, like: Any, state: Any) -> Any:
     return jax.tree.map_with_path(match, like, state, is_leaf=is_part)
 
 
-def _epochs(
-    step: Any,
-    neurons: Partition,
-    loop: Any,
-    length: int,
-    params: Any,
-    like: Any,
-    flying: Any,
-    xs: Any,
-) -> Any:
+def _epochs(run: _Run, params: Any, like: Any, flying: Any, xs: Any) -> Any:
     """On one device. No spike of an epoch arrives before it ends, so its steps need no exchange."""
+    step, neurons, loop, length, keeps_words = run
+    read = _exchange.as_events if keeps_words else _exchange.unpack
     params, state, xs = _unwrap((params, like, xs))
     delay, is_packed = len(flying), flying.dtype == np.uint32
     dtype = np.dtype(bool) if is_packed else flying.dtype
 
     def one_step(state: Any, inputs: Any) -> Any:
         arrived, x = inputs
-        arrived = _exchange.unpack(arrived, neurons.neurons) if is_packed else arrived
+        arrived = read(arrived, neurons.neurons) if is_packed else arrived
         results = step(params, state, arrived, x)
         if not isinstance(results, tuple | list) or len(results) != 3:
             raise TypeError("sharding.scan: the step must return (state, spikes, output).")
@@ -247,7 +254,11 @@ def _epochs(
 
     def epoch(carry: Any, xs: Any, steps: int = delay) -> Any:
         state, flying = carry
-        state, (spikes, ys) = loop(one_step, state, (flying[:steps], xs))
+        if steps == 1 and loop is jax.lax.scan:  # XLA would copy the state into a loop of one step.
+            state, outputs = one_step(state, jax.tree.map(lambda x: x[0], (flying, xs)))
+            spikes, ys = jax.tree.map(lambda y: jnp.asarray(y)[None], outputs)
+        else:
+            state, (spikes, ys) = loop(one_step, state, (flying[:steps], xs))
         sent = (_exchange.exchange_bits if is_packed else _exchange.exchange_floats)(
             neurons, spikes
         )

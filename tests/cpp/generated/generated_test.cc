@@ -177,7 +177,29 @@ TEST(Builders, KeepTheirRulesOnAnyNumberOfThreads) {
   }
 }
 
+TEST(Builders, AShardHoldsTheSynapsesOntoItsNeurons) {
+  cpu::ThreadPool pool(3);
+  for (const BuildRequest& request :
+       {BuildRequest{Rule::kProbability, 900, 2000, 0.3F, 0, 5, false},
+        BuildRequest{Rule::kFixedTotal, 900, 2000, 0, 99999, 5}}) {
+    const BuiltRows whole = build_rows(request);
+    for (const Span post : {Span{0, 0}, Span{0, 700}, Span{1030, 2000}}) {
+      BuiltRows kept{.indptr = {0}};
+      for (int64_t row = 0; row < whole.rows; ++row) {
+        for (int64_t p = whole.indptr[row]; p < whole.indptr[row + 1]; ++p) {
+          const auto target = static_cast<int32_t>(whole.indices[p] - post.begin);
+          if (is_target(target, post.size())) kept.indices.push_back(target);
+        }
+        kept.indptr.push_back(std::ssize(kept.indices));
+      }
+      const BuiltRows shard = build_shard(request, post, &pool);
+      EXPECT_TRUE(shard.indptr == kept.indptr && shard.indices == kept.indices);
+    }
+  }
+}
+
 TEST(Builders, RefuseWhatCannotBe) {
+  EXPECT_THROW(build_shard({Rule::kFixedFanIn, 4, 4}, {2, 5}), InvalidArgument);
   EXPECT_THROW(build_rows({Rule::kFixedFanOut, 4, 4, 0, 4, 0, false}), InvalidArgument);
   EXPECT_THROW(build_rows({Rule::kFixedTotal, 1, 1, 0, 1, 0, false, true}), InvalidArgument);
   EXPECT_THROW(build_rows({Rule::kProbability, 4, 4, 0.5F, 0, 0, true, true}), InvalidArgument);

@@ -1,7 +1,10 @@
 """Networks cut by neuron, against the same network unsharded."""
 
+import contextlib
 import dataclasses
 import functools
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -237,6 +240,24 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(first, second, tmp_pa
     assert_equal(without_index(gathered(state)), without_index(reference(True)[0]))
 
 
+@pytest.mark.parametrize("neurons", [64, pytest.param(75, marks=pytest.mark.slow)])
+@on_four_devices
+def test_products_can_read_the_words_that_arrive(neurons):
+    weight = functools.partial(np.random.default_rng(6).normal, 0, 0.1)
+    W = rv.random.by_probability((neurons, neurons), 0.3, seed=1, weight=weight)
+    v = np.linspace(0, 1, neurons, dtype="f")
+
+    def step(W, v, arrived, drive):
+        v += drive + arrived @ W
+        return jnp.where(v > 1, 0, v), v > 1, v
+
+    sharded, own = sharding.partition((W, v), 3)
+    _, got = sharding.scan(
+        step, sharded, (own, sharding.silence(neurons)), DRIVE, packed=True, fuse=neurons == 64
+    )
+    assert_equal(got.gather(), unsharded(step, W, v, np.zeros((1, neurons), bool), DRIVE)[1])
+
+
 @jax.custom_jvp
 def surrogate(v):
     return (v > 1).astype(v.dtype)
@@ -346,3 +367,43 @@ def test_a_failed_save_keeps_the_old_checkpoint_and_a_damaged_one_is_refused(tmp
     next(tmp_path.glob("part-*")).unlink()
     with pytest.raises(rv.FileFormatError, match="missing"):
         sharding.load(tmp_path, 2)
+
+
+@on_four_devices
+def test_the_manual(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "sharding.md").read_text()
+    with contextlib.chdir(tmp_path):
+        exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+
+
+@on_four_devices
+def test_a_checkpoint_of_version_1_opens():
+    saved = sharding.load(Path(__file__).parent / "checkpoint-1", 3)
+    assert_equal(saved["v"].gather(), [[0, 1, 2, 3, 4]] * 2)
+    assert_equal(saved["delayed"].matrix.gather().todense(), np.eye(5)[[4, 0]] * [[0.5], [2]])
+    queue = sharding.partition(simulation.Queue.empty(5, 3), saved["v"].partition)
+    sent = sharding.on_shards(lambda q, W: q.send(jnp.ones(2), W).ring, queue, saved["delayed"])
+    assert np.argwhere(sent).tolist() == [[1, 4], [2, 0]]
+    assert saved["shared"].data == 0.25 and saved["shared"].nse == 4
+    assert saved["drawn"].gather().seed == 7 and saved["step"] == 12
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fuse", [True, False])
+def test_a_network_on_all_gpus(fuse):
+    """The weights are multiples of 1/8, so the order of a GPU's sums does not matter."""
+    mesh = jax.sharding.Mesh(np.array(jax.devices("gpu")), ("neurons",))
+    stored = rv.random.fixed_fan_out((N, N), 20, seed=1, weight=0.125)
+    whole = (stored, rv.JITCScalarR((-0.125, 0.05, 2), shape=(N, N))), np.arange(N, dtype="f") / 256
+
+    def step(matrices, v, arrived, _):
+        v += 0.125 + sum(rv.BinaryArray(arrived) @ W for W in matrices)
+        return jnp.where(v > 2, 0, v), v > 2, v > 2
+
+    params, v = sharding.partition(whole, mesh)
+    _, spikes = sharding.scan(step, params, (v, sharding.silence(N, 3)), length=100, fuse=fuse)
+    with jax.default_device(jax.devices("cpu")[0]):
+        on_host = jax.tree.map(np.asarray, whole)
+        _, want = unsharded(step, *on_host, np.zeros((3, N), bool), np.zeros(100))
+    assert want.any()
+    assert_equal(spikes.gather(), want)
