@@ -25,6 +25,7 @@ ROWS = {
     "E": ["recurrent"],
     "F": ["layout"],
     "R": ["reading"],
+    "S": ["sharded"],
 }
 
 
