@@ -17,7 +17,7 @@ from fuse_cuda_cases import (
 )
 from jax import lax
 
-from ranvier import _cuda, fused_scan
+from ranvier import HostCompilerNotFoundError, _cuda, fused_scan
 from ranvier._cli import coba, microcircuit
 
 pytestmark = pytest.mark.gpu
@@ -39,8 +39,8 @@ def on(platform, scan, run, *args):
     return jax.device_get(results)
 
 
-def check(*case, reference=lax.scan, compare=np.testing.assert_array_equal):
-    jax.tree.map(compare, on("cuda", fused_scan, *case), on("cpu", reference, *case))
+def check(*case, compare=np.testing.assert_array_equal):
+    jax.tree.map(compare, on("cuda", fused_scan, *case), on("cpu", lax.scan, *case))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -90,9 +90,13 @@ def test_coba_has_the_bits_of_the_cpu_however_it_is_cut(neurons):
         return state, counts[370:]
 
     network = coba.build(neurons, 0)
-    expected = on("cpu", fused_scan, at_once, *network)
-    for _ in range(2):
-        jax.tree.map(np.testing.assert_array_equal, on("cuda", fused_scan, run, *network), expected)
+    whole = on("cuda", fused_scan, at_once, *network)
+    assert 17 < whole[1].mean() / neurons * 1e4 < 27
+    jax.tree.map(np.testing.assert_array_equal, on("cuda", fused_scan, run, *network), whole)
+    try:
+        jax.tree.map(np.testing.assert_array_equal, on("cpu", fused_scan, at_once, *network), whole)
+    except HostCompilerNotFoundError:
+        pytest.skip("comparing with the CPU's fused loop needs a C++ compiler")
 
 
 def test_the_microcircuit_fires_as_on_the_cpu():
@@ -102,7 +106,7 @@ def test_the_microcircuit_fires_as_on_the_cpu():
         return scan(network.advance, carry, length=5000)[1][1000:].mean()
 
     compare = functools.partial(np.testing.assert_allclose, rtol=0.1)
-    check(run, network.start(), reference=fused_scan, compare=compare)
+    check(run, network.start(), compare=compare)
 
 
 def test_many_grid_barriers():
