@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-
 from benchmarks import harness
+
 from ranvier import layout
 
-RUNS = 9
+RUNS = 7
 SQUARE, CUBE, PADDED = (4096, 4096), (256, 256, 256), (4090, 4090)
 KEEPS, TURNS = (0.8, 0.8), (0.4, 0.6)  # The bars on a CPU and on a GPU.
 
@@ -77,6 +77,8 @@ def _timer(work: Callable[[Any, Any], Any], out: Any, x: Any) -> tuple[Callable[
     calls = 50 if harness.on_gpu() else 1  # A GPU's call is shorter than the wait for it.
 
     def seconds() -> float:
+        # A run that is not timed, so that none pays for writing back what another left in cache.
+        held[0] = compiled(held[0], x).block_until_ready()
         start = time.perf_counter()
         for _ in range(calls):
             held[0] = compiled(held[0], x)
@@ -107,7 +109,7 @@ def measure() -> Iterator[harness.Record]:
             for lib in (layout, XLA)
         )
         np.testing.assert_equal(np.array_equal(got, want), True, name)
-        runs = [[timer() for timer in (ours, theirs, *copies)] for _ in range(RUNS + 1)][1:]
+        runs = [[timer() for timer in (ours, theirs, *copies)] for _ in range(RUNS)]
         own, xla, *copy = (1e3 * statistics.median(each) for each in zip(*runs, strict=True))
         moved = x.nbytes * read + (x.nbytes if name == "WriteSlice" else got.nbytes)
         return {
