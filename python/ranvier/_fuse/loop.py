@@ -15,7 +15,12 @@ from jax.interpreters import ad, batching
 
 from ranvier import _native
 from ranvier._custom import placement, trials
-from ranvier._errors import CompilationError, KernelToolchainError, UnsupportedOperationError
+from ranvier._errors import (
+    CompilationError,
+    KernelLoadError,
+    KernelToolchainError,
+    UnsupportedOperationError,
+)
 from ranvier._fuse import gpu
 from ranvier._fuse.graph import Graph, Op
 from ranvier._fuse.translate import translate
@@ -164,7 +169,12 @@ def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
     words = graph.words()
     try:
         target, scratch_bytes = _prepare(platform, words)
-    except (KernelToolchainError, CompilationError, UnsupportedOperationError) as error:
+    except (
+        KernelToolchainError,
+        CompilationError,
+        KernelLoadError,
+        UnsupportedOperationError,
+    ) as error:
         return loop.decline(error, args)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
     results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))

@@ -158,6 +158,37 @@ def trials_with_weights_of_their_own():
 
 
 @case
+def trials_that_learn_on_both_sides():
+    csr = rv.CSR.fromdense(DENSE)
+    starts, sources, places = rv.csr_to_csc_index(csr.indptr, csr.indices, shape=(N, N))
+
+    def step(carry, x):
+        w, trace = carry
+        fired = rv.BinaryArray(x) @ csr.with_data(w) > 0.5
+        w = rv.update_csr_on_binary_pre(w, csr.indices, csr.indptr, ~fired, trace, shape=(N, N))
+        w = rv.update_csr_on_binary_post(
+            w, sources, starts, places, trace, fired, -2, 2, shape=(N, N)
+        )
+        return (w, trace / 2 + fired), fired
+
+    init = jnp.stack([csr.data, -csr.data]), eighths(0, 2, N)
+    return looped(jax.vmap(step, (0, None)), init, SPIKES[:4])
+
+
+@case
+def listed_events_and_cut_rows():
+    coo, csr = rv.COO.fromdense(DENSE), rv.CSR.fromdense(DENSE)
+    wide = rv.FixedNumPerPre((eighths(0, 3, 5000), integers(0, N, 3, 5000)), shape=(3, N))
+    lists = jax.tree.map(lambda *x: jnp.stack(x), *map(rv.CompactBinary.from_array, SPIKES[:3]))
+
+    def step(total, events):
+        total = total + events @ coo + events @ csr
+        return total, wide @ total
+
+    return looped(step, jnp.zeros(N), lists)
+
+
+@case
 def reductions():
     def step(x, shift):
         x = jnp.roll(x, 1, 0) + shift

@@ -13,6 +13,7 @@ from fuse_cuda_cases import (
 )
 from fuse_emulator import MODES, SANITIZED, check_emulated, loop_of, run_emulated
 from fuse_support import seeds
+from test_fuse_networks import SPIKES, TARGETS, N
 
 import ranvier as rv
 from ranvier._cli import coba
@@ -26,6 +27,8 @@ QUICK = {
     "csr": [ONE],
     "coo": [DEVICE],
     "csc": [],
+    "per_pre": [],
+    "listed_events_and_cut_rows": [],
     "shared_csr": [],
 }
 
@@ -48,6 +51,18 @@ def test_case(name, mode):
 def test_random_step(seed):
     batch = (3,) if seed % 5 == 4 else ()
     check_emulated(*random_step(seed, batch), modes=[list(MODES)[seed % 3]])
+
+
+def test_64_bit_types():
+    def step(carry, x):
+        v, t = carry
+        matrix = rv.FixedNumPerPre((v[:, None] * jnp.ones(19), TARGETS), shape=(N, N))
+        shared = rv.FixedNumPerPre((jnp.float64(2**-30), TARGETS), shape=(N, N))
+        v = v + rv.BinaryArray(x) @ matrix + rv.BinaryArray(x) @ shared
+        return (v, t + 1), (v.max(), t % 10)
+
+    with jax.enable_x64():
+        check_emulated(*looped(step, (jnp.ones(N), jnp.int64(2**40)), SPIKES), modes=[SEVERAL])
 
 
 def test_no_steps():
