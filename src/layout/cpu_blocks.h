@@ -3,114 +3,11 @@
 // Shuffles are of 16 bytes, which every processor has, and which outruns memory.
 #pragma once
 
-#include <algorithm>
-#include <cstring>
 #include <utility>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
-#include "layout/engine.h"
-#include "layout/tuning.h"
-#include "ranvier/cpu/isa.h"
+#include "layout/cpu_stream.h"
 
 namespace ranvier::layout::detail {
-
-/// Strides count bytes, unless noted.
-struct Block {
-  char* to;
-  const char* from;
-  int64_t rows, cols;
-  int64_t to_row, to_col, from_row, from_col;
-};
-
-using Bytes [[gnu::vector_size(16)]] = uint8_t;
-
-inline Bytes load_vector(const char* address) {
-  Bytes bytes;
-  std::memcpy(&bytes, address, sizeof(bytes));
-  return bytes;
-}
-
-inline void store_vector(char* address, Bytes bytes) {
-  std::memcpy(address, &bytes, sizeof(bytes));
-}
-
-/// To an aligned address, around the caches. `finish_streaming` makes it visible to other threads.
-inline void stream_vector(char* address, Bytes bytes) {
-#ifdef __x86_64__
-  _mm_stream_si128(reinterpret_cast<__m128i*>(address), reinterpret_cast<__m128i>(bytes));
-#else
-  store_vector(address, bytes);
-#endif
-}
-
-/// The same for a line. Fewer and wider stores leave room in the store queue for other work.
-template <class Isa>
-void stream_line(Isa /*isa*/, char* to, const char* from) {
-  for (int i = 0; i < kLine; i += 16) stream_vector(to + i, load_vector(from + i));
-}
-
-#ifdef __x86_64__
-[[RANVIER_TARGET_AVX2]] inline void stream_line(cpu::detail::IsaTag<cpu::Isa::kAvx2> /*isa*/,
-                                                char* to, const char* from) {
-  for (int i = 0; i < kLine; i += 32) {
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i),
-                        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + i)));
-  }
-}
-
-[[RANVIER_TARGET_AVX512]] inline void stream_line(cpu::detail::IsaTag<cpu::Isa::kAvx512> /*isa*/,
-                                                  char* to, const char* from) {
-  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
-}
-#endif
-
-inline void finish_streaming() {
-#ifdef __x86_64__
-  _mm_sfence();
-#endif
-}
-
-/// Into L2, since the stretches of a transpose would evict each other from L1.
-inline void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
-}
-
-/// The source of the next tile, as stretches of lines. One is fetched for each line that is
-/// streamed, so that reads and writes overlap. The addresses need not be valid.
-struct Ahead {
-  uintptr_t next = 0, end = 0;  ///< Within the present stretch.
-  uintptr_t start = 0, bytes = 0, stride = 0;
-  int64_t stretches = 0;  ///< After the present one.
-  int64_t onward = 0;     ///< Bytes from this tile's destination to the next one's.
-
-  void fetch() {
-    if (next >= end) {
-      if (stretches == 0) return;
-      --stretches;
-      next = start & -kLine;
-      end = start + bytes;
-      start += stride;
-    }
-    prefetch(next);
-    next += kLine;
-  }
-};
-
-/// Streams the whole lines of the destination, and stores its two ends.
-template <class Isa>
-void stream_bytes(Isa isa, char* to, const char* from, int64_t bytes, Ahead& ahead) {
-  const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<intptr_t>(to) & (kLine - 1));
-  if (head > 0) std::memcpy(to, from, head);
-  int64_t done = head;
-  for (; done + kLine <= bytes; done += kLine) {
-    ahead.fetch();
-    stream_line(isa, to + done, from + done);
-  }
-  if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
-}
 
 /// The words of the low (0) or high (1) halves of two vectors, in turn.
 template <int kBytes, int kHalf, int... kIndex>
@@ -153,12 +50,10 @@ struct Words {
   }
 
   /// Rows of at least a vector, whose source runs forward (1), backward (-1) or stands still (0).
-  /// A row's last vector overlaps the one before. Streaming needs rows of a line, aligned to a
-  /// word.
+  /// A row's last vector overlaps the one before.
   template <int kStep>
-  static void copy_rows(const Block b, bool streams, Ahead& shared) {
+  static void copy_rows(const Block b) {
     const int64_t bytes = b.cols * kBytes;
-    Ahead ahead = shared;  // A copy that no store can alias stays in registers.
     for (int64_t row = 0; row < b.rows; ++row) {
       char* to = b.to + row * b.to_row;
       const char* from = b.from + row * b.from_row;
@@ -168,25 +63,31 @@ struct Words {
         if (kStep < 0) return reversed<kBytes>(load_vector(from + kBytes - 16 - offset));
         return load_vector(kStep == 0 ? same : from + offset);
       };
-      // A piece of a line, which takes no vector that would reach into a streamed one.
-      const auto store_piece = [&](int64_t begin, int64_t end) {
-        if (begin == end) return;
-        prefetch(reinterpret_cast<uintptr_t>(to) + begin + ahead.onward);
-        for (int64_t i = begin; i < end; i += kBytes) std::memcpy(to + i, from + kStep * i, kBytes);
-      };
-      int64_t done = 0;
-      if (streams) {
-        store_piece(0, done = -reinterpret_cast<intptr_t>(to) & (kLine - 1));
-        for (; done + kLine <= bytes; done += kLine) {
-          ahead.fetch();
-          for (int i = 0; i < kLine; i += 16) stream_vector(to + done + i, at(done + i));
-        }
-        store_piece(done, bytes);
-        continue;
-      }
 #pragma GCC unroll 2
-      for (; done + 16 < bytes; done += 16) store_vector(to + done, at(done));
+      for (int64_t done = 0; done + 16 < bytes; done += 16) store_vector(to + done, at(done));
       store_vector(to + bytes - 16, at(bytes - 16));
+    }
+  }
+
+  /// Rows of at least a line, aligned to a word, whose source runs backward.
+  static void stream_reversed(const Block b, Ahead& shared) {
+    const int64_t bytes = b.cols * kBytes;
+    Ahead ahead = shared;
+    for (int64_t row = 0; row < b.rows; ++row) {
+      char* to = b.to + row * b.to_row;
+      const char* from = b.from + row * b.from_row;
+      prefetch_ends(to, bytes, ahead);
+      const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
+      int64_t done = 0;
+      for (; done < head; done += kBytes) std::memcpy(to + done, from - done, kBytes);
+      for (; done + kLine <= bytes; done += kLine) {
+        ahead.fetch();
+        for (int i = 0; i < kLine; i += 16) {
+          stream_vector(to + done + i,
+                        reversed<kBytes>(load_vector(from + kBytes - 16 - done - i)));
+        }
+      }
+      for (; done < bytes; done += kBytes) std::memcpy(to + done, from - done, kBytes);
     }
     shared = ahead;
   }
@@ -239,9 +140,9 @@ struct Words {
   static void copy(const Block& b, bool streams, Ahead& ahead) {
     if (b.to_col != kBytes || b.cols < kLanes) return copy_each(b);
     streams &= b.cols * kBytes >= kLine && reinterpret_cast<uintptr_t>(b.to) % kBytes == 0;
-    if (b.from_col == kBytes) return copy_rows<1>(b, streams, ahead);
-    if (b.from_col == -kBytes) return copy_rows<-1>(b, streams, ahead);
-    if (b.from_col == 0) return copy_rows<0>(b, streams, ahead);
+    if (b.from_col == kBytes) return streams ? stream_rows(b, kBytes, ahead) : copy_rows<1>(b);
+    if (b.from_col == 0) return streams ? stream_rows(b, kBytes, ahead) : copy_rows<0>(b);
+    if (b.from_col == -kBytes) return streams ? stream_reversed(b, ahead) : copy_rows<-1>(b);
     if (b.from_row == kBytes) return transpose(b);
     if (b.from_row != -kBytes) return copy_each(b);
     transpose({b.to + (b.rows - 1) * b.to_row, b.from + (b.rows - 1) * b.from_row, b.rows, b.cols,
