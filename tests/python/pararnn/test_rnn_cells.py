@@ -184,7 +184,7 @@ def test_memory_grows_linearly_with_the_length(mode):
     assert scratch(2**16) / scratch(2**10) == pytest.approx(2**6, rel=0.05)
 
 
-def test_a_cell_is_a_pytree_that_keeps_its_settings():
+def test_a_cell_is_a_pytree_that_keeps_its_settings(tmp_path):
     config = pararnn.NewtonConfig(7, tol=1e-3)
     cell = cell_case(LSTM, "fused", 1, nonlin_c="elu", newton_config=config)[0]
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(cell)]
@@ -195,6 +195,10 @@ def test_a_cell_is_a_pytree_that_keeps_its_settings():
     assert (copy.mode, copy.nonlin_c, copy.newton_config) == ("fused", "elu", config)
     before = jax.tree.structure(cell)
     assert jax.tree.structure(copy) == before
+    ranvier.save(tmp_path / "cell", cell)
+    loaded = ranvier.load(tmp_path / "cell")
+    assert jax.tree.structure(loaded) == before
+    assert_close(loaded, cell)
     cell.newton_config.max_its = 8  # A compiled function must not miss this.
     assert jax.tree.structure(cell) != before and config.max_its == 7
 

@@ -21,8 +21,9 @@ def test_the_manual_runs():
     assert names["gradient"].A.value.any() and names["states"].shape == (2, 1000, 6)
 
 
-def test_the_example_reaches_one_loss_in_every_mode():
-    assert runpy.run_path(str(ROOT / "examples/long_memory.py"))["main"]() == 0
+def test_the_example_reaches_one_loss_in_both_modes():
+    modes = ("sequential", "parallel")
+    assert runpy.run_path(str(ROOT / "examples/long_memory.py"))["main"](modes) == 0
 
 
 def test_a_kernels_backends_agree_on_its_benchmark():

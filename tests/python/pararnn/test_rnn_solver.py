@@ -25,7 +25,7 @@ from rnn_cases import (
 
 import ranvier
 from ranvier import pararnn
-from ranvier.pararnn import ConvergenceError, NewtonConfig, _report, parallel_rnn
+from ranvier.pararnn import ConvergenceError, NewtonConfig, _engine, _report, parallel_rnn
 
 slow = pytest.mark.slow
 
@@ -186,7 +186,12 @@ def test_plain_fused_mode_honours_the_newton_settings():
 
 @slow
 def test_other_platforms_report_through_a_callback():
-    check = jax.jit(functools.partial(_report._trace, None, message="No.", error=ConvergenceError))
+    elsewhere = _engine.primitive(
+        "require_elsewhere",
+        lambda faults: [faults],
+        lambda _, faults: _report._trace(None, faults, message="No.", error=ConvergenceError),
+    )
+    check = jax.jit(elsewhere.bind)
     assert not check(np.zeros(2, "f"))[0].any()
     with pytest.raises(
         (jax.errors.JaxRuntimeError, ValueError), match=r"No\. Sequence 1 is off by 2"
