@@ -115,7 +115,8 @@ def failing_fast() -> Iterator[None]:
     except BaseException as error:
         if not jax.distributed.is_initialized():
             raise
-        cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        remedy = "If a process was lost, start all again; with --checkpoint, add --resume."
+        cause = str(error) if isinstance(error, UsageError) else f"{error!r}\n{remedy}"
         print(f"ranvier demo: {cause}", file=sys.stderr, flush=True)
         os._exit({KeyboardInterrupt: 130, UsageError: 2}.get(type(error), 1))
 

@@ -407,3 +407,23 @@ def test_a_network_on_all_gpus(fuse):
         _, want = unsharded(step, *on_host, np.zeros((3, N), bool), np.zeros(100))
     assert want.any()
     assert_equal(spikes.gather(), want)
+
+
+@pytest.mark.slow
+@on_four_devices
+def test_64_bits_under_an_explicit_mesh(tmp_path):
+    def step(W, v, arrived, drive):
+        v += drive + rv.BinaryArray(arrived) @ W
+        return jnp.where(v > 1, 0, v), v > 1, v
+
+    with jax.enable_x64():
+        whole = skewed().apply(lambda data: data.astype(float) / 3), np.linspace(0, 1, N)
+        _, want = unsharded(step, *whole, np.zeros((2, N), bool), DRIVE)
+        with jax.set_mesh(mesh := mesh_of(4, "Explicit")):
+            sharding.save(tmp_path, sharding.partition(whole, mesh))
+            W, v = sharding.load(tmp_path, mesh)
+            _, got = sharding.scan(step, W, (v, sharding.silence(N, 2)), DRIVE)
+            assert got.dtype == np.float64
+            assert_equal(np.asarray(got), np.asarray(want))
+    with pytest.raises(rv.FileFormatError, match="64-bit"):
+        sharding.load(tmp_path, 2)

@@ -243,3 +243,38 @@ def test_other_shardings_are_gathered_with_a_warning_that_names_the_remedy():
     x_sharding = place(X).sharding
     with pytest.warns(rv.PerformanceWarning, match="that the devices divide"):
         assert_close(uneven(place(X)), function(w, X[:7]))
+
+
+@pytest.mark.slow
+@on_four_devices
+def test_training_through_time_gathers_nothing():
+    W = rv.CSR.fromdense(DENSE[:POST])
+
+    def loss(data, x):
+        def step(v, _):
+            return 0.5 * v + x + rv.BinaryArray(v - 1) @ W.with_data(data), None
+
+        return (jax.lax.scan(step, jnp.zeros(x.shape), length=4)[0] ** 2).sum()
+
+    gradient, x = jax.jit(jax.grad(loss)), X[:, :POST]
+    program = gradient.lower(W.data, place(x)).compile()
+    assert_close(program(W.data, place(x)), gradient(W.data, x))
+    assert collectives(program) == [("all-reduce", [f"f32[1,{W.nse}]"])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["csr", "kernel"])
+@on_four_devices
+def test_second_derivatives_in_64_bits_on_a_mesh_of_two_axes(name):
+    w, function = CASES[name]()
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, 2)), ("a", "b"))
+
+    @jax.jit
+    def curvature(w, x):
+        gradient = jax.grad(lambda w: (jax.vmap(function, (None, 0))(w, x) ** 3).sum())
+        return jax.grad(lambda w: (gradient(w) ** 2).sum())(w)
+
+    with jax.enable_x64():
+        x = X.reshape(2, 4, PRE)
+        sharded = jax.device_put(x, jax.NamedSharding(mesh, P("a")))
+        assert_close(curvature(w, sharded), curvature(w, x))
