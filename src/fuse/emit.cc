@@ -146,10 +146,10 @@ class Writer {
     model_.per_run += cat({"const TallyReader<", type_of(value.dtype), "> ", tally, "({",
                            address(id), ", ", to_string(value.size), "});\n"});
     model_.per_strip +=
-        cat({"const auto* rest_", v, " = ", tally, ".rest_from(first + strip.begin);\n"});
+        cat({"const auto* rest_", v, " = ", tally, ".rest_from(first + strip.begin());\n"});
     define(model_.per_element, id,
            cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}), ", rest_", v,
-                "[j - strip.begin])"}));
+                "[j - strip.begin()])"}));
   }
 
   void compute(int id) {

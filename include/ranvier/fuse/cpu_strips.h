@@ -5,7 +5,7 @@
 // long, and shows the loop its bytes as int32: that takes the COBA network's pass from 1.4 to
 // 1.1 us on Zen 4.
 //
-// Every strip has its `begin` in the run. It offers `read(bytes)` and `write(bytes, is_wanted)`,
+// Every strip has its `begin()` in the run. It offers `read(bytes)` and `write(bytes, is_wanted)`,
 // which give something to index as the array itself, and `each(element)`. Writes may wait until the
 // writer's life ends.
 #pragma once
@@ -23,9 +23,9 @@ namespace ranvier::fuse {
 /// The first `count` elements of a run, in place.
 template <bool kIsVectorised>
 struct PlainStrip {
-  static constexpr int64_t begin = 0;
   int64_t count;
 
+  int64_t begin() const { return 0; }
   const uint8_t* read(const uint8_t* bytes) const { return bytes; }
   uint8_t* write(uint8_t* bytes, bool /*is_wanted*/) const { return bytes; }
 
@@ -98,35 +98,38 @@ class WideStrip {
   };
 
  public:
-  explicit WideStrip(int64_t first) : begin(first) {}
+  explicit WideStrip(int64_t begin) : begin_(begin) {}
+
+  int64_t begin() const { return begin_; }
 
   Lanes read(const uint8_t* bytes) const {
     Words narrow{};
     if constexpr (kLanes == 16) {
-      __builtin_memcpy(&narrow, bytes + begin, sizeof(narrow));
+      __builtin_memcpy(&narrow, bytes + begin_, sizeof(narrow));
     } else {
       uint64_t word = 0;
-      __builtin_memcpy(&word, bytes + begin, sizeof(word));
+      __builtin_memcpy(&word, bytes + begin_, sizeof(word));
       narrow[0] = word;
     }
     Ints wide;
     asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(narrow));
     Lanes result;
     __builtin_memcpy(result.lanes, &wide, sizeof(wide));
-    result.begin = begin;
+    result.begin = begin_;
     return result;
   }
 
-  Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin, is_wanted}; }
+  Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin_, is_wanted}; }
 
   template <class Element>
   void each(const Element& element) const {
     RANVIER_INDEPENDENT
 #pragma GCC unroll 1
-    for (int64_t lane = 0; lane < kLanes; ++lane) element(begin + lane);
+    for (int64_t lane = 0; lane < kLanes; ++lane) element(begin_ + lane);
   }
 
-  int64_t begin;
+ private:
+  int64_t begin_;
 };
 #endif
 
