@@ -21,6 +21,7 @@ DATA = Path(__file__).parents[3].parent / "shared/data"
 CLEAN = "pre,post,weight\na,b,1.5\nb,c,1200\nc,a,-3\na,b,1\n"
 BODY = CLEAN.partition("\n")[2]
 EDGES = {("a", "b"): 2.5, ("b", "c"): 1200, ("c", "a"): -3}
+BY_POSITION = {"pre": 0, "post": 1}
 LONG = [720575940612345678, 720575940612345679, 720575940698765433]
 
 
@@ -102,7 +103,8 @@ def test_however_it_was_saved(content, read):
         ("pre,post,type\na,b,gap\n", {}, {("a", "b"): 1}),
         ("a b 2\n", {}, {("a", "b"): 2}),
         ("cell 1,cell 2\ncell 2,cell 3\n", {}, {("cell 1", "cell 2"): 1, ("cell 2", "cell 3"): 1}),
-        ("0,1,2\n1,2,3\n2,0,1\n", {}, {("0", "1"): 2, ("1", "2"): 3, ("2", "0"): 1}),
+        ("0,1,2\n1,2,3\n2,0,1\n", BY_POSITION, {("0", "1"): 2, ("1", "2"): 3, ("2", "0"): 1}),
+        ("a b\nc d\n", BY_POSITION, {("a", "b"): 1, ("c", "d"): 1}),
         ("x,1,2\n1,2,3\n2,x,1\n", {}, {("x", "1"): 2, ("1", "2"): 3, ("2", "x"): 1}),
         ("id,1,2\n1,0,3\n2,4,0\n", {}, {("1", "2"): 3, ("2", "1"): 4}),
         (",pre,post\npre,0,3\npost,4,0\n", {}, {("pre", "post"): 3, ("post", "pre"): 4}),
@@ -189,6 +191,9 @@ REFUSED = [
     ("pre,post,source,target\na,b,c,d\n", "Pass pre= and post="),
     ("pre,post,weight,synapses\na,b,1,2\n", "any of 'weight', 'synapses' among .*weight="),
     ("pre,post,strength\na,b,2\n", "may be 'strength' among .*weight=False"),
+    ("pre,post,count\na,b,NA\nb,c,NA\nc,a,3\n", "may be 'count'"),
+    ("pre,post,strength\na,b,5 nS\n", "may be 'strength'"),
+    ("pre post\n--- ----\na b\n", "line 2: the name '---' is a rule"),
     (",x,y,n\n0,11,12,3\n1,12,13,4\n", "Pass pre= and post="),
     (",0,1\n0,0,1\n1,1,2\n2,2,0\n", "edge list with numbered rows"),
     ("cell,x,y\na,0,3\nb,4,0\n", "empty its first cell"),
@@ -233,6 +238,27 @@ def test_refused_with_the_cause(content, cause, read):
 def test_a_doubt_is_a_warning(content, doubt, expected, read):
     with pytest.warns(UserWarning, match=rf"edges\.csv: .*{doubt}"):
         assert read(content) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        ("Worm wiring\na b\nc d\n", "line 1 .* occur nowhere else"),
+        ("Worm wiring 2024\na b 1\nb c 2\n", "line 1 .* occur nowhere else"),
+        ("Table 1\n0 1\n1 2\n2 0\n", "line 1 .* 'Table' is like no other"),
+        ("AVAL outputs\nAVAL DA1\nAVAL DB2\n", "line 1 .* 'outputs' is like no other"),
+        ("Nodes: 3\nEdges: 2\n1 2\n2 3\n", "line 1 .* 'Nodes:' is like no other"),
+        ("3 2\n1 2\n2 3\n", "line 1 .* may count the neurons"),
+        ("3 3 3\n1 2 5\n2 3 6\n3 1 7\n", "line 1 .* may count the neurons"),
+        ("pre,post\na,b\nb,c\nSource: Cook et al., 2019\n", "line 4 .* as in a footnote"),
+        ("0 2 3\n2 0 1\n3 1 0\n", "An adjacency table needs names"),
+        ("0,7,8\n1,8,9\n2,9,7\n3,7,9\n", "only numbers the rows"),
+    ],
+    ids=range(10),
+)
+def test_what_only_looks_like_an_edge_gets_a_warning(content, doubt, read):
+    with pytest.warns(UserWarning, match=doubt):
+        assert read(content) == read(content, **BY_POSITION)
 
 
 def test_64_bit_mode_keeps_what_float32_cannot(read):

@@ -103,7 +103,7 @@ class Edges:
             if each.marked is not None:
                 self._marked[here] = each.marked
             start, name = here.stop, name + len(each.names)
-        self._weights = numbers.settle(parts, job) if parts else np.ones(start)
+        self.weights = numbers.settle(parts, job) if parts else np.ones(start)
 
     def where(self, edge: Any) -> str:
         for places in self._places:
@@ -148,7 +148,7 @@ class Edges:
 
     def connectome(self, first_side: int | None = None) -> Connectome:
         """`first_side` is 0 if each line starts with its edge's pre, and 1 if with its post."""
-        names, ends, weights = self.names, self.ends, self._weights
+        names, ends, weights = self.names, self.ends, self.weights
         naming.check(names, self._job, self._first_use)
         for side in (0, 1):
             name = names[ends[side, -1]].as_py()

@@ -77,6 +77,12 @@ def _is_numeric(rows: list[Row], column: int) -> bool:
     return 2 * sum(is_number(cell.partition(" #")[0]) for cell in cells) >= max(len(cells), 1)
 
 
+def _has_a_number(rows: list[Row], column: int) -> bool:
+    """Also among missing values, or before a unit."""
+    cells = [row.cells[column] for row in rows if column < len(row.cells)]
+    return any(is_number(cell.partition(" ")[0]) for cell in cells)
+
+
 def _counts_rows(rows: list[Row]) -> bool:
     firsts = [row.cells[0] for row in rows]
     return any(firsts == [str(start + i) for i in range(len(rows))] for start in (0, 1))
@@ -123,7 +129,7 @@ def _headed(separator: str, header: Row, above: list[Row], below: list[Row], job
     elif width < header.filled or any(len(row.cells) == len(cells) for row in below[:1]):
         width = len(cells)
     cells = cells[:width]
-    choice = columns.choose(cells, job, lambda i: _is_numeric(below, i), f"line {header.line}: ")
+    choice = columns.choose(cells, job, lambda i: _has_a_number(below, i), f"line {header.line}: ")
     for row in above:
         if len(row.cells) == width and row.cells[choice.pre] and row.cells[choice.post]:
             has_weight = choice.weight is not None and is_number(row.cells[choice.weight])
@@ -228,6 +234,19 @@ def _positions(first: Row, rows: list[Row], filled: int, job: Job) -> Job:
     return Job(*ends, weight, job.decimal, job.advance, job.dtype, job.how, job.doubts)
 
 
+def _other_reading(rows: list[Row], filled: int) -> str | None:
+    """What else a table of numbers without a header may be."""
+    if not all(is_number(cell) for row in rows for cell in row.cells[:filled]):
+        return None
+    if len(rows) == filled:
+        return "An adjacency table needs names."
+    if filled == 3 and len(rows) > 3 and _counts_rows(rows):
+        seconds, thirds = ({row.cells[i] for row in rows} for i in (1, 2))
+        if len(seconds & thirds) > 1:
+            return "If its first column only numbers the rows, delete that."
+    return None
+
+
 def _without_usual_header(separator: str, table: list[Row], job: Job) -> Layout:
     rows = _data(table)
     width = _usual_width([row for row in rows if len(row.cells) > 1])
@@ -258,9 +277,8 @@ def _without_usual_header(separator: str, table: list[Row], job: Job) -> Layout:
     told = _positions(first, [first, *below], filled, job)
     choice = columns.choose([str(i) for i in range(width)], told, lambda _: False)
     job.how["columns"] = choice._asdict()
-    cells = [cell for row in rows for cell in row.cells]
-    if not job.names_columns and len(rows) == width and {*cells} <= {"0", "1"}:
-        job.doubts.append("it was read as an edge list. An adjacency table needs names.")
+    if job.pre is None and (other := _other_reading([first, *below], filled)):
+        job.doubts.append(f"it was read as an edge list. {other} Pass pre=0, post=1 to confirm it.")
     titles = [row.line for row in rows if row.line < first.line]
     comments = [row.line for row in table if row.line < first.line and is_plain_comment(row.text)]
     grid = Grid(separator, width, max(titles + comments, default=0) + 1, choice.weight)

@@ -19,6 +19,7 @@ _DAMAGE = {
     "^$": "is empty. Fill it in, or delete the row if it is a total or a note.",
     r"[\x00-\x08\x0a-\x1f]": "has a line break or a control character in it. Is a quote astray?",
     r"^#(?:N/A|REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|#+)$": "is a spreadsheet's error value.",
+    r"^[:+]?[-=]{3}[-=+:]*$": "is a rule, as under a printed header. Delete its line.",
     # 1E5 and 2E12 are names. A spreadsheet writes a sign or a fraction.
     r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+$": (
         f"is an id that a spreadsheet has rounded into scientific notation. {_AGAIN}"

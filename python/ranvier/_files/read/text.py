@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from ranvier._files.errors import Refusal
-from ranvier._files.read import adjacency, edges, layout, matrix_market, numbers, rows
+from ranvier._files.read import adjacency, edges, layout, matrix_market, numbers, rows, strays
 from ranvier._files.read.blocks import Block, blocks, encoding_of, unpacked
 from ranvier._files.read.job import Connectome, Job
 
@@ -54,16 +54,10 @@ def _edge_list(source: Iterable[Block], found: layout.Layout, job: Job) -> Conne
         return edges.batch(cells[0], cells[1], weights, lines, marked)
 
     listed = edges.Edges(list(rows.in_parallel(read_block, source)), job, "line")
-    # With fewer names than this, most of them recur. A weight makes a header less likely.
-    few = listed.ends.shape[1] * (2 if choice.weight is None else 1)
     if header:
         listed.check_no_heading(header.cells[choice.pre], header.cells[choice.post])
-    elif not job.names_columns and len(listed.names) < few and listed.is_alone(0):
-        job.doubts.append(
-            f"{listed.where(0)} was read as an edge, though its names occur nowhere else. Pass "
-            "pre= and post=: by name if it is a header, and otherwise by position. Start a title "
-            "with '# '."
-        )
+    if job.pre is None:
+        job.doubts += strays.doubts(listed, header is not None, choice.weight is not None)
     return listed.connectome(chosen.index(0) if 0 in chosen[:2] else None)
 
 
