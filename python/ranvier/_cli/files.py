@@ -1,6 +1,7 @@
 """What the commands that take a user's file or draw a picture have in common."""
 
 import argparse
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,18 @@ def read_file(args: argparse.Namespace) -> Any:
     for doubt in found.doubts:
         print(f"Warning: {args.file}: {_with_flags(doubt)}", file=sys.stderr)
     return found
+
+
+def check_plot(path: Path) -> None:
+    """Refuses a `--plot` that could not be saved, before any work is done."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError("--plot: it needs matplotlib: pip install matplotlib.")
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise UsageError(f"--plot: {path} has no picture's extension; use .png, .pdf or .svg.")
+    if not path.parent.is_dir() or path.is_dir():
+        raise UsageError(f"--plot: {path} is not a file in a folder that exists.")
 
 
 def literal(text: object) -> str:

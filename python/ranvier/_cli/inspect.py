@@ -126,10 +126,8 @@ def _plot(found: Any, source: Path) -> Any:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ranvier._cli.demo import _why_no_plot
-
-    if args.plot and (reason := _why_no_plot(args.plot, 0)):
-        raise files.UsageError(f"--plot: {reason}.")
+    if args.plot:
+        files.check_plot(args.plot)
     found = files.read_file(args)
     report = _report(found, args.file)
     print(json.dumps(report) if args.json else _text(report))
