@@ -12,6 +12,7 @@ from ranvier import _units
 from ranvier._generated.matrix import JITCMatrix
 from ranvier._matrices import DataRepresentation, Dense
 from ranvier.plot._axes import Sums, axes_or_current, label_neurons
+from ranvier.sharding import ShardedMatrix
 
 MAX_GENERATED = 200_000_000
 
@@ -35,6 +36,7 @@ def connectivity(
         ax: by default, pyplot's current axes.
         style: for matplotlib's image, such as `cmap` and `norm`.
     """
+    matrix = matrix.gather() if isinstance(matrix, ShardedMatrix) else matrix
     matrix = matrix if isinstance(matrix, DataRepresentation) else Dense(matrix)
     if isinstance(matrix, JITCMatrix) and matrix.size * float(matrix.prob) > MAX_GENERATED:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""From whole matrices, or from each device's own synapses, to sharded ones."""
+"""From each device's own synapses to a sharded matrix."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +8,8 @@ import jax
 import numpy as np
 
 from ranvier import _units
-from ranvier._errors import ShapeError, UnsupportedOperationError
+from ranvier._errors import ShapeError
 from ranvier._generated.matrix import JITCMatrix
-from ranvier._matrices.base import DataRepresentation
-from ranvier._matrices.dense import Dense
-from ranvier._matrices.stored import StoredMatrix
 from ranvier._ops import reorder, structure
 from ranvier._ops.arguments import (
     MAX_NEURONS,
@@ -26,10 +23,6 @@ from ranvier.sharding._matrix import Index, ShardedMatrix
 from ranvier.sharding._neurons import (
     Over,
     Partition,
-    ShardedArray,
-    balanced,
-    cumulative_costs,
-    is_quantity,
     mesh_of,
 )
 from ranvier.simulation import DelayedMatrix
@@ -137,7 +130,7 @@ def build(
     rows, cols = matrix_shape(where, shape)
     matrix_shape(f"{where}: with a row of padding", (rows + 1, cols))
     neurons = over if isinstance(over, Partition) else Partition.even(cols, mesh_of(where, over))
-    _check_columns(where, cols, neurons.neurons)
+    check_columns(where, cols, neurons.neurons)
     with jax.ensure_compile_time_eval():
         owns = (range(*neurons.bounds[k : k + 2]) for k in neurons._local())
         shards = [shard_of(where, rows, own, edges(own.start, own.stop)) for own in owns]
@@ -162,32 +155,12 @@ def from_edges(
     return build("sharding.from_edges", edges, shape, over)
 
 
-def _check_columns(where: str, cols: int, neurons: int) -> None:
+def check_columns(where: str, cols: int, neurons: int) -> None:
     if cols != neurons:
         raise ShapeError(
             f"{where}: a matrix has {cols} columns, and the network {neurons} neurons. Every "
             "matrix needs a column for each neuron; to project onto some, leave the others empty."
         )
-
-
-def is_part(value: Any) -> bool:
-    """Whether `value` is sharded, or left whole, as one thing."""
-    kinds = DataRepresentation, DelayedMatrix, ShardedMatrix, ShardedArray
-    return isinstance(value, kinds) or is_quantity(value)
-
-
-def _stored(where: str, matrix: Any, delays: Any, neurons: Partition) -> Any:
-    pre, post = matrix._coordinates()
-    weights, unit = _units.split(matrix.data)
-    weights = np.asarray(weights).reshape(() if weights.size == 1 else -1)
-
-    def edges(first: int, end: int) -> Any:
-        own = np.flatnonzero((post >= first) & (post < end))
-        chosen = _units.restore(weights[own] if weights.ndim else weights, unit)
-        return pre[own], post[own], chosen, *(() if delays is None else [np.asarray(delays)[own]])
-
-    sharded = build(where, edges, matrix.shape, neurons, matrix.backend)
-    return indexed(sharded) if matrix._layout.reverse else sharded
 
 
 def indexed(sharded: Any) -> Any:
@@ -202,72 +175,3 @@ def generated(matrix: JITCMatrix, neurons: Partition) -> ShardedMatrix:
     )
     bare = matrix._replace(_structure=None)
     return ShardedMatrix(bare, None, None, origin, neurons, matrix.shape, 0, matrix.backend)
-
-
-def _balanced(where: str, matrices: Sequence[Any], mesh: jax.sharding.Mesh) -> Partition:
-    if not matrices:
-        raise ValueError(
-            f"{where}: there is no matrix to balance. Pass a Partition, such as W.partition or "
-            "Partition.even(neurons, mesh)."
-        )
-    count = matrices[0].shape[1]
-    if count == 0 or not any(isinstance(matrix, StoredMatrix) for matrix in matrices):
-        return Partition.even(count, mesh)
-    inputs = np.zeros(count, np.int64)
-    for matrix in matrices:
-        _check_columns(where, matrix.shape[1], count)
-        if isinstance(matrix, StoredMatrix):
-            inputs += np.bincount(matrix._coordinates()[1], minlength=count)
-        else:
-            inputs += round(matrix.shape[0] * float(getattr(matrix, "prob", 1)))
-    return balanced(np.arange(count + 1), cumulative_costs(inputs), mesh)
-
-
-def _matrix_of(where: str, part: Any) -> Any:
-    matrix = part.matrix if isinstance(part, DelayedMatrix) else part
-    if not isinstance(matrix, DataRepresentation):
-        return None
-    if not isinstance(matrix, StoredMatrix | JITCMatrix | Dense) or matrix.buffers:
-        raise UnsupportedOperationError(
-            f"{where}: cannot shard {matrix!r}. CSR, CSC, COO, fixed-number, dense and generated "
-            "matrices can be, without buffers."
-        )
-    if isinstance(matrix, StoredMatrix) and is_traced(*jax.tree.leaves(part)):
-        raise ValueError(
-            f"{where}: a matrix is traced. Partition it outside jit and grad, and differentiate by "
-            "the sharded matrix's data."
-        )
-    return matrix
-
-
-def partition(tree: Any, over: Over) -> Any:
-    """Cuts a matrix, or a pytree of matrices and arrays, by postsynaptic neuron.
-
-    Matrices become `ShardedMatrix`. An array whose last axis has an element for each neuron becomes
-    a `ShardedArray`, and so does a `Dense` matrix. All else stays as it is, whole on every device.
-
-    Args:
-        over: a `Partition`; or a mesh or a number of devices, for the ranges of neurons that give
-            each device the same number of synapses.
-    """
-    where = "sharding.partition"
-    parts, structure_ = jax.tree.flatten(tree, is_leaf=is_part)
-    matrices = [_matrix_of(where, part) for part in parts]
-    present = [matrix for matrix in matrices if matrix is not None]
-    neurons = (
-        over if isinstance(over, Partition) else _balanced(where, present, mesh_of(where, over))
-    )
-
-    def cut(part: Any, matrix: Any) -> Any:
-        if matrix is None:
-            is_array = not is_part(part) or is_quantity(part)
-            has_neurons = is_array and getattr(part, "shape", ())[-1:] == (neurons.neurons,)
-            return neurons._cut(part) if has_neurons else part
-        _check_columns(where, matrix.shape[1], neurons.neurons)
-        if isinstance(matrix, Dense):
-            return neurons._cut(matrix.data)
-        if isinstance(matrix, JITCMatrix):
-            return generated(matrix, neurons)
-        return _stored(where, matrix, None if part is matrix else part.delays, neurons)
-
-    return jax.tree.unflatten(structure_, map(cut, parts, matrices))

@@ -143,7 +143,7 @@ class ShardedMatrix:
         return self._rows
 
     def _on_shards(self, function: Callable[..., Any], *args: Any) -> Any:
-        from ranvier.sharding._loop import on_shards
+        from ranvier.sharding._shards import on_shards
 
         if self.partition._is_inside():
             return function(self, *args)
@@ -205,18 +205,25 @@ def rows_of(indptr: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
 
 
-def _product(matrix: ShardedMatrix, x: Any) -> Any:
-    if getattr(x, "shape", ())[-1:] == (matrix.partition.width,) != matrix.shape[:1]:
+def _check_whole(where: str, name: str, matrix: ShardedMatrix, value: Any) -> None:
+    """Its shape alone would not tell, if the matrix has as many rows as a device has slots."""
+    neurons = matrix.partition
+    if getattr(value, "shape", ())[-1:] == (neurons.width,) and neurons._varies(value):
         raise ShapeError(
-            f"x @ ShardedMatrix: x has one device's {matrix.partition.width} slots; expected all "
+            f"{where}: {name} has one device's {neurons.width} slots; expected all "
             f"{matrix.shape[0]} presynaptic neurons. Use the spikes that have arrived, or gather()."
         )
+
+
+def _product(matrix: ShardedMatrix, x: Any) -> Any:
+    _check_whole("x @ ShardedMatrix", "x", matrix, x)
     return matrix._multiply("x @ ShardedMatrix", as_operand(x, Reading.VALUES))
 
 
 def _update(on_pre: bool, matrix: ShardedMatrix, spikes: Any, trace: Any, *limits: Any) -> Any:
     where = f"ShardedMatrix.update_on_{'pre' if on_pre else 'post'}"
     matrix._stored(where)
+    _check_whole(where, "pre_spike" if on_pre else "pre_trace", matrix, spikes if on_pre else trace)
     sides = matrix.partition.width, matrix.shape[0]
     layout = Layout(
         matrix._conn, None, matrix._columns and matrix._connectivity(matrix._columns, *sides)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import _units
-from ranvier._errors import ShapeError
+from ranvier._custom.placement import varying_axes
+from ranvier._errors import DTypeError, ShapeError
 from ranvier._ops.arguments import MAX_NEURONS, is_traced
 from ranvier.simulation._time import whole
 
@@ -88,7 +89,9 @@ class Partition:
     @functools.cached_property
     def width(self) -> int:
         """The slots of each device: the most neurons that one has, in whole words of 32."""
-        return 32 * -(-max(self._counts) // 32)
+        width = 32 * -(-max(self._counts) // 32)
+        # Or a whole array would pass for a device's slots, with every device reading its start.
+        return width + 32 * (width == self.neurons and self.mesh.size > 1)
 
     def build(self, values: Callable[[np.ndarray], Any]) -> Any:
         """Makes each device's part of an array where it lives.
@@ -146,6 +149,10 @@ class Partition:
     def _is_inside(self) -> bool:
         return self._axis in jax.sharding.get_abstract_mesh().manual_axes
 
+    def _varies(self, tree: Any) -> bool:
+        """Inside a shard, whether any leaf may differ between devices."""
+        return self._axis in varying_axes([jax.typeof(x) for x in jax.tree.leaves(tree)])
+
     def _own(self, by_device: Sequence[int]) -> jax.Array:
         """Inside a shard, its own element."""
         return jnp.asarray(by_device, np.int32)[jax.lax.axis_index(self._axis)]
@@ -183,6 +190,11 @@ class Partition:
 
     def _cut(self, array: Any) -> "ShardedArray":
         plain, unit = _units.split(array)
+        if jax.dtypes.issubdtype(plain.dtype, jax.dtypes.prng_key):
+            raise DTypeError(
+                "sharding.partition: an array holds a random key for each neuron. Pass its "
+                "jax.random.key_data(keys).T, or draw simulation.normal by the neurons' numbers."
+            )
         if is_traced(plain):
             return ShardedArray(_units.restore(_cut(self, plain), unit), self)
         plain = np.asarray(plain)

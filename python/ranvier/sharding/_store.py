@@ -20,8 +20,8 @@ import numpy as np
 import ranvier
 from ranvier import _units
 from ranvier._files.errors import FileFormatError, PathLike
+from ranvier._ops.arguments import is_traced
 from ranvier.sharding import _build
-from ranvier.sharding._loop import only_partition, partition_of
 from ranvier.sharding._matrix import rows_of
 from ranvier.sharding._neurons import (
     Over,
@@ -31,6 +31,7 @@ from ranvier.sharding._neurons import (
     cumulative_costs,
     mesh_of,
 )
+from ranvier.sharding._shards import is_part, only_partition, partition_of
 from ranvier.simulation import DelayedMatrix
 
 VERSION = 1
@@ -117,12 +118,12 @@ def save(folder: PathLike, tree: Any) -> None:
         tree: sharded matrices and arrays of one partition, and whatever `ranvier.save` stores.
     """
     folder, neurons = Path(folder), only_partition("sharding.save", tree)
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree)):
+    if is_traced(*jax.tree.leaves(tree)):
         raise TypeError("sharding.save: an array is traced. Call it outside jit, scan and grad.")
     local = neurons._local()
     tag = f"{neurons._share([int.from_bytes(os.urandom(7))] for _ in local)[0, 0]:014x}"
     inputs = [np.zeros(count, np.int64) for count in np.diff(neurons.bounds)[local]]
-    parts, structure = jax.tree.flatten(tree, is_leaf=_build.is_part)
+    parts, structure = jax.tree.flatten(tree, is_leaf=is_part)
 
     def write_parts() -> None:
         folder.mkdir(exist_ok=True)
@@ -262,6 +263,4 @@ def load(folder: PathLike, over: Over, *, classes: Iterable[type] = ()) -> Any:
             f"{neurons.neurons}. Pass a mesh, or the partition of the same network."
         )
     restore = functools.partial(_restore, folder, manifest, neurons)
-    return jax.tree.map(
-        restore, manifest["tree"], is_leaf=lambda x: _is_entry(x) or _build.is_part(x)
-    )
+    return jax.tree.map(restore, manifest["tree"], is_leaf=lambda x: _is_entry(x) or is_part(x))

@@ -338,6 +338,9 @@ def test_what_is_not_supported_says_what_is(tmp_path):
         "rise from 0": lambda: sharding.Partition((0, 5, 3), 2),
         "partition the transpose": lambda: W @ ones,
         "all 301 presynaptic": lambda: v @ W,
+        "sharded already": lambda: sharding.partition((W, ones), 3),
+        "key_data": lambda: sharding.partition(jax.random.split(jax.random.key(0), N), W.partition),
+        "silence out of": scan(None, flying=sharding.partition(ones[None], W.partition)),
         "one Partition": scan(None, sharding.partition(ones, sharding.Partition.even(N, 2))),
         r"silence\(301": scan(None, flying=sharding.silence(40)),
         "not in a closure": scan(lambda _, v, arrived, x: (arrived @ W, v > 0, None)),
@@ -354,6 +357,25 @@ def test_what_is_not_supported_says_what_is(tmp_path):
     for words, call in refusals.items():
         with pytest.raises((ValueError, TypeError, rv.BrainEventError), match=words):
             call()
+
+
+@on_four_devices
+def test_slots_and_whole_arrays_of_one_size_are_told_apart():
+    ones = np.ones(32, "f")
+    square = sharding.partition(rv.CSR.fromdense(np.outer(ones, ones)), 2)
+    with pytest.raises(ValueError, match="trace"):
+        square.update_on_pre(ones, ones)
+    W, v = sharding.partition((rv.CSR.fromdense(np.ones((32, 64), "f")), np.ones(64, "f")), 2)
+    assert W.partition.width == W.shape[0]
+    for call in (lambda: v @ W, lambda: W.update_on_pre(v, v), lambda: W.update_on_post(v, v)):
+        with pytest.raises(ValueError, match="one device's 32 slots"):
+            call()
+
+
+@on_four_devices
+def test_a_lone_synapse_keeps_a_weight_of_its_own():
+    W, trace = sharding.partition((rv.CSR.from_edges([0], [1], [0.5], shape=(1, 2)), np.ones(2)), 2)
+    assert W.update_on_pre(np.ones(1, bool), trace).gather().data.tolist() == [1.5]
 
 
 @on_four_devices
