@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import hashlib
 import os
 import sys
 import time
@@ -16,8 +17,6 @@ import numpy as np
 from ranvier import sharding, simulation
 from ranvier._cli.files import UsageError
 from ranvier._cli.network import STEP_MS, Network, number
-from ranvier.sharding._build import is_part
-from ranvier.sharding._loop import partition_of
 from ranvier.simulation._run import _bar
 
 _CHUNK_STEPS = 1000
@@ -174,10 +173,12 @@ def simulate(
     Every `stride`-th neuron is recorded; none if that is 0.
     """
     whole = network.params, (network.state, np.zeros(network.neurons, np.int32))
-    built = filter(None, map(partition_of, jax.tree.leaves(whole, is_leaf=is_part)))
-    params, state = sharding.partition(whole, next(built, args.mesh))
+    params, state = sharding.partition(whole, args.mesh)
     neurons, carry = state[1].partition, (state, sharding.silence(network.neurons, network.delay))
     options = {k: v for k, v in vars(args).items() if k not in _FREE} | {"warmup steps": warmup}
+    if "file" in options:  # It may have been edited since the checkpoint.
+        with args.file.open("rb") as file:
+            options["contents"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     run = {k: str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for k, v in options.items()}
     done, seconds = 0, 0.0
     if args.resume:

@@ -103,6 +103,22 @@ def test_networks_with_delays_and_noise_give_the_same_raster(network, scale, tmp
     assert whole.read_bytes() == cut.read_bytes()
 
 
+@pytest.mark.slow
+@on_four_devices
+def test_a_connectome_responds_alike_on_several_devices(tmp_path):
+    pytest.importorskip("pyarrow")
+    edges, saving = tmp_path / "edges.csv", ["--checkpoint", tmp_path / "run"]
+    edges.write_text("a,b,2\nb,c,3\nb,d,1\na,d,-1\nc,e,1\ne,a,1\n")
+    common = ["connectome", edges, "--stimulate", "a", "--ms"]
+    want = demo(*common, 60)["responders"]
+    demo(*common, 25.3, *saving, "--devices", 4)
+    assert want and demo(*common, 60, *saving, "--resume", "--devices", 3)["responders"] == want
+    edges.write_text(edges.read_text().replace("c,3", "c,-3"))
+    with contextlib.redirect_stderr(io.StringIO()) as errors:
+        assert _cli.main(["demo", *map(str, [*common, 90, *saving, "--resume"])]) == 2
+    assert "has contents" in errors.getvalue()
+
+
 @on_four_devices
 def test_options_that_do_not_fit_are_refused(tmp_path):
     saving = ["--checkpoint", tmp_path, "--devices", 3]
