@@ -254,12 +254,21 @@ def test_training_through_time_gathers_nothing():
         def step(v, _):
             return 0.5 * v + x + rv.BinaryArray(v - 1) @ W.with_data(data), None
 
-        return (jax.lax.scan(step, jnp.zeros(x.shape), length=4)[0] ** 2).sum()
+        return (jax.lax.scan(step, jnp.zeros_like(x), length=4)[0] ** 2).sum()
 
     gradient, x = jax.jit(jax.grad(loss)), X[:, :POST]
     program = gradient.lower(W.data, place(x)).compile()
     assert_close(program(W.data, place(x)), gradient(W.data, x))
     assert collectives(program) == [("all-reduce", [f"f32[1,{W.nse}]"])]
+
+    @jax.shard_map(mesh=mesh_of(4), in_specs=(P(), P("x")), out_specs=P())
+    def summed_once(data, x):
+        return jax.lax.psum(loss(jax.lax.pcast(data, "x", to="varying"), x), "x")
+
+    program = jax.jit(jax.grad(summed_once)).lower(W.data, place(x)).compile()
+    assert_close(program(W.data, place(x)), gradient(W.data, x))
+    loops, entry = program.as_text().split("\nENTRY")
+    assert " all-reduce(" in entry and " all-reduce(" not in loops
 
 
 @pytest.mark.slow
