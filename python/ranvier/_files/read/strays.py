@@ -34,7 +34,8 @@ def _gives_sizes(listed: Edges, others: int, has_weights: bool) -> bool:
     names = [listed.names[at].as_py() for at in listed.ends[:, 0]]
     if not all(re.fullmatch("[0-9]{1,10}", name) for name in names):
         return False
-    *sides, count = *map(int, names), *listed.weights[: int(has_weights)].tolist()
+    sides = list(map(int, names))
+    count = listed.weights[0] if has_weights else sides.pop()
     return count == len(listed.weights) - 1 and max(sides) >= others
 
 
