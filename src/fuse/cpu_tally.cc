@@ -24,8 +24,9 @@ void for_each_event(IsaTag<kSet> isa, const uint8_t* events, Span rows, const Vi
     }
     return;
   }
-  for (int64_t first = rows.begin; first < rows.end; first += 64 * 64) {
-    const int64_t left = std::min<int64_t>(rows.end - first, 64 * 64);
+  constexpr int64_t kBlock = 4096;  // A word for each bit of `occupied`.
+  for (int64_t first = rows.begin; first < rows.end; first += kBlock) {
+    const int64_t left = std::min(rows.end - first, kBlock);
     uint64_t words[64 + 1];
     // A last, partial word is read so that it ends with the rows.
     words[left / 64] = nonzero_bytes(isa, events + first + left - 64) >> 1 >> (63 - left % 64);
