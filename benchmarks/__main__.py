@@ -26,6 +26,7 @@ ROWS = {
     "F": ["layout"],
     "R": ["reading"],
     "S": ["sharded"],
+    "W": ["sweep"],
 }
 
 
@@ -34,7 +35,8 @@ def _setting(device: Any) -> dict[str, Any]:
     if (cpuinfo := Path("/proc/cpuinfo")).exists():
         names = [line for line in cpuinfo.read_text().splitlines() if line.startswith("model name")]
         processor = names[0].partition(": ")[2] if names else processor
-    versions = {name: importlib.metadata.version(name) for name in ("jax", "brainevent")}
+    present = filter(importlib.util.find_spec, ("jax", "brainevent"))
+    versions = {name: importlib.metadata.version(name) for name in present}
     return {
         "processor": processor,
         "cores": os.cpu_count(),
@@ -44,24 +46,23 @@ def _setting(device: Any) -> dict[str, Any]:
 
 
 def _line(record: dict[str, Any]) -> str:
-    start = f"| {record['row']} | {record['name']} | {record['ranvier']:,.4g} {record['unit']}"
-    if "at_most" in record:  # A figure with no peer, and perhaps no bar.
-        if (bar := record["at_most"]) is None:
-            return f"{start} | | | |"
-        return f"{start} | | | at most {bar:g}{'' if record['ranvier'] <= bar else ', missed'} |"
-    if "xla" in record:  # The peer is a plain copy of as many bytes.
-        share, bar = record["peer"] / record["ranvier"], record["bar"]
-        peers = f"{record['peer']:.3g} ms (a copy); XLA {record['xla']:.3g} ms"
-        verdict = f"{bar:.0%}{'' if share >= bar else ', missed'}" if bar else ""
-        return f"{start} | {peers} | {share:.0%} | {verdict} |"
-    if record["peer"] is None:
-        return f"{start} | cannot run | | {record['bar']:g}x |"
-    ratio = record["peer"] / record["ranvier"]
-    peer = f"{record['peer']:,.5g} {record['unit']}"
-    if configuration := record.get("peer_configuration"):
-        peer += f" ({configuration})"
-    missed = "" if ratio >= record["bar"] else ", missed"
-    return f"{start} | {peer} | {ratio:.1f}x | {record['bar']:g}x{missed} |"
+    """Row, work, Ranvier, floor, peer, ratio, bar and goal."""
+    ours, theirs, unit = record["ranvier"], record.get("peer"), record["unit"]
+    peer = ratio = bar = goal = ""
+    if (most := record.get("at_most")) is not None:
+        bar = f"at most {most:g}{'' if ours <= most else ', missed'}"
+    elif theirs is not None:
+        is_share = "xla" in record  # The peer is a plain copy of as many bytes.
+        shown = "{:.0%}".format if is_share else "{:.3g}x".format
+        how = f"a copy; XLA {record['xla']:.3g}" if is_share else record.get("peer_configuration")
+        peer, ratio = f"{theirs:,.5g} {unit}{f' ({how})' if how else ''}", shown(theirs / ours)
+        bar, goal = (
+            f"{shown(target)}{'' if theirs / ours >= target else ', missed'}" if target else ""
+            for target in (record["bar"], record.get("goal"))
+        )
+    floor = f"{record['floor']:,.4g}" if record.get("floor") else ""
+    cells = record["row"], record["name"], f"{ours:,.5g} {unit}", floor, peer, ratio, bar, goal
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
@@ -78,7 +79,7 @@ def main() -> int:
     if unknown := [row for row in rows if row not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}; choose among {', '.join(ROWS)}")
     if importlib.util.find_spec("brainevent") is None:
-        parser.error("the peer is missing: pip install brainevent numba")
+        print("The peer is missing, so most rows have no ratio: pip install brainevent numba")
 
     import jax
 
@@ -86,7 +87,9 @@ def main() -> int:
     jax.config.update("jax_explicit_x64_dtypes", "allow")  # The peer's TCSR needs it.
     report: dict[str, Any] = {"setting": _setting(jax.devices()[0]), "records": []}
     print(", ".join(f"{name}: {value}" for name, value in report["setting"].items()), end="\n\n")
-    print("| Row | Work | Ranvier | Peer | Ratio | Bar |\n|---|---|---|---|---|---|", flush=True)
+    print(
+        "| Row | Work | Ranvier | Floor | Peer | Ratio | Bar | Goal |", "|---" * 8 + "|", sep="\n"
+    )
     args.json.parent.mkdir(parents=True, exist_ok=True)
     for row in rows:
         for name in ROWS[row]:

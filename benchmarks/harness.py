@@ -1,13 +1,15 @@
 """Times Ranvier beside the peer: same inputs, results compared first, runs interleaved."""
 
+import importlib.util
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from benchmarks import floor
 
 import ranvier
 
@@ -21,6 +23,22 @@ Workload = Callable[[Any], tuple[Callable[..., Any], tuple[Any, ...]]]
 
 def on_gpu() -> bool:
     return jax.default_backend() == "gpu"
+
+
+def has_peer() -> bool:
+    return importlib.util.find_spec("brainevent") is not None
+
+
+class Targets(NamedTuple):
+    """The ratios that the project requires, and those that it aims for."""
+
+    bar: float
+    goal: float
+    gpu_bar: float
+    gpu_goal: float
+
+    def here(self) -> Record:
+        return dict(zip(("bar", "goal"), self[2:] if on_gpu() else self[:2], strict=True))
 
 
 def in_scan(step: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -49,6 +67,8 @@ def seconds(program: Program) -> float:
 
 def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Program]]:
     """The peer in each configuration that runs."""
+    if not has_peer():
+        return
     import brainevent
 
     backends = ("cuda_raw", "cusparse") if on_gpu() else ("numba", "numba, parallel")
@@ -68,7 +88,7 @@ def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Progra
     brainevent.config.clear_backends()
 
 
-def _fastest(programs: dict[str, Program]) -> str:
+def fastest_of(programs: dict[str, Program]) -> str:
     """One trial of each, and two more of those that come close."""
     times = {name: seconds(program) for name, program in programs.items()}
     close = [name for name, taken in times.items() if taken < 2 * min(times.values())]
@@ -86,7 +106,8 @@ def compare(
     name: str,
     workload: Workload,
     steps: int,
-    bars: tuple[float, float],
+    targets: Targets,
+    work: floor.Work,
     *,
     check: Callable[[Any, Any], None] = agree,
     peer_forms: dict[str, Workload] | None = None,
@@ -94,7 +115,7 @@ def compare(
     """Microseconds a step, for Ranvier and for the peer's fastest configuration.
 
     Args:
-        bars: the ratios to reach on a CPU and on a GPU.
+        work: what a step cannot avoid.
         check: raises unless Ranvier's result and the peer's agree.
         peer_forms: other ways in which the peer can do the same work, by name.
     """
@@ -102,7 +123,7 @@ def compare(
     peers = dict(_peer_programs({"": workload, **(peer_forms or {})}))
     programs, fastest = [ours], None
     if peers:
-        fastest = _fastest(peers)
+        fastest = fastest_of(peers)
         check(ours(), peers[fastest]())
         programs.append(peers[fastest])
     ours()
@@ -114,5 +135,6 @@ def compare(
         "ranvier": times[0],
         "peer": times[1] if peers else None,
         "peer_configuration": fastest,
-        "bar": bars[on_gpu()],
+        "floor": None if on_gpu() else work.microseconds(),
+        **targets.here(),
     }

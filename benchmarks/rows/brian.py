@@ -103,7 +103,9 @@ def _compare(neurons: int, steps: int) -> harness.Record:
                 "ranvier": times[0],
                 "peer": times[1],
                 "peer_configuration": f"{threads} OpenMP threads" if threads else "no OpenMP",
+                "floor": in_scan.work(neurons).microseconds(),
                 "bar": 5,
+                "goal": 12,
             }
         )
     return min(records, key=lambda record: record["peer"])

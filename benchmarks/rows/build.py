@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from benchmarks import harness
 
 import ranvier
 
@@ -64,7 +65,9 @@ def _load_twice(package: Any, loader: str, source: str) -> tuple[float, float]:
     return times[0], times[1]
 
 
-def _compare(label: str, loader: str, source: str, bar: float) -> list[dict[str, Any]]:
+def _compare(label: str, loader: str, source: str) -> list[dict[str, Any]]:
+    if not harness.has_peer():
+        return []
     import brainevent
 
     runs = [
@@ -73,18 +76,23 @@ def _compare(label: str, loader: str, source: str, bar: float) -> list[dict[str,
     ]
     cold, cached, peer = map(statistics.median, zip(*runs[1:], strict=True))
     rows = [
-        (f"Cold build of a {label} kernel", cold, peer, bar),
-        (f"Cached load of a {label} kernel, against our own cold build", cached, cold, 10.0),
+        (f"Cold build of a {label} kernel", cold, peer, harness.Targets(5, 10, 2, 5)),
+        (
+            f"Cached load of a {label} kernel, against our own cold build",
+            cached,
+            cold,
+            harness.Targets(10, 10, 10, 10),
+        ),
     ]
     return [
-        {"name": name, "unit": "ms", "ranvier": ours, "peer": theirs, "bar": ratio}
-        for name, ours, theirs, ratio in rows
+        {"name": name, "unit": "ms", "ranvier": ours, "peer": theirs, **targets.here()}
+        for name, ours, theirs, targets in rows
     ]
 
 
 def measure() -> list[dict[str, Any]]:
-    return _compare("C++", "load_cpp_inline", CPP, 5.0)
+    return _compare("C++", "load_cpp_inline", CPP)
 
 
 def measure_gpu() -> list[dict[str, Any]]:
-    return _compare("CUDA", "load_cuda_inline", CUDA, 2.0)
+    return _compare("CUDA", "load_cuda_inline", CUDA)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks import harness, matrix
+from benchmarks import floor, harness, matrix
 
 
 def measure() -> list[harness.Record]:
@@ -12,7 +12,11 @@ def measure() -> list[harness.Record]:
     def workload(library: Any) -> Any:
         return harness.in_scan(lambda w, x: library.BinaryArray(x) @ w), (weights, spikes)
 
-    return [harness.compare("spikes @ dense, 1% active", workload, len(spikes), (1.5, 1.2))]
+    targets, work = (
+        harness.Targets(1.5, 2.5, 1.2, 2),
+        floor.Work(weights.nbytes, weights.nbytes / 100),
+    )
+    return [harness.compare("spikes @ dense, 1% active", workload, len(spikes), targets, work)]
 
 
 measure_gpu = measure

@@ -13,8 +13,7 @@ from benchmarks.rows import coba as in_scan
 import ranvier
 from ranvier._cli import coba
 
-# Neurons, steps, and the bars on a CPU and a GPU.
-SIZES = [(4000, 5000, (30, 8)), (400_000, 300, (5, 4))]
+SIZES = [(4000, 5000, harness.Targets(30, 50, 8, 15)), (400_000, 300, harness.Targets(5, 10, 4, 8))]
 
 _FIRST_RESULT = """
 import time, jax, ranvier
@@ -34,7 +33,7 @@ def workload(neurons: int, steps: int, library: Any) -> Any:
         )
         return last
 
-    scanned, args = in_scan._workload(neurons, steps, library)
+    scanned, args = in_scan.workload(neurons, steps, library)
     return fused if library is ranvier else scanned, args
 
 
@@ -55,10 +54,11 @@ def measure() -> list[harness.Record]:
             f"COBA in fused_scan, {neurons:,} neurons",
             functools.partial(workload, neurons, steps),
             steps,
-            bars,
-            check=in_scan._same_activity,
+            targets,
+            in_scan.work(neurons),
+            check=in_scan.same_activity,
         )
-        for neurons, steps, bars in SIZES
+        for neurons, steps, targets in SIZES
     ]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from benchmarks import harness, matrix
+from benchmarks import floor, harness, matrix
 
 ACTIVITY = 0.01
 FAMILIES = {"shared": ("JITCScalarR", (0.5,)), "normal": ("JITCNormalR", (0.5, 0.25))}
@@ -33,7 +33,8 @@ def measure() -> list[harness.Record]:
             f"Generated, {family} weights, 1% active",
             functools.partial(_workload, family, spikes),
             len(spikes),
-            (3, 1.2),
+            harness.Targets(3, 6, 1.2, 2),
+            floor.push(*matrix.sizes(), ACTIVITY)._replace(read=0),
             check=_same_input,
         )
         for family in FAMILIES

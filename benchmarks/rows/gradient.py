@@ -1,10 +1,11 @@
 """Row B6: value and gradient, by the weights and the events, of a batch through a CSR matrix."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
-from benchmarks import harness, matrix
+from benchmarks import floor, harness, matrix
 
 
 def measure() -> list[harness.Record]:
@@ -19,7 +20,13 @@ def measure() -> list[harness.Record]:
 
         return harness.in_scan(step), (matrix.csr(library), spikes)
 
-    return [harness.compare("Value and gradient, batch of 32", workload, len(spikes), (2, 1.2))]
+    # The gradient by events reads the whole matrix, and that by weights writes a float an entry.
+    entries = math.prod(matrix.sizes())
+    work = floor.Work(12 * entries, 8 * entries, 4 * entries)
+    targets = harness.Targets(2, 5, 1.2, 3)
+    return [
+        harness.compare("Value and gradient, batch of 32", workload, len(spikes), targets, work)
+    ]
 
 
 measure_gpu = measure

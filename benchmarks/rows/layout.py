@@ -18,7 +18,7 @@ from ranvier import layout
 
 RUNS = 7
 SQUARE, CUBE, PADDED = (4096, 4096), (256, 256, 256), (4090, 4090)
-KEEPS, TURNS = (0.8, 0.8), (0.4, 0.6)  # The bars on a CPU and on a GPU.
+KEEPS, TURNS = harness.Targets(0.8, 0.95, 0.8, 0.95), harness.Targets(0.4, 0.7, 0.6, 0.9)
 
 XLA = types.SimpleNamespace(
     concat=jnp.concatenate,
@@ -49,8 +49,8 @@ def _transpose(lib: Any, x: Any) -> Any:
     return lib.permute(x)
 
 
-# The name, the bars, the shape of the input, and the work.
-CASES: list[tuple[str, tuple[float, float], tuple[int, ...], Callable[..., Any]]] = [
+# The name, the targets, the shape of the input, and the work.
+CASES: list[tuple[str, harness.Targets, tuple[int, ...], Callable[..., Any]]] = [
     ("Concat, last axis", KEEPS, (4096, 2048), lambda lib, x: lib.concat([x, x], 1)),
     ("Fill", KEEPS, (), lambda lib, x: lib.fill(SQUARE, x)),
     ("Flip, both axes", KEEPS, SQUARE, lambda lib, x: lib.flip(x)),
@@ -101,7 +101,7 @@ def measure() -> Iterator[harness.Record]:
     ]
 
     def compare(
-        name: str, bars: Any, x: Any, work: Any, out: Any, read: float = 1
+        name: str, targets: Any, x: Any, work: Any, out: Any, read: float = 1
     ) -> harness.Record:
         """The plain copy is the faster of XLA's and the engine's, scaled to the bytes that move."""
         (ours, got), (theirs, want) = (
@@ -118,22 +118,27 @@ def measure() -> Iterator[harness.Record]:
             "ranvier": own,
             "peer": min(copy) * moved / (2 * plain.nbytes),
             "xla": xla,
-            "bar": bars[harness.on_gpu()],
+            **targets.here(),
         }
 
-    def case(name: str, bars: Any, x: Any, work: Any, read: float = 1) -> harness.Record:
+    def case(name: str, targets: Any, x: Any, work: Any, read: float = 1) -> harness.Record:
         out = jax.eval_shape(lambda x: work(XLA, x), x)
-        return compare(name, bars, x, lambda lib, _, x: work(lib, x), out, read)
+        return compare(name, targets, x, lambda lib, _, x: work(lib, x), out, read)
 
-    for name, bars, shape, work in CASES:
+    for name, targets, shape, work in CASES:
         yield case(
-            name, bars, _values(shape), work, {"Tril": 0.5, "Concat, last axis": 2}.get(name, 1)
+            name, targets, _values(shape), work, {"Tril": 0.5, "Concat, last axis": 2}.get(name, 1)
         )
     yield case("Transpose, int8", TURNS, _values((8192, 8192), np.int8), _transpose)
     yield compare(
         "WriteSlice", KEEPS, _values(PADDED), lambda lib, y, x: lib.write_slice(y, x, (3, 3)), plain
     )
-    yield case("Flip, then multiply and add", (0, 0), plain, lambda lib, x: 2 * lib.flip(x) + 1)
+    yield case(
+        "Flip, then multiply and add",
+        harness.Targets(0, 0, 0, 0),
+        plain,
+        lambda lib, x: 2 * lib.flip(x) + 1,
+    )
 
 
 measure_gpu = measure

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import brainevent
 import jax
 import numba
 import numpy as np
+from benchmarks import harness
 
 import ranvier
 
@@ -35,6 +35,10 @@ def _microseconds_per_call(loop: Callable[[], Any]) -> float:
 
 
 def measure() -> list[dict[str, Any]]:
+    if not harness.has_peer():
+        return []
+    import brainevent
+
     start = jax.device_put(np.zeros(1, np.float32), jax.devices("cpu")[0])
     loops = [_loop(library, start) for library in (ranvier, brainevent)]
     for loop in loops:
@@ -42,4 +46,4 @@ def measure() -> list[dict[str, Any]]:
     runs = [[_microseconds_per_call(loop) for loop in loops] for _ in range(RUNS)]
     ours, peer = map(statistics.median, zip(*runs, strict=True))
     name = "Empty Numba call in scan"
-    return [{"name": name, "unit": "us", "ranvier": ours, "peer": peer, "bar": 4.0}]
+    return [{"name": name, "unit": "us", "ranvier": ours, "peer": peer, "bar": 4, "goal": 10}]

@@ -73,10 +73,22 @@ def _show_one_narrow_sequence() -> None:
         print(f"  a GRU of 16 states takes {time:.4g} ms for 65,536 steps in {cell.mode} mode")
 
 
+def _projections_alone(cell: Any, x: jax.Array) -> float:
+    """The milliseconds of the three matrix products that any way of training the cell needs."""
+    heads = cell.num_heads
+    a = x.reshape(heads, BATCH * STEPS, -1)[0, :2048]  # Few enough rows to stay in cache.
+    w = jnp.ones((INPUTS // heads, 3 * STATE // heads))
+    product = jax.jit(jnp.matmul)
+    repeats = 3 * heads * BATCH * STEPS // len(a)
+    return _milliseconds(
+        [lambda: [product(a, w).block_until_ready().size for _ in range(repeats)]]
+    )[0]
+
+
 def _compare(name: str, kind: Any, x: jax.Array) -> harness.Record:
     cell = kind(INPUTS, STATE, mode="fused")
     loops = peers(cell, x)
-    fastest = harness._fastest(loops)
+    fastest = harness.fastest_of(loops)
     programs = [program(kind.__call__, cell, x), loops[fastest]]
     programs.append(program(kind.__call__, kind(INPUTS, STATE, mode="parallel"), x))
     expected = programs[1]()
@@ -91,7 +103,8 @@ def _compare(name: str, kind: Any, x: jax.Array) -> harness.Record:
         "peer": peer,
         "peer_configuration": fastest,
         "parallel_mode": parallel,
-        "bar": 30 if harness.on_gpu() else 2,
+        "floor": None if harness.on_gpu() else _projections_alone(cell, x),
+        **harness.Targets(2, 4, 30, 200).here(),
     }
 
 

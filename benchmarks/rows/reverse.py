@@ -1,8 +1,9 @@
 """Row B2: `W @ spikes` through the reverse index."""
 
+import math
 from typing import Any
 
-from benchmarks import harness, matrix
+from benchmarks import floor, harness, matrix
 
 
 def measure() -> list[harness.Record]:
@@ -12,7 +13,11 @@ def measure() -> list[harness.Record]:
         loop = harness.in_scan(lambda w, x: w @ library.BinaryArray(x))
         return loop, (matrix.csr(library).build_weight_indices(), spikes)
 
-    return [harness.compare("W @ spikes, 1% active", workload, len(spikes), (2.5, 1.2))]
+    # Each weight is on a cache line of its own.
+    entries = math.prod(matrix.sizes())
+    work = floor.Work(12 * entries, (8 + 64) * entries / 100)
+    targets = harness.Targets(2.5, 4, 1.2, 2)
+    return [harness.compare("W @ spikes, 1% active", workload, len(spikes), targets, work)]
 
 
 measure_gpu = measure

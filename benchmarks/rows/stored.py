@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from benchmarks import harness, matrix
+from benchmarks import floor, harness, matrix
 
 FORMATS = {"CSR": matrix.csr, "fixed": matrix.fixed}
 
@@ -15,7 +15,7 @@ def _tiled(library: Any) -> Any:
 
 
 def _row(
-    name: str, product: Callable[..., Any], xs: Any, bars: tuple[float, float]
+    name: str, product: Callable[..., Any], xs: Any, targets: harness.Targets, work: floor.Work
 ) -> list[harness.Record]:
     def workload(make: Callable[[Any], Any], by_vector: bool = False) -> harness.Workload:
         def build(library: Any) -> Any:
@@ -35,7 +35,9 @@ def _row(
         if xs.ndim == 3:
             others["vmap"] = workload(make, by_vector=True)
         records.append(
-            harness.compare(f"{name}, {form}", workload(make), len(xs), bars, peer_forms=others)
+            harness.compare(
+                f"{name}, {form}", workload(make), len(xs), targets, work, peer_forms=others
+            )
         )
     return records
 
@@ -45,18 +47,21 @@ def _spikes_first(library: Any, w: Any, x: Any) -> Any:
 
 
 def measure() -> list[harness.Record]:
-    side, _ = matrix.sizes()
+    side, length = matrix.sizes()
     records = []
-    for activity, steps, bars in [
-        (0.001, 5000, (3.5, 1.2)),
-        (0.01, 1500, (2.5, 1.2)),
-        (0.1, 200, (2, 1)),
+    for activity, steps, targets in [
+        (0.001, 5000, harness.Targets(3.5, 6, 1.2, 2)),
+        (0.01, 1500, harness.Targets(2.5, 4, 1.2, 2)),
+        (0.1, 200, harness.Targets(2, 3, 1, 1.5)),
     ]:
         spikes = matrix.events(activity, steps, side)
-        records += _row(f"spikes @ W, {activity:.1%} active", _spikes_first, spikes, bars)
+        work = floor.push(side, length, activity)
+        records += _row(f"spikes @ W, {activity:.1%} active", _spikes_first, spikes, targets, work)
     batches = matrix.events(0.01, 60, 32, side)
-    records += _row("spikes @ W, batch of 32, 1% active", _spikes_first, batches, (2.5, 1.2))
-    return records + _row("W @ x", lambda _, w, x: w @ x, matrix.values(15, side), (2, 1))
+    targets, work = harness.Targets(2.5, 5, 1.2, 3), floor.push(side, length, 0.01, 32)
+    records += _row("spikes @ W, batch of 32, 1% active", _spikes_first, batches, targets, work)
+    targets, work = harness.Targets(2, 4, 1, 1.2), floor.push(side, length, 1)._replace(added=0)
+    return records + _row("W @ x", lambda _, w, x: w @ x, matrix.values(15, side), targets, work)
 
 
 measure_gpu = measure
