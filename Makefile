@@ -12,7 +12,7 @@ export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 CONFIGURE := cmake -G Ninja --log-level=WARNING -DRANVIER_TESTS=ON
 PYTEST := -m pytest -q -n $(JOBS) --dist worksteal
-CXX_FILES = $(shell find include src tests examples -type f \
+CXX_FILES = $(shell find include src tests examples benchmarks -type f \
 	\( -name '*.h' -o -name '*.cc' -o -name '*.cu' \) 2>/dev/null)
 TIDY_FILES ?= $(filter %.cc,$(CXX_FILES))
 
@@ -64,12 +64,14 @@ lint: $(VENV)/.test build
 	ruff format --check .
 	mypy
 	python tools/check_layers.py
+	python tools/api_reference.py --check
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	@printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
 
 format: $(VENV)/.test
 	ruff check --quiet --fix-only .
 	ruff format --quiet .
+	python tools/api_reference.py
 	clang-format -i $(CXX_FILES)
 
 test-cpp: $(VENV)/.test build/release/build.ninja
