@@ -112,6 +112,9 @@ struct Product {
   /// Optional, for an accumulating per-synapse product: a lower and an upper bound of the result's
   /// type. Afterwards every result r, touched or not, is min(max(r, lower), upper); NaN stays.
   ArrayRef bounds;
+  /// A promise that `result` is as such a product left it, with the same bounds. Entries that no
+  /// event touches then need not be read.
+  bool is_clipped = false;
 
   VectorShape row_shape() const { return {matrix.rows, batch, batch_axis}; }
   VectorShape col_shape() const { return {matrix.cols, batch, batch_axis}; }

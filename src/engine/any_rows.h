@@ -78,7 +78,7 @@ class AnyRows {
     }
   }
 
- private:
+  /// Not checked, unlike `open`.
   Span span(int64_t row) const {
     if (matrix_.format != Format::kCompressed) return {row * fan_out_, (row + 1) * fan_out_};
     if (matrix_.indptr.dtype != DType::kInt32) return convert_span(row);
@@ -86,6 +86,7 @@ class AnyRows {
     return {indptr[row], indptr[row + 1]};
   }
 
+ private:
   Span convert_span(int64_t row) const;
   const int32_t* convert_targets(int64_t first, int64_t count, int32_t* buffer) const;
   const Sum* convert_weights(int64_t first, int64_t count, Sum* buffer) const;

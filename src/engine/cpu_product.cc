@@ -1,6 +1,7 @@
 // From a Product to the CPU kernel that computes it.
 #include "engine/any_rows.h"
 #include "engine/coordinate.h"
+#include "engine/plasticity.h"
 #include "ranvier/cpu/dense.h"
 #include "ranvier/cpu/pull.h"
 #include "ranvier/cpu/push.h"
@@ -45,6 +46,7 @@ size_t scratch_for(const Product& product) {
   const MatrixRef& matrix = product.matrix;
   if (product.primitive == Primitive::kPerSynapse) {
     return Factors<Sum>::scratch_bytes(group.by_row, group.by_col) +
+           ActiveMask::scratch_bytes(group.by_row.shape) +
            (matrix.format == Format::kDense ? bytes_for<int32_t>(matrix.cols) : 0);
   }
   const bool is_push = product.primitive == Primitive::kPush;
@@ -91,15 +93,34 @@ void clip(T* values, int64_t count, const T* bounds, const Resources& resources)
 }
 
 template <class Sum>
-void run_per_synapse(const Group& group, const Resources& resources) {
-  const MatrixRef& matrix = group.matrix;
+bool is_plasticity(const Product& product) {
+  return product.accumulate && product.batch == 1 && is_binary(product.by_row.reading) &&
+         !is_sparse(product.by_col.reading) && product.result_dtype == dtype_of<Sum>();
+}
+
+template <class Sum>
+void run_per_synapse(const Product& product, const Group& group, const void* bounds,
+                     const Resources& resources) {
+  const auto& [matrix, x, y, unused, result] = group;
   if (matrix.format == Format::kDense) {
-    per_synapse_dense<Sum>(group.by_row, group.by_col, group.entry_sink, resources);
+    per_synapse_dense<Sum>(x, y, result, resources);
   } else if (matrix.format == Format::kCoordinate) {
-    per_coordinate<Sum>(matrix, group.by_row, group.by_col, group.entry_sink, resources);
+    per_coordinate<Sum>(matrix, x, y, result, resources);
+  } else if (is_plasticity<Sum>(product)) {
+    BoundedAdd<Sum> add;
+    if (bounds != nullptr && product.is_clipped) {
+      const auto* limits = static_cast<const Sum*>(std::exchange(bounds, nullptr));
+      add = {limits[0], limits[1]};
+    }
+    update_spiking_rows(AnyRows<Sum>(matrix), x, y, result, add, resources);
   } else {
-    per_synapse(AnyRows<Sum>(matrix), group.by_row, group.by_col, group.entry_sink, resources);
+    per_synapse(AnyRows<Sum>(matrix), x, y, result, resources);
   }
+  if (bounds == nullptr) return;
+  visit_floating(product.result_dtype, [&]<class T>(TypeTag<T>) {
+    clip(static_cast<T*>(group.entry_sink.data), group.matrix.entries,
+         static_cast<const T*>(bounds), resources);
+  });
 }
 
 template <class Sum>
@@ -107,12 +128,8 @@ void run_group(const Product& product, int64_t index, const Resources& resources
   const Group group(product, index);
   const MatrixRef& matrix = group.matrix;
   if (product.primitive == Primitive::kPerSynapse) {
-    run_per_synapse<Sum>(group, resources);
-    if (!product.bounds.present()) return;
-    return visit_floating(product.result_dtype, [&]<class T>(TypeTag<T>) {
-      clip(static_cast<T*>(group.entry_sink.data), matrix.entries,
-           static_cast<const T*>(product.bounds.of_group(index)), resources);
-    });
+    const void* bounds = product.bounds.present() ? product.bounds.of_group(index) : nullptr;
+    return run_per_synapse<Sum>(product, group, bounds, resources);
   }
   const bool is_push = product.primitive == Primitive::kPush;
   const Input& x = is_push ? group.by_row : group.by_col;

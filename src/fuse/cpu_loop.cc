@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
-#include <optional>
 
 #include "fuse/cpu_governor.h"
 #include "fuse/cpu_tally.h"
@@ -88,7 +87,8 @@ class alignas(kCacheLine) CpuLoop::Run {
         buffers_(buffers),
         pool_(executor),
         slots_(plan_.slots.size()),
-        tasks_(plan_.stages.size()) {
+        tasks_(plan_.stages.size()),
+        last_bounds_(plan_.carries.size()) {
     cpu::detail::Resources resources{buffers.scratch};
     auto* scratch = resources.take<std::byte>(static_cast<int64_t>(loop.scratch_offsets_.back()));
     place_slots(scratch);
@@ -104,6 +104,7 @@ class alignas(kCacheLine) CpuLoop::Run {
     for (Task& task : tasks_) {
       if (task.value->is_tally) set_up_tally(task);
     }
+    for (size_t k = 0; k < plan_.carries.size(); ++k) watch_bounds(k);
   }
 
   void run(int64_t steps, bool reverse) {
@@ -154,10 +155,12 @@ class alignas(kCacheLine) CpuLoop::Run {
     std::vector<const Task*> tallies;  // Those that it reads.
     std::vector<Listener> listeners;
 
-    std::optional<TallyPush> tally;
+    std::unique_ptr<TallyPush> tally;
     /// The first turn in which a pass has listed the tally's events.
     int64_t listed_from = INT64_MAX;
     std::vector<Binding> bindings;
+    /// Of an update of weights: the bytes of the bounds that they were last clipped to, if any.
+    std::string* last_bounds = nullptr;
     std::span<std::byte> scratch;
     alignas(kCacheLine) Product product;
   };
@@ -234,11 +237,35 @@ class alignas(kCacheLine) CpuLoop::Run {
       return std::ranges::count(other.stage->tallies, task.stage->values.back()) > 0;
     });
     Task& writer = is_heard ? tasks_[events.stage] : reader;
-    task.tally.emplace(task.product, offset, events.size, writer.shares);
+    task.tally = std::make_unique<TallyPush>(task.product, offset, events.size, writer.shares);
     reader.tallies.push_back(&task);
     if (!is_heard) return;
     task.listed_from = is_carried ? 1 : 0;
-    writer.listeners.push_back({&*task.tally, events.slot, task.listed_from});
+    writer.listeners.push_back({task.tally.get(), events.slot, task.listed_from});
+  }
+
+  /// If only per-synapse products change a carry, it stays within the bounds of the last of them.
+  void watch_bounds(size_t position) {
+    const int carry = plan_.carries[position];
+    if (plan_.origin_of(plan_.results[position]) != carry) return;
+    std::vector<Task*> updates;
+    for (int id = plan_.values[carry].successor; id >= 0; id = plan_.values[id].successor) {
+      const Value& value = plan_.values[id];
+      if (value.op != Op::kProduct || value.product.primitive != Primitive::kPerSynapse) return;
+      updates.push_back(&tasks_[value.stage]);
+    }
+    for (Task* update : updates) update->last_bounds = &last_bounds_[position];
+  }
+
+  void note_bounds(Task& task) const {
+    Product& product = task.product;
+    std::string_view bounds;
+    if (product.bounds.present()) {  // They are the last operand.
+      const int64_t bytes = plan_.values[task.value->operands.back()].bytes();
+      bounds = {static_cast<const char*>(product.bounds.data), static_cast<size_t>(bytes)};
+    }
+    product.is_clipped = !bounds.empty() && bounds == *task.last_bounds;
+    *task.last_bounds = bounds;
   }
 
   void use_team(bool is_wanted) {
@@ -257,6 +284,7 @@ class alignas(kCacheLine) CpuLoop::Run {
     bind(task);
     if (task.tally)
       return task.tally->begin(turn, task.product, turn >= task.listed_from, team_.get());
+    if (task.last_bounds != nullptr) note_bounds(task);
     try {
       cpu::run(task.product, task.scratch, team_ ? team_.get() : pool_);
     } catch (const InvalidArgument& error) {
@@ -320,6 +348,7 @@ class alignas(kCacheLine) CpuLoop::Run {
 
   std::vector<void*> slots_;
   std::vector<Task> tasks_;
+  std::vector<std::string> last_bounds_;
 
   std::vector<Moving> moving_;
   std::vector<std::pair<size_t, size_t>> alternating_;

@@ -1,28 +1,17 @@
 // Push: each active row adds its weights to its targets.
 #pragma once
 
-#include "ranvier/cpu/active.h"
+#include "ranvier/cpu/active_rows.h"
 #include "ranvier/cpu/parts.h"
 #include "ranvier/cpu/rows.h"
 
 namespace ranvier::cpu::detail {
 
-/// sums[target] += weight(k). Meanwhile fetches the same stretch of a later row, a line at a time:
-/// asking for a whole row at once would stall on the queue of misses.
 template <class Sum, class Weight>
 void scatter(const Run<Sum>& run, const Weight& weight, Footprint& ahead, Sum* sums) {
   const int32_t* targets = run.targets;
-  int64_t k = 0;
-  for (; k + 16 <= run.size; k += 16) {
-    ahead.fetch_and_advance();
-#pragma GCC unroll 16
-    for (int64_t j = 0; j < 16; ++j) sums[static_cast<uint32_t>(targets[k + j])] += weight(k + j);
-  }
-  // A row that does not start on a line ends on one more.
-  Footprint tail = ahead;
-  tail.fetch_and_advance();
-  if (k < run.size) tail.fetch();
-  for (; k < run.size; ++k) sums[static_cast<uint32_t>(targets[k])] += weight(k);
+  ahead.fetch_along(run.size,
+                    [&](int64_t k) { sums[static_cast<uint32_t>(targets[k])] += weight(k); });
 }
 
 /// Copies the entries of a run whose targets lie in `band`, from entry `k` on, to entry `kept` of
@@ -67,51 +56,25 @@ int64_t keep_band(Tag /*isa*/, const Run<Sum>& run, Span band, RunBuffer<Sum>& b
 template <class Tag, RowSource Rows, class Sum = typename Rows::Sum>
 void push_vector(Tag isa, const Rows& matrix, const Input& x, int64_t vector, const uint64_t* bits,
                  Span words, Span band, Sum* sums) {
-  int64_t word = words.begin;
-  const int64_t end_word = words.end;
-  // Rows queue up so that each is known well before its turn: first its offsets are fetched, then
-  // the start of its entries, then all of them.
-  constexpr int kQueue = 256;
-  const int64_t distance =
-      std::clamp<int64_t>(kPrefetchEntries / row_cost(matrix), 1, kMaxPrefetchRows);
-  int32_t queue[kQueue + 64];
   RunBuffer<Sum> buffer;
   Run<Sum> run;
-  int64_t queued = 0;
-  while (word < end_word) {
-    const int64_t known = queued;
-    for (; word < end_word && queued < kQueue; ++word) {
-      for_each_bit(bits, word, word + 1, [&](int64_t row) {
-        matrix.prefetch_offsets(row);
-        queue[queued++] = static_cast<int32_t>(row);
-      });
-    }
-    const auto fetch_start = [&](int64_t i) {
-      matrix.footprint(queue[std::min(i, queued - 1)]).fetch();
-    };
-    for (int64_t i = known; i < std::min(queued, 2 * distance); ++i) fetch_start(i);
-    const int64_t ready = word < end_word ? queued - 2 * distance : queued;
-    for (int64_t i = 0; i < ready; ++i) {
-      fetch_start(i + 2 * distance);
-      Footprint ahead = matrix.footprint(queue[std::min(i + distance, queued - 1)]);
-      const Sum value = is_binary(x.reading) ? Sum{1} : element<Sum>(x, vector, queue[i]);
-      for (auto cursor = matrix.open(queue[i]); matrix.next(cursor, buffer, run);) {
-        Run<Sum> own = run;
-        if (band.size() < matrix.cols()) {
-          own = {buffer.targets, run.weights == nullptr ? nullptr : buffer.weights, run.shared,
-                 run.first, keep_band(isa, run, band, buffer)};
-          for (int64_t k = own.size; k < run.size; k += 16) ahead.fetch_and_advance();
-        }
-        if (const Sum* weights = own.weights) {
-          scatter(own, [&](int64_t k) { return weights[k] * value; }, ahead, sums);
-        } else {
-          scatter(own, [step = own.shared * value](int64_t) { return step; }, ahead, sums);
-        }
+  const auto footprint = [&](int64_t row) { return matrix.footprint(row); };
+  for_each_active_row(matrix, bits, words, footprint, [&](int64_t row, Footprint ahead) {
+    const Sum value = is_binary(x.reading) ? Sum{1} : element<Sum>(x, vector, row);
+    for (auto cursor = matrix.open(row); matrix.next(cursor, buffer, run);) {
+      Run<Sum> own = run;
+      if (band.size() < matrix.cols()) {
+        own = {buffer.targets, run.weights == nullptr ? nullptr : buffer.weights, run.shared,
+               run.first, keep_band(isa, run, band, buffer)};
+        for (int64_t k = own.size; k < run.size; k += 16) ahead.fetch_and_advance();
+      }
+      if (const Sum* weights = own.weights) {
+        scatter(own, [&](int64_t k) { return weights[k] * value; }, ahead, sums);
+      } else {
+        scatter(own, [step = own.shared * value](int64_t) { return step; }, ahead, sums);
       }
     }
-    std::copy(queue + ready, queue + queued, queue);
-    queued -= ready;
-  }
+  });
 }
 
 /// Pushes a range of rows for one tile of values.

@@ -65,6 +65,23 @@ struct Footprint {
     fetch();
     advance(16);
   }
+
+  /// Calls `visit(k)` for `count` entries, and meanwhile fetches as many from here on, a line at a
+  /// time: asking for a whole row at once would stall on the queue of misses.
+  template <class Visit>
+  void fetch_along(int64_t count, const Visit& visit) {
+    int64_t k = 0;
+    for (; k + 16 <= count; k += 16) {
+      fetch_and_advance();
+#pragma GCC unroll 16
+      for (int64_t j = 0; j < 16; ++j) visit(k + j);
+    }
+    // A row that does not start on a line ends on one more.
+    Footprint tail = *this;
+    tail.fetch_and_advance();
+    if (k < count) tail.fetch();
+    for (; k < count; ++k) visit(k);
+  }
 };
 
 inline uintptr_t address_of(const void* array, int64_t index, int64_t element_bytes) {

@@ -59,6 +59,22 @@ def test_plasticity_updates_the_carried_weights_in_place():
     assert "copied" not in explain(step, init, SPIKES)
 
 
+@pytest.mark.parametrize("between", ["nothing", "unbounded", "other bounds", "arithmetic"])
+def test_bounds_hold_for_weights_that_no_spike_touches(between):
+    csr = rv.CSR.fromdense(DENSE).build_weight_indices()
+
+    def step(data, inputs):
+        x, upper = inputs
+        trace = jnp.arange(N) % 5 - 2.0
+        w = csr.with_data(data.at[3].add(9) if between == "arithmetic" else data)
+        bounds = {"unbounded": (), "other bounds": (-3, 3)}.get(between, (-1, upper))
+        w = w.update_on_post(trace, x, *bounds).update_on_pre(x, trace, -1, upper)
+        return w.data, w.data
+
+    uppers = jnp.array([2.0, 2, 2, 0, 0, 1, 1, -2, -2])
+    check(step, 5 * csr.data, (SPIKES[np.arange(9) % 6], uppers))
+
+
 def test_a_ring_of_delays_with_recording():
     csr = rv.CSR.fromdense(DENSE)
     delays = RANDOM.integers(1, 4, csr.data.size, dtype=np.int32)
