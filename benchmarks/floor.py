@@ -15,7 +15,7 @@ _SECONDS = jax.ShapeDtypeStruct((1,), np.float32)
 
 @functools.cache
 def _probes() -> Any:
-    flags = ["-march=native", "-mprefer-vector-width=512"]
+    flags = ["-std=c++20", "-march=native", "-mprefer-vector-width=512"]
     return ranvier.load_cpp_file(Path(__file__).with_name("floor.cc"), extra_cflags=flags)
 
 
