@@ -1,7 +1,6 @@
 """Simulate a spiking network, and report its rate and speed."""
 
 import argparse
-import importlib.util
 import json
 import math
 import sys
@@ -15,7 +14,7 @@ import numpy as np
 
 import ranvier
 from ranvier import simulation
-from ranvier._cli import brunel, coba, cobahh, connectome, cuba, devices, microcircuit
+from ranvier._cli import brunel, coba, cobahh, connectome, cuba, devices, files, microcircuit
 from ranvier._cli.network import STEP_MS, Network, number
 
 # Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
@@ -147,18 +146,6 @@ def _plot(network: Network, recording: simulation.Recording, args: argparse.Name
     figure.savefig(args.plot, dpi=130)
 
 
-def _why_no_plot(path: Path, ms: float) -> str | None:
-    if importlib.util.find_spec("matplotlib") is None:
-        return "it needs matplotlib: pip install matplotlib"
-    from matplotlib.backend_bases import FigureCanvasBase
-
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        return f"{path} has no picture's extension; use .png, .pdf or .svg"
-    if not path.parent.is_dir() or path.is_dir():
-        return f"{path} is not a file in a folder that exists"
-    return f"a raster holds at most {RASTER_MS} ms; lower --ms" if ms > RASTER_MS else None
-
-
 def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str:
     spikes, model_seconds = int(outcome.counts.sum(dtype=np.int64)), outcome.steps * STEP_MS / 1000
     report: dict[str, Any] = {
@@ -198,9 +185,10 @@ def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str
 
 def run(args: argparse.Namespace) -> int:
     module = NETWORKS[args.network]
-    if args.plot and (reason := _why_no_plot(args.plot, args.ms)):
-        print(f"ranvier demo: --plot: {reason}.", file=sys.stderr)
-        return 2
+    if args.plot:
+        files.check_plot(args.plot)
+        if args.ms > RASTER_MS:
+            raise files.UsageError(f"--plot: a raster holds at most {RASTER_MS} ms; lower --ms.")
     if args.scale > (most := getattr(module, "MAX_SCALE", 1)):
         print(f"ranvier demo: --scale: {args.network} goes up to {most}.", file=sys.stderr)
         return 2
