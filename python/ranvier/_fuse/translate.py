@@ -96,6 +96,8 @@ def _apply(graph: Graph, equation: Any, operands: list[Value], callers: list[Any
         return _inline(graph, equation.params[_CALLS[name]], operands, [*callers, equation])
     if equation.effects:
         raise Refusal()
+    if name == "reshard":
+        raise Refusal("of an array with explicit mesh axes (map sharded trials with jax.vmap)")
     if name not in _RULES:
         return _inline(graph, _definition(equation, callers), operands, [*callers, equation])
     outs = [var.aval for var in equation.outvars]
