@@ -10,15 +10,16 @@ import argparse
 import functools
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import ranvier
-from ranvier import simulation
+from ranvier import sharding, simulation
 from ranvier._cli.network import STEP_MS, Network
 
 MAX_SCALE = 1
@@ -94,54 +95,100 @@ def _draw_delays(random: np.random.Generator, mean_ms: float, count: int) -> np.
     return steps
 
 
-def connect(sizes: np.ndarray, scale: float, seed: int) -> simulation.DelayedMatrix:
-    """One matrix for all projections, filled a block of rows at a time to bound the memory."""
-    random, firsts = np.random.default_rng([seed, 0]), np.cumsum(sizes) - sizes
-    totals = np.rint(SYNAPSES * scale * (sizes / SIZES)[:, None]).astype(np.int64)
+class _Wiring:
+    """All projections as one matrix, drawn a block of rows at a time to bound the memory."""
 
-    def share(total: int, size: int) -> np.ndarray:
-        """Not `multinomial`, whose numbers differ between NumPy's releases."""
-        return np.bincount(random.integers(size, size=total, dtype=np.uint32), minlength=size)
+    def __init__(self, sizes: np.ndarray, scale: float, seed: int) -> None:
+        self.sizes, self.scale, self.seed = sizes, scale, seed
+        random, self.firsts = np.random.default_rng([seed, 0]), np.cumsum(sizes) - sizes
+        totals = np.rint(SYNAPSES * scale * (sizes / SIZES)[:, None]).astype(np.int64)
 
-    # How many synapses each neuron makes onto each population.
-    counts = np.hstack([[share(t, n) for t in totals[:, k]] for k, n in enumerate(sizes)]).T
-    indptr = np.concatenate([[0], np.cumsum(counts.sum(1))])
-    targets, weights, delays = (np.empty(indptr[-1], t) for t in (np.int32, np.float32, np.uint8))
+        def share(total: int, size: int) -> np.ndarray:
+            """Not `multinomial`, whose numbers differ between NumPy's releases."""
+            return np.bincount(random.integers(size, size=total, dtype=np.uint32), minlength=size)
 
-    def fill(source: int, first: int) -> None:
-        random = np.random.default_rng([seed, 1, first])
-        last = min(first + _BLOCK_ROWS, firsts[source] + sizes[source])
-        own, count = slice(indptr[first], indptr[last]), indptr[last] - indptr[first]
+        # How many synapses each neuron makes onto each population.
+        self.counts = np.hstack(
+            [[share(t, n) for t in totals[:, k]] for k, n in enumerate(sizes)]
+        ).T
+
+    def _block(self, source: int, first: int) -> tuple[np.ndarray, ...]:
+        """Its synapses' rows, targets, weights and delays."""
+        random, sizes, firsts = (
+            np.random.default_rng([self.seed, 1, first]),
+            self.sizes,
+            self.firsts,
+        )
+        counts = self.counts[first : min(first + _BLOCK_ROWS, firsts[source] + sizes[source])]
+        count = counts.sum()
 
         def each(by_pair: np.ndarray) -> np.ndarray:
-            return np.broadcast_to(by_pair, (last - first, 8)).repeat(counts[first:last].ravel())
+            return np.broadcast_to(by_pair, counts.shape).repeat(counts.ravel())
 
         # Sorted by row, delay and target, a spike's writes move through the queue in order.
-        rows = np.arange(last - first, dtype=np.uint32)[:, None]
+        rows = np.arange(len(counts), dtype=np.uint32)[:, None]
         keys = each(rows << 25 | firsts.astype(np.uint32))
         keys += (random.random(count) * each(sizes.astype(float))).astype(np.uint32)
         keys |= _draw_delays(random, DELAYS_MS[source], count).astype(np.uint32) << 17
         keys.sort()
-        targets[own], delays[own] = keys & 0x1FFFF, keys >> 17 & 0xFF
-        means = (WEIGHTS[:, source] / math.sqrt(scale)).astype(np.float32).repeat(sizes)
-        weights[own] = means[targets[own]] * abs(
-            1 + 0.1 * random.standard_normal(count, np.float32)
+        targets = (keys & 0x1FFFF).view(np.int32)
+        means = (WEIGHTS[:, source] / math.sqrt(self.scale)).astype(np.float32).repeat(sizes)
+        weights = means[targets] * abs(1 + 0.1 * random.standard_normal(count, np.float32))
+        return (
+            (keys >> 25).view(np.int32) + int(first),
+            targets,
+            weights,
+            (keys >> 17).astype(np.uint8),
         )
 
-    blocks = [(k, firsts[k] + row) for k in range(8) for row in range(0, sizes[k], _BLOCK_ROWS)]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        list(pool.map(fill, *zip(*blocks, strict=True)))
+    def map(self, use: Callable[..., Any]) -> list[Any]:
+        """`use(first row, rows, targets, weights, delays)` of each block."""
+        sizes, firsts = self.sizes, self.firsts
+        blocks = [(k, firsts[k] + row) for k in range(8) for row in range(0, sizes[k], _BLOCK_ROWS)]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            return list(pool.map(lambda block: use(block[1], *self._block(*block)), blocks))
+
+
+def connect(sizes: np.ndarray, scale: float, seed: int) -> simulation.DelayedMatrix:
+    wiring = _Wiring(sizes, scale, seed)
+    indptr = np.concatenate([[0], np.cumsum(wiring.counts.sum(1))])
+    targets, weights, delays = (np.empty(indptr[-1], t) for t in (np.int32, np.float32, np.uint8))
+
+    def fill(first: int, rows: np.ndarray, *drawn: np.ndarray) -> None:
+        own = slice(indptr[first], indptr[first] + rows.size)
+        targets[own], weights[own], delays[own] = drawn
+
+    wiring.map(fill)
     # One at a time, so that each host array is freed before the next is copied.
     targets = jax.device_put(targets).block_until_ready()
     weights = jax.device_put(weights).block_until_ready()
-    matrix = ranvier.CSR((weights, targets, indptr), shape=(len(counts), len(counts)))
+    matrix = ranvier.CSR((weights, targets, indptr), shape=(len(indptr) - 1,) * 2)
     return simulation.DelayedMatrix.build(matrix, delays)
+
+
+def _connect_shards(sizes: np.ndarray, scale: float, seed: int, mesh: Any) -> Any:
+    """The same matrix. Each device draws all of it, and keeps the synapses onto its own neurons."""
+    wiring = _Wiring(sizes, scale, seed)
+    ends, inputs = (np.append(0, np.cumsum(x)) for x in (sizes, wiring.counts.sum(0)))
+    bounds = np.rint(np.interp(np.linspace(0, inputs[-1], mesh.size + 1), inputs, ends))
+
+    def edges(first: int, end: int) -> Any:
+        def keep(_: int, *drawn: np.ndarray) -> list[np.ndarray]:
+            own = np.flatnonzero((drawn[1] >= first) & (drawn[1] < end))
+            return [values[own] for values in drawn]
+
+        return list(map(np.concatenate, zip(*wiring.map(keep), strict=True)))
+
+    neurons = sharding.Partition(tuple(bounds.astype(int)), mesh)
+    return sharding.from_edges(edges, (neurons.neurons,) * 2, neurons)
 
 
 def network(args: argparse.Namespace) -> Network:
     scale, random = args.scale, np.random.default_rng([args.seed, 2])
     sizes = np.rint(SIZES * scale).astype(int)
-    neurons, synapses = int(sizes.sum()), connect(sizes, scale, args.seed)
+    neurons, wiring = int(sizes.sum()), (sizes, scale, args.seed)
+    mesh = getattr(args, "mesh", None)
+    synapses = connect(*wiring) if mesh is None else _connect_shards(*wiring, mesh)
 
     def each(by_population: np.ndarray) -> jax.Array:
         return jnp.asarray(np.repeat(by_population, sizes), np.float32)
