@@ -128,10 +128,7 @@ jit::NvrtcProgram cuda_program(DType sums) {
         sums == DType::kBool ? "<Flag>" : std::string("<") + name_of(sums) + "_t>";
     add(kSum, "sum_rows", is_floating(sums) ? kFloats[static_cast<int>(sums)] : integer);
   }
-  jit::NvrtcProgram program{"ranvier_layout.cu", source, {}, {"--std=c++20", "-default-device"}};
-  for (const auto& [name, text] : cuda::detail::embedded_headers())
-    program.headers.emplace_back(name, text);
-  return program;
+  return cuda::detail::program_from("ranvier_layout.cu", std::move(source));
 }
 
 void substitute_cuda_images(std::string (*image)(DType)) { substituted_image = image; }

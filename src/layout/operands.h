@@ -73,18 +73,46 @@ inline bool is_spread_out(const TensorMut& view) {
   return true;
 }
 
-/// Whether the spans of memory from each view's first element to its last meet.
+/// The indices that a view reaches modulo `period`: its axes that step by whole periods drop out.
+inline Reach reach_within(TensorRef view, int64_t period) {
+  for (int a = 0; a < view.shape.rank(); ++a) {
+    if (view.stride[a] % period == 0) view.stride[a] = 0;
+  }
+  return reach_of(view);
+}
+
+/// Whether two views keep to different parts of each period of some stride, as do the columns of a
+/// matrix, or any two boxes of one array that do not meet. b's buffer begins `gap` elements after
+/// a's.
+inline bool are_interleaved(const TensorRef& a, const TensorRef& b, __int128 gap) {
+  for (const TensorRef* view : {&a, &b}) {
+    for (int axis = 0; axis < view->shape.rank(); ++axis) {
+      if (view->shape[axis] == 1 || view->stride[axis] == 0) continue;
+      const int64_t period = magnitude(view->stride[axis]);
+      const Reach x = reach_within(a, period);
+      const Reach y = reach_within(b, period);
+      const __int128 start = ((gap + y.first - x.first) % period + period) % period;
+      if (x.last - x.first < start && start + (y.last - y.first) < period) return true;
+    }
+  }
+  return false;
+}
+
+/// False only if the views share no element. Deciding that for any strides is NP-hard, so it is
+/// true wherever their spans of memory meet, unless they are interleaved.
 template <class Void>
 bool may_overlap(const TensorMut& a, const View<Void>& b) {
   const int bits = bits_of(a.element);
-  const __int128 a_bit = static_cast<__int128>(reinterpret_cast<uintptr_t>(a.data)) * 8;
-  const __int128 b_bit = static_cast<__int128>(reinterpret_cast<uintptr_t>(b.data)) * 8;
+  const __int128 gap = (static_cast<__int128>(reinterpret_cast<uintptr_t>(b.data)) -
+                        static_cast<__int128>(reinterpret_cast<uintptr_t>(a.data))) *
+                       8;
   const auto meet = [&](const Reach& x, const Reach& y) {
-    return x.first <= x.last && y.first <= y.last &&
-           a_bit + x.first * bits < b_bit + (y.last + 1) * bits &&
-           b_bit + y.first * bits < a_bit + (x.last + 1) * bits;
+    return x.first <= x.last && y.first <= y.last && x.first * bits < gap + (y.last + 1) * bits &&
+           gap + y.first * bits < (x.last + 1) * bits;
   };
-  return meet({0, a.size}, {0, b.size}) && meet(reach_of(a), reach_of(b));
+  if (!meet({0, a.size}, {0, b.size}) || !meet(reach_of(a), reach_of(b))) return false;
+  // To write 4 bits is to write their whole byte.
+  return bits < 8 || gap % bits != 0 || !are_interleaved(a, b, gap / bits);
 }
 
 inline bool is_row_major(const TensorMut& view) {

@@ -328,5 +328,49 @@ TEST(LayoutErrors, BadViewsAreRefusedBeforeAnyWrite) {
   EXPECT_THAT(memory, ::testing::ElementsAre(1, 2, 3, 4, 5, 6, 3, 1, 2, 3, 1, 2));
 }
 
+TEST(LayoutErrors, ViewsOfOneBufferAreAcceptedOnlyIfTheyShareNoElement) {
+  Draws draws(1);
+  float memory[400] = {};
+  const Dims shape{2, 3};
+  const auto plan = FlipPlan::select({}, {shape, {true, false}, kFloat});
+  int accepted = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    // One stride is often shared, as it is between the parts of an array.
+    const int64_t stride = draws.between(-12, 12);
+    const auto view = [&] {
+      const int64_t start = draws.between(0, 5);
+      const Dims strides{draws.one_in(4) ? draws.between(-12, 12) : stride, draws.between(-4, 4)};
+      return TensorMut(memory + start, 400 - start, shape, strides, draws.between(100, 110));
+    };
+    const TensorMut x = view(), y = view();
+    try {
+      plan.can_implement({x, y});
+    } catch (const Overlap&) {
+      continue;
+    }
+    ++accepted;
+    const auto address = [](const TensorMut& v, const Dims& i) {
+      return static_cast<float*>(v.data) + v.offset + i[0] * v.stride[0] + i[1] * v.stride[1];
+    };
+    for_each_index(shape, [&](const Dims& i) {
+      for_each_index(shape, [&](const Dims& j) { EXPECT_NE(address(x, i), address(y, j)); });
+    });
+  }
+  EXPECT_GT(accepted, 200);
+}
+
+TEST(LayoutPlans, CopyBetweenTheColumnsOfOneMatrix) {
+  float m[] = {1, 2, 0, 0, 3, 4, 0, 0};
+  const auto plan = FlipPlan::select({}, {{2, 2}, {false, true}, kFloat});
+  plan.run({}, {{m, 8, {2, 2}, {4, 1}}, {m + 2, 6, {2, 2}, {4, 1}}});
+  EXPECT_THAT(m, ::testing::ElementsAre(1, 2, 2, 1, 3, 4, 4, 3));
+  plan.run({}, {{m, 8, {2, 2}, {4, 2}}, {m, 8, {2, 2}, {-4, 2}, 5}});
+  EXPECT_THAT(m, ::testing::ElementsAre(1, 4, 2, 3, 3, 2, 4, 1));
+  EXPECT_THROW(plan.run({}, {{m, 8, {2, 2}, {4, 1}}, {m + 1, 7, {2, 2}, {4, 1}}}), Overlap);
+  void* crooked = reinterpret_cast<char*>(m) + 6;
+  EXPECT_THROW(plan.run({}, {{m, 8, {2, 2}, {4, 1}}, {crooked, kFloat, 6, {2, 2}, {4, 1}}}),
+               Overlap);
+}
+
 }  // namespace
 }  // namespace ranvier::testing
