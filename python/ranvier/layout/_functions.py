@@ -48,6 +48,8 @@ def fill(shape: Axes, value: Any, dtype: Any = None) -> jax.Array:
     if min(shape, default=0) < 0:
         raise InvalidProblem(f"fill: the shape {shape} has a negative extent.")
     arguments.check_shape("fill", shape)
+    if dtype is None and isinstance(value, int | np.integer):
+        dtype = jnp.result_type(value)  # It may be narrower than the value's.
     if dtype is not None:
         value = arguments.value_as("fill", value, jax.dtypes.canonicalize_dtype(dtype))
     x = arguments.array("fill", value)

@@ -146,6 +146,7 @@ def test_the_plain_fallback_agrees(name):
         (InvalidProblem, "axis 0 .* is empty", lambda: layout.pad(X[:0], 1, "edge")),
         (InvalidProblem, "takes no", lambda: layout.pad(X, 1, "edge", constant_values=1)),
         (InvalidProblem, "int8 cannot hold", lambda: layout.fill(2, 300, np.int8)),
+        (InvalidProblem, "int32 cannot hold", lambda: layout.fill(2, np.int64(2**40))),
         (InvalidProblem, "int8 cannot hold", lambda: layout.fill(2, np.nan, np.int8)),
         (InvalidProblem, "does not broadcast", lambda: layout.fill((2, 2), X)),
         (InvalidProblem, "negative", lambda: layout.repeat(X, -1)),
