@@ -66,8 +66,10 @@ def call(
     dtype = args[0].dtype
     fields = [dtype == np.float64, *fields]
     results = [jax.ShapeDtypeStruct(out.shape, dtype) for out in outs]
-    if platform == "cuda" and (scratch := prepare_cuda(kernel, fields)):
-        results.append(jax.ShapeDtypeStruct((scratch,), dtype))
+    if platform == "cuda":
+        scratch = prepare_cuda(kernel, fields)
+        if kernel == "linear_scan":  # Its handler takes this result even if it needs none of it.
+            results.append(jax.ShapeDtypeStruct((max(scratch, 1),), dtype))
     target = _native.ffi_target(f"ranvier_{platform}_{kernel}", platform.replace("cuda", "CUDA"))
     run = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
     values = run(*args, signature=np.array(fields, np.int64))

@@ -70,8 +70,10 @@ def test_programs_lower_to_the_kernels(monkeypatch):
     config = pararnn.NewtonConfig(on_failure="nan")  # A callback lowers only with the device there.
     text = lowered(with_gradients(run_cell), *cell_case(LSTM, "fused", 3, newton_config=config))
     assert text.count("@ranvier_cuda_cell_pass") == 2
-    long = np.zeros((1, 2**16, 1), "f")
-    assert "@ranvier_cuda_linear_scan" in lowered(jax.jit(pararnn.parallel_reduce_diag), long, long)
+    for steps in (5, 2**16):  # The handler takes a result for scratch, needed or not.
+        x = np.zeros((1, steps, 1), "f")
+        text = lowered(jax.jit(pararnn.parallel_reduce_diag), x, x)
+        assert ":2 = stablehlo.custom_call @ranvier_cuda_linear_scan" in text
 
 
 @pytest.mark.gpu
