@@ -12,33 +12,12 @@ from jax.typing import ArrayLike
 from ranvier._custom.primitive import _vary_alike
 from ranvier._errors import ShapeError
 from ranvier._ops.arguments import is_traced
-from ranvier.pararnn import _engine, _newton, _solver, _structure
+from ranvier.pararnn import _arguments, _newton, _solver, _structure
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig
 
 _STRUCTURES = ("auto", "diagonal", "block_diagonal", "dense")
 _NUMERIC = (jax.Array, np.ndarray, np.number, np.bool_, int, float, complex)
-
-
-def sequences_of(caller: str, x: ArrayLike) -> Array:
-    x = jnp.asarray(x)
-    if x.ndim != 3:
-        raise ShapeError(
-            f"{caller}: expected x of shape (batch, T, input_dim), got {x.shape}. For one "
-            "sequence, pass x[None]."
-        )
-    return x
-
-
-def initial_of(caller: str, state: Array | None, x: Array, *shape: int, dtype: Any) -> Array:
-    """The state before the first step, for each sequence."""
-    batch, state = len(x), jnp.zeros(shape, dtype) if state is None else state
-    if state.shape not in (shape, (batch, *shape)):
-        raise ShapeError(
-            f"{caller}: expected initial_state of shape {(batch, *shape)} or {shape}, got "
-            f"{state.shape}."
-        )
-    return _engine.for_each_sequence(state.astype(dtype), len(shape), x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +38,7 @@ def _check_structure(structure: Any, block_size: Any) -> None:
             f"parallel_rnn: jacobian_structure must be one of {_STRUCTURES}, got {structure!r}."
         )
     if structure == "block_diagonal":
-        _newton.count_of("parallel_rnn", "for 'block_diagonal', block_size", block_size)
+        _arguments.count_of("parallel_rnn", "for 'block_diagonal', block_size", block_size)
     elif block_size is not None:
         raise ValueError(
             f"parallel_rnn: block_size goes with jacobian_structure='block_diagonal', not with "
@@ -117,7 +96,7 @@ def _smallest_block(reach: Any) -> int:
 
 
 def _bind(cell_fn: Any, x: Any, params: Any, state_dim: Any, initial_state: Any) -> _Bound:
-    x = sequences_of("parallel_rnn", x)
+    x = _arguments.sequences_of("parallel_rnn", x)
     leaves, tree = jax.tree.flatten(params)
     if not callable(cell_fn) or not all(isinstance(leaf, _NUMERIC) for leaf in leaves):
         raise TypeError(
@@ -126,17 +105,16 @@ def _bind(cell_fn: Any, x: Any, params: Any, state_dim: Any, initial_state: Any)
         )
     given = [] if initial_state is None else [jnp.asarray(initial_state)]
     numbers = [a for a in (x, *leaves, *given) if jnp.issubdtype(jnp.result_type(a), jnp.inexact)]
-    result_type, dtype = _engine.types_of("parallel_rnn", *numbers)
-    if result_type != dtype:
-        x, *leaves = (
-            a.astype(dtype) if getattr(a, "dtype", 0) == result_type else a for a in (x, *leaves)
-        )
+    result_type, dtype = _arguments.types_of("parallel_rnn", *numbers)
+    x, leaves = _arguments.recast((x, leaves), result_type, dtype)
     if state_dim is None and given and given[0].ndim > 0:
         state_dim = given[0].shape[-1]
     elif state_dim is None:
         state_dim = _state_dim(cell_fn, x, jax.tree.unflatten(tree, leaves), dtype)
-    size = _newton.count_of("parallel_rnn", "state_dim", state_dim)
-    initial = initial_of("parallel_rnn", given[0] if given else None, x, size, dtype=dtype)
+    size = _arguments.count_of("parallel_rnn", "state_dim", state_dim)
+    initial = _arguments.initial_of(
+        "parallel_rnn", given[0] if given else None, x, size, dtype=dtype
+    )
     while True:  # What the cell closes over may widen the state, or make it vary between shards.
         initial, x = _vary_alike([initial, x, *leaves])[:2]
         with _newton.precise_products():
@@ -148,7 +126,7 @@ def _bind(cell_fn: Any, x: Any, params: Any, state_dim: Any, initial_state: Any)
                 f"parallel_rnn: cell_fn must map a state of shape {(size,)} to one array of that "
                 f"shape; got {jax.tree.map(np.shape, after)}."
             )
-        _, dtype = _engine.types_of("parallel_rnn", initial, after.dtype)
+        _, dtype = _arguments.types_of("parallel_rnn", initial, after.dtype)
         settled = _vary_alike([initial.astype(dtype), *traced.consts])[0]
         if jax.typeof(settled) == jax.typeof(initial):
             step = _Traced(traced.jaxpr, len(traced.consts))
@@ -211,11 +189,11 @@ def parallel_rnn(
     arrays = (cell.initial, cell.x, *cell.args)
     if mode == ApplicationMode.SEQUENTIAL:
         return _solver.sequential(cell.step, *arrays).astype(cell.result_type)
-    is_proven = True
+    is_proven = not _structure.has_custom_vjp(cell.step.jaxpr)
     if block is None:
         block = _smallest_block(cell.reach())
     elif block < size:
-        is_proven = _structure.has_blocks(cell.reach(), block)
+        is_proven &= _structure.has_blocks(cell.reach(), block)
     problem = _solver.Problem("parallel_rnn", cell.step, int(block), config, is_proven)
     # A cache must not keep a jaxpr that holds tracers.
     cached = not is_traced(*cell.args[len(cell.args) - cell.step.constants :])

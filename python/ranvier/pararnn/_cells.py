@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ranvier._errors import ShapeError
-from ranvier.pararnn import _auto, _engine, _newton, _passes, _tables
+from ranvier.pararnn import _arguments, _newton, _passes, _tables
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import NewtonConfig
 
@@ -38,7 +38,7 @@ class Cell:
     def _set_up(self, sizes: Sequence[int], mode: str, gates: Sequence[str], config: Any) -> None:
         name = type(self).__name__
         self.input_dim, self.state_dim, self.num_heads = (
-            _newton.count_of(name, *pair) for pair in zip(_SIZES, sizes, strict=True)
+            _arguments.count_of(name, *pair) for pair in zip(_SIZES, sizes, strict=True)
         )
         if self.input_dim % self.num_heads or self.state_dim % self.num_heads:
             raise ValueError(
@@ -81,7 +81,7 @@ class Cell:
         """
         name = type(self).__name__
         mode = _newton.mode_of(name, self.mode)
-        x = _auto.sequences_of(name, x)
+        x = _arguments.sequences_of(name, x)
         if x.shape[2] != self.input_dim:
             raise ShapeError(
                 f"{name}: expected x of shape (batch, T, {self.input_dim}), got {x.shape}."
@@ -94,14 +94,16 @@ class Cell:
                     "of cells, use jax.vmap."
                 )
         given = [] if initial_state is None else [jnp.asarray(initial_state)]
-        result, dtype = _engine.types_of(name, x, *p.values(), *given)
+        result, dtype = _arguments.types_of(name, x, *p.values(), *given)
         step = _passes.Step(
             tuple(_tables.get_nonlinearity(getattr(self, g))[0] for g in self._gates)
         )
         run = _passes.Run(name, step, _newton.settle(name, self.newton_config, dtype))
         (batch, steps, _), n = x.shape, self.state_dim
         state_shape = (n,) if step.parts == 1 else (2, n)
-        state = _auto.initial_of(name, given[0] if given else None, x, *state_shape, dtype=dtype)
+        state = _arguments.initial_of(
+            name, given[0] if given else None, x, *state_shape, dtype=dtype
+        )
         weights = jnp.concatenate([p[array].astype(dtype) for array in "bAC" if array in p])
         matrices = jax.lax.collapse(p["B"].astype(dtype), 2)
         initial = state.reshape(batch, step.parts, n)

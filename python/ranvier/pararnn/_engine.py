@@ -13,7 +13,6 @@ from jax.interpreters import batching
 from ranvier import _cuda, _native
 from ranvier._custom import trials
 from ranvier._custom.primitive import KernelPrimitive
-from ranvier._errors import DTypeError
 from ranvier._ops import backends
 
 Array = jax.Array
@@ -22,16 +21,6 @@ _prepare = _native.function(
     "ranvier_cuda_prepare_recurrence",
     *(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_void_p),
 )
-
-
-def types_of(caller: str, *arrays: Any) -> tuple[np.dtype, np.dtype]:
-    """The type of a result, and the one to compute it in: float32 or float64."""
-    result = jnp.result_type(float, *arrays)
-    if not jnp.issubdtype(result, jnp.floating):
-        raise DTypeError(
-            f"{caller}: expected real numbers, got {result}. Write a complex state as blocks of 2."
-        )
-    return result, np.dtype(np.float64 if result.itemsize == 8 else np.float32)
 
 
 def for_each_sequence(array: Array, rank: int, sequences: Array) -> Array:

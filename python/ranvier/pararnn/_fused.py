@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from ranvier._errors import ShapeError
 from ranvier._ops import backends
-from ranvier.pararnn import _engine, _newton, _passes, _tables
+from ranvier.pararnn import _arguments, _derivatives, _engine, _newton, _passes, _tables
 from ranvier.pararnn._engine import Array
 
 _STATES = ("grad_y", "h", "full_state")
@@ -16,7 +16,7 @@ _STATES = ("grad_y", "h", "full_state")
 def _apply(caller: str, backend: str | None, **given: ArrayLike) -> Array:
     backends.check(backend)
     arrays = {name: jnp.asarray(array) for name, array in given.items()}
-    result, dtype = _engine.types_of(caller, *arrays.values())
+    result, dtype = _arguments.types_of(caller, *arrays.values())
     arrays = {name: array.astype(dtype) for name, array in arrays.items()}
     u, is_lstm = arrays["Bxpb"], "C" in arrays
     if u.ndim != 4 or u.shape[2] != 3:
@@ -40,6 +40,8 @@ def _apply(caller: str, backend: str | None, **given: ArrayLike) -> Array:
     if "grad_y" not in arrays:
         parts = _passes.fused(run, weights, initial, u[None])
     else:
+        message = f"{caller} has no derivative. For higher ones, use a cell with mode='parallel'."
+        weights, u, arrays = _derivatives.constant((weights, u, arrays), message)
         cotangents, states = (
             jnp.unstack(arrays[name], axis=2) if arrays[name].ndim == 4 else [arrays[name]]
             for name in _STATES

@@ -9,21 +9,28 @@ from jax.typing import ArrayLike
 
 from ranvier._custom.primitive import _vary_alike
 from ranvier._errors import ShapeError
-from ranvier.pararnn import _auto, _newton, _scan, _solver
+from ranvier.pararnn import _arguments, _derivatives, _newton, _scan, _solver
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig
+
+_DERIVATIVE_LIMIT = (
+    "apply_rnn: a hand-written backward pass gives only first derivatives in reverse mode "
+    "(jax.grad, jax.vjp). For forward mode or higher orders, use mode='sequential' or parallel_rnn."
+)
 
 
 class BaseRNNCell(abc.ABC):
     """A cell for `apply_rnn`, which takes the class itself.
 
     `h` is the whole trajectory (B, T, ...) and `x` the whole input, except in `recurrence_step`.
-    The state before the first step is zero. J[t] is the derivative of step t by the state before.
+    J[t] is the derivative of step t by the state before. The methods take the state before step 0
+    to be zero; given another, `apply_rnn` differentiates that one step by itself.
     """
 
     __module__ = "ranvier.pararnn"
 
-    #: How many leading parameters are differentiable. `None` means all that are arrays.
+    #: How many leading parameters are differentiable. `None` means those before the first that is
+    #: not an array.
     num_array_params: ClassVar[int | None] = None
 
     @staticmethod
@@ -103,55 +110,99 @@ def _every_step(cell: Any, x: Array, before: Array, params: tuple[Any, ...]) -> 
 
 
 def _add(*terms: Any) -> Any:
+    """The sum of gradients, each of which may be `None`. That of integers stays as it is."""
+
+    def total(*leaves: Any) -> Any:
+        is_empty = any(jnp.result_type(leaf) == jax.dtypes.float0 for leaf in leaves)
+        return leaves[0] if is_empty else sum(leaves[1:], leaves[0])
+
     present = [term for term in terms if term is not None]
-    return jax.tree.map(lambda first, *rest: sum(rest, first), *present) if present else None
+    return jax.tree.map(total, *present) if present else None
 
 
-def _in_parallel(cell: Any, state_dim: int, config: Any, x: Array, params: tuple[Any, ...]) -> Any:
+def _pull_back(
+    cell: Any, grad_y: Array, h: Array, initial: Array | None, x: Array, params: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """The gradients of the initial state, x and the differentiable parameters."""
+    _require(cell, "compute_jacobians_bwd", "backprop_to_params")
     count = _differentiable(cell, params)
+    direct = cell.backprop_post_process(grad_y, x, h, *params)
+    grad_h, *direct = direct if isinstance(direct, tuple | list) else [direct]
+    direct += [None] * (1 + count - len(direct))
+    grad_h = grad_h + 0 * h  # A trajectory that failed is NaN, and so is its gradient.
+    jac = cell.compute_jacobians_bwd(h, x, *params)
+    dl_dh = jnp.flip(cell.linear_solve(jac, jnp.flip(grad_h, 1)), 1)
+    grad_initial, by_first_step = None, [None] * (1 + count)
+    if initial is not None:  # The cell's own method would take step 0 from a state of zero.
+
+        def first_step(initial: Array, x: Array, *arrays: Any) -> Array:
+            return cell.recurrence_step(x[:, 0], initial, *arrays, *params[count:])
+
+        pull = jax.vjp(first_step, initial, x, *params[:count])[1]
+        grad_initial, *by_first_step = pull(dl_dh[:, 0])
+        dl_dh = dl_dh.at[:, 0].set(0)
+    grads = cell.backprop_to_params(dl_dh, x, h, *params)
+    if not isinstance(grads, tuple | list) or len(grads) < 1 + count:
+        raise ValueError(
+            f"apply_rnn: {cell.__name__}.backprop_to_params must return a tuple of the "
+            f"gradients of x and of {count} parameter(s)."
+        )
+    return grad_initial, *map(_add, grads[: 1 + count], direct, by_first_step)
+
+
+def _in_parallel(
+    cell: Any, state_dim: int, config: Any, initial: Array | None, x: Array, params: tuple[Any, ...]
+) -> Any:
+    count = _differentiable(cell, params)
+    message = (
+        f"apply_rnn: {cell.__name__} gives gradients for only its first {count} parameter(s). "
+        "Raise its num_array_params, or pass the others through jax.lax.stop_gradient."
+    )
     # Traced values must be arguments of the custom rule; anything else must not be.
-    places = [i for i, p in enumerate(params) if i < count or isinstance(p, jax.Array)]
+    others, structure = jax.tree.flatten(_derivatives.constant(params[count:], message))
+    traced = {i: leaf for i, leaf in enumerate(others) if isinstance(leaf, jax.Array)}
 
-    def merged(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
-        given = dict(zip(places, arrays, strict=True))
-        return tuple(given.get(i, param) for i, param in enumerate(params))
+    def merged(own: Any, traced: dict[int, Array]) -> tuple[Any, ...]:
+        leaves = [traced.get(i, leaf) for i, leaf in enumerate(others)]
+        return *own, *jax.tree.unflatten(structure, leaves)
 
-    def forward(x: Array, *arrays: Any) -> tuple[Any, Any]:
-        p = merged(arrays)
+    def forward(initial: Array | None, x: Array, *rest: Any) -> tuple[Any, Any]:
+        p = merged(*rest)
 
         def correction_of(h: Array) -> Array:
-            after = _every_step(cell, x, _solver.delayed(h, jnp.zeros_like(h[:, 0])), p)
+            before = _solver.delayed(h, jnp.zeros_like(h[:, 0]) if initial is None else initial)
+            after = _every_step(cell, x, before, p)
             return cell.linear_solve(cell.compute_jacobians(h, x, *p), after - h)
 
         guess = cell.assemble_initial_guess(x, state_dim, *p)
         dtype = jax.eval_shape(lambda: _every_step(cell, x, guess, p)).dtype
+        dtype = dtype if initial is None else jnp.promote_types(dtype, initial.dtype)
         settled = _newton.settle("apply_rnn", config, dtype)
         h, sizes = _newton.iterate(_vary_alike([guess.astype(dtype), x])[0], correction_of, settled)
         h = _newton.vouch("apply_rnn", h, sizes, settled)
-        return cell.post_process(h, x, *p), (h, x, arrays)
+        return cell.post_process(h, x, *p), (h, initial, x, rest)
 
     def backward(saved: Any, grad_y: Array) -> tuple[Any, ...]:
-        _require(cell, "compute_jacobians_bwd", "backprop_to_params")
-        h, x, arrays = saved
-        p = merged(arrays)
-        direct = cell.backprop_post_process(grad_y, x, h, *p)
-        grad_h, *direct = direct if isinstance(direct, tuple | list) else [direct]
-        grad_h = grad_h + 0 * h  # A trajectory that failed is NaN, and so is its gradient.
-        jac = cell.compute_jacobians_bwd(h, x, *p)
-        dl_dh = jnp.flip(cell.linear_solve(jac, jnp.flip(grad_h, 1)), 1)
-        grads = cell.backprop_to_params(dl_dh, x, h, *p)
-        if not isinstance(grads, tuple | list) or len(grads) < 1 + count:
-            raise ValueError(
-                f"apply_rnn: {cell.__name__}.backprop_to_params must return a tuple of the "
-                f"gradients of x and of {count} parameter(s)."
-            )
-        direct += [None] * (1 + count - len(direct))
-        return *map(_add, grads[: 1 + count], direct), *[None] * (len(arrays) - count)
+        h, initial, x, rest = saved
+        grad_initial, grad_x, *grads = _pull_back(cell, grad_y, h, initial, x, merged(*rest))
+        return grad_initial, grad_x, tuple(grads), None
 
     solve = jax.custom_vjp(lambda *arrays: forward(*arrays)[0])
     solve.defvjp(forward, backward)
-    leaves, tree = jax.tree.flatten((x, *(params[i] for i in places)))
-    return solve(*jax.tree.unflatten(tree, _vary_alike(leaves)))
+    leaves, tree = jax.tree.flatten((initial, x, params[:count], traced))
+    guarded = _derivatives.first_in_reverse(_vary_alike(leaves), _DERIVATIVE_LIMIT)
+    return solve(*jax.tree.unflatten(tree, guarded))
+
+
+def _in_sequence(cell: Any, initial: Array, x: Array, params: tuple[Any, ...]) -> Any:
+    def advance(h: Array, x_t: Array) -> tuple[Array, Array]:
+        h = cell.recurrence_step(x_t, h, *params)
+        return h, h
+
+    arrays = [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, jax.Array)]
+    start = _vary_alike([initial, x, *arrays])[0]
+    h = jax.lax.scan(advance, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
+    return cell.post_process(h, x, *params)
 
 
 def apply_rnn(
@@ -161,33 +212,35 @@ def apply_rnn(
     mode: str = "parallel",
     newton_config: NewtonConfig | None = NewtonConfig(),  # noqa: B008
     *params: Any,
+    initial_state: ArrayLike | None = None,
 ) -> Array:
     """Runs a `BaseRNNCell` subclass over x, (B, T, input_dim). "fused" means "parallel" here.
 
     Sequential mode uses only the forward methods, so its gradient is a check on the others.
+    `initial_state` is one state, or one for each sequence; it is zero by default.
     """
     mode = _newton.mode_of("apply_rnn", mode)
-    x = _auto.sequences_of("apply_rnn", x)
-    state_dim = _newton.count_of("apply_rnn", "state_dim", state_dim)
+    x = _arguments.sequences_of("apply_rnn", x)
+    state_dim = _arguments.count_of("apply_rnn", "state_dim", state_dim)
     if not (isinstance(cell_cls, type) and issubclass(cell_cls, BaseRNNCell)):
         raise TypeError(f"apply_rnn: expected a subclass of BaseRNNCell, got {cell_cls!r}.")
     is_parallel = mode != ApplicationMode.SEQUENTIAL and 0 not in x.shape[:2]
     _require(cell_cls, "recurrence_step", *["compute_jacobians"] * is_parallel)
+    given = None if initial_state is None else jnp.asarray(initial_state)
+    numbers = _arguments.inexact_arrays((given, x, params))
+    result, dtype = _arguments.types_of("apply_rnn", *numbers)
+    x, params = _arguments.recast((x, params), result, dtype)
     guess = jax.eval_shape(lambda: cell_cls.assemble_initial_guess(x, state_dim, *params))
     if guess.shape[:2] != x.shape[:2] or guess.ndim < 3:
         raise ShapeError(
             f"apply_rnn: expected an initial guess of shape {x.shape[:2]} + the state's; got "
             f"{guess.shape}."
         )
+    state_type = jnp.promote_types(dtype, guess.dtype)
+    initial = _arguments.initial_of("apply_rnn", given, x, *guess.shape[2:], dtype=state_type)
     if is_parallel:
-        return _in_parallel(cell_cls, state_dim, newton_config, x, params)
-
-    def advance(h: Array, x_t: Array) -> tuple[Array, Array]:
-        h = cell_cls.recurrence_step(x_t, h, *params)
-        return h, h
-
-    arrays = [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, jax.Array)]
-    dtype = jnp.result_type(guess.dtype, x, *arrays)
-    start = _vary_alike([jnp.zeros((len(x), *guess.shape[2:]), dtype), x, *arrays])[0]
-    h = jax.lax.scan(advance, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
-    return cell_cls.post_process(h, x, *params)
+        start = None if given is None else initial
+        y = _in_parallel(cell_cls, state_dim, newton_config, start, x, params)
+    else:
+        y = _in_sequence(cell_cls, initial, x, params)
+    return _arguments.recast(y, dtype, result)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ranvier.pararnn import _report
+from ranvier.pararnn import _arguments, _report
 from ranvier.pararnn._engine import Array
 
 # The largest relative error that a fixed number of steps may leave.
@@ -34,12 +34,6 @@ def mode_of(caller: str, mode: Any, *, fused: bool = True) -> ApplicationMode:
     if not isinstance(mode, str) or mode not in modes:
         raise ValueError(f"{caller}: mode must be one of {modes}, got {mode!r}.")
     return ApplicationMode(mode)
-
-
-def count_of(caller: str, name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{caller}: {name} must be an integer of {least} or more, got {value!r}.")
-    return int(value)
 
 
 @dataclasses.dataclass(unsafe_hash=True)
@@ -67,7 +61,7 @@ class NewtonConfig:
     on_failure: str = "raise"
 
     def __post_init__(self) -> None:
-        self.max_its = count_of("NewtonConfig", "max_its", self.max_its, 0)
+        self.max_its = _arguments.count_of("NewtonConfig", "max_its", self.max_its, 0)
         if self.max_its >= 2**31 - 1:
             raise ValueError(f"NewtonConfig: max_its must be below 2**31 - 1, got {self.max_its}.")
         if not isinstance(self.omega_sor, numbers.Real) or not 0 < self.omega_sor < 2:
@@ -115,32 +109,53 @@ def _relative_size(correction: Array, states: Array) -> Array:
     return sizes.max(1, initial=0) + (0 * correction).reshape(shape).sum((1, 2))
 
 
+def _is_small_everywhere(correction: Array, states: Array, tol: float) -> Array:
+    """Whether the correction is small even where the states are far below their largest.
+
+    Otherwise one outlier would end the iteration for all other steps. This only prolongs it, and
+    is no ground for failure, since the rounding of large states can linger in small ones.
+    """
+    sizes = jnp.abs(states)
+    usual = jnp.exp(jnp.log1p(sizes).mean(1, keepdims=True))
+    return ~(jnp.abs(correction) > tol * (16 * usual + sizes)).any()
+
+
 def iterate(
     states: Array, correction_of: Callable[[Array], Array], config: NewtonConfig
 ) -> tuple[Array, Array]:
     """The last iterate, and the size of each sequence's last correction."""
     is_checked = config.on_failure != "accept"
 
-    def improve(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        states, _ = carry
+    def improve(done: Array, states: Array) -> tuple[Array, Array, Array]:
         with precise_products():
             correction = correction_of(states).astype(states.dtype)
         moved = states + config.omega_sor * correction
         if is_checked:
             # After an overflow, later iterations can still mend a state that has stayed finite.
             moved = jnp.where((done < config.max_its) & jnp.isfinite(moved), moved, states)
-        return moved, _relative_size(correction, states)
+        return moved, _relative_size(correction, states), correction
 
     rounds = config.max_its + is_checked
     unknown = jnp.full_like(_relative_size(states, states), np.inf)
-    start = (states, unknown)
     if (tol := config.tol) is None:
-        return jax.lax.fori_loop(0, rounds, improve, start)
-    return jax.lax.while_loop(
-        lambda loop: (loop[0] < rounds) & ~(loop[1][1] <= tol).all(),
-        lambda loop: (loop[0] + 1, improve(*loop)),
-        (jnp.zeros_like(unknown.sum(), np.int32), start),
-    )[1]
+        return jax.lax.fori_loop(
+            0, rounds, lambda done, last: improve(done, last[0])[:2], (states, unknown)
+        )
+
+    def improve_and_test(loop: Any) -> Any:
+        done, _, states, _ = loop
+        moved, sizes, correction = improve(done, states)
+        is_near = (sizes <= tol).all()
+        is_final = jax.lax.cond(
+            is_near, lambda: _is_small_everywhere(correction, moved, tol), lambda: is_near
+        )
+        return done + 1, is_final, moved, sizes
+
+    zero = jnp.zeros_like(unknown.sum(), np.int32)
+    start = (zero, zero > 0, states, unknown)
+    return jax.lax.while_loop(lambda loop: (loop[0] < rounds) & ~loop[1], improve_and_test, start)[
+        2:
+    ]
 
 
 def vouch(

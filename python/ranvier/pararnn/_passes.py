@@ -19,7 +19,7 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from ranvier._custom.primitive import _vary_alike
 from ranvier._ops import backends
-from ranvier.pararnn import _engine, _newton, _report, _solver, _tables
+from ranvier.pararnn import _derivatives, _engine, _newton, _report, _solver, _tables
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode
 
@@ -66,6 +66,13 @@ class Run:
     def problem(self) -> _solver.Problem:
         step = self.step
         return _solver.Problem(self.caller, step, step.parts, self.config, backend=self.backend)
+
+    @property
+    def derivative_limit(self) -> str:
+        return (
+            f"{self.caller}: fused mode has only first derivatives in reverse mode (jax.grad, "
+            "jax.vjp). For forward mode or higher orders, use a cell with mode='parallel'."
+        )
 
     def fields(self, arrays: Any, given: Any = None, adjoints: bool = False) -> list[Any]:
         """For the engine's `describe_pass`. Only the backward pass has `given`."""
@@ -209,6 +216,7 @@ def _fused_forward(run: Run, *primals: Any) -> Any:
 def _fused_backward(run: Run, saved: Any, cotangents: Sequence[Any]) -> Any:
     given = tuple(not isinstance(part, SymbolicZero) for part in cotangents)
     present = [part for part in cotangents if not isinstance(part, SymbolicZero)]
+    present = _derivatives.constant(present, run.derivative_limit)
     return tuple(_engine.bind(backward_p, *saved, *present, run=run, given=given, adjoints=False))
 
 
@@ -222,7 +230,8 @@ def fused(run: Run, weights: Array, initial: Array, inputs: Array, *matrices: Ar
             f"{run.caller}: fused mode has only the built-in nonlinearities. Use mode='parallel'."
         )
     weights, *each = (_engine.for_each_sequence(a, a.ndim, initial) for a in (weights, *matrices))
-    return _fused(run, *_vary_alike([weights, initial, inputs, *each]))
+    arrays = _vary_alike([weights, initial, inputs, *each])
+    return _fused(run, *_derivatives.first_in_reverse(arrays, run.derivative_limit))
 
 
 def _kernel_should_project(x: Array, matrices: Array) -> bool:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from ranvier._errors import ShapeError
 from ranvier._ops import backends
-from ranvier.pararnn import _engine
+from ranvier.pararnn import _arguments, _engine
 from ranvier.pararnn._engine import Array
 
 
@@ -115,7 +115,7 @@ def _reduce(name: str, jac: ArrayLike, rhs: ArrayLike, backend: str | None) -> A
         rhs.shape if name == "diag" else rhs.shape + rhs.shape[-1:]
     ):
         raise ShapeError(f"{caller}: expected {layout}; got {jac.shape} and {rhs.shape}.")
-    result, dtype = _engine.types_of(caller, jac, rhs)
+    result, dtype = _arguments.types_of(caller, jac, rhs)
     steps, *state = rhs.shape[-axes:]
     blocks, size = {"diag": (*state, 1), "block_diag": state, "dense": (1, *state)}[name]
     shape = (math.prod(rhs.shape[:-axes]), steps, blocks, size)

@@ -45,7 +45,8 @@ class Problem:
     step: Step
     block: int
     config: _newton.NewtonConfig
-    is_proven: bool = True  # If not, the blocks are the user's word, and are checked.
+    # If not, the blocks or the linearity of the cell's backward rules are checked at the solution.
+    is_proven: bool = True
     backend: str | None = None
 
     def linearise(self, before: Array, x: Array, *args: Any) -> tuple[Array, Array]:
@@ -76,7 +77,8 @@ class Problem:
         probe = jnp.zeros_like(after) + draws
         jac = self.linearise(before, x, *args)[1]
         ours = _scan.times(jac, probe.reshape(jac.shape[:-1]), True).reshape(after.shape)
-        gap = jnp.abs(pull(probe)[0] - ours).max((1, 2))
+        large = 2.0**30  # It changes no rounding, but any rule that clips will clip.
+        gap = jnp.abs(pull(large * probe)[0] / large - ours).max((1, 2))
         return jnp.nan_to_num(gap / jnp.maximum(jnp.abs(ours).max((1, 2)), 0.01))
 
 
@@ -134,7 +136,9 @@ def parallel(
     if misfit is not None:
         message = (
             f"{problem.caller}: the cell's Jacobian has entries outside the declared blocks of "
-            f"{problem.block}, so its gradients would be wrong. Pass jacobian_structure='auto'."
+            f"{problem.block}, or a custom_vjp in it is not linear (as when it clips), so its "
+            "gradients would be wrong. For the first, pass jacobian_structure='auto'; for the "
+            "second, mode='sequential'."
         )
         states = _report.vouch(
             states, misfit, 100 * float(jnp.finfo(states.dtype).eps), message, ValueError

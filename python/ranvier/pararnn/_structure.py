@@ -199,6 +199,16 @@ def find_reach(step: Callable[[Any, Any], Any], h: Any, x_t: Any) -> tuple[Label
     return size - first, last - 1
 
 
+def has_custom_vjp(traced: Any) -> bool:
+    """Whether a jaxpr, or any in a tuple, calls a backward rule that a user wrote."""
+    if isinstance(traced, tuple):
+        return any(map(has_custom_vjp, traced))
+    return any(
+        eqn.primitive.name == "custom_vjp_call" or has_custom_vjp(tuple(eqn.params.values()))
+        for eqn in getattr(getattr(traced, "jaxpr", traced), "eqns", ())
+    )
+
+
 def has_blocks(reach: tuple[Labels, Labels], block: int) -> bool:
     """Whether the Jacobian lies within contiguous blocks of that size."""
     first, last = reach

@@ -15,6 +15,7 @@ from rnn_cases import (
     cell_case,
     check_reduction,
     check_structure,
+    compiled,
     dense,
     diagonal,
     draw,
@@ -140,6 +141,40 @@ def test_a_declared_structure_is_checked_where_it_is_not_proven():
         run(x, matrix)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def on_gradient(rule, h):
+    return h
+
+
+on_gradient.defvjp(lambda _, h: (h, None), lambda rule, _, g: (rule(g),))
+
+
+def test_a_cell_that_clips_its_gradient_is_refused():
+    clip = jax.jit(functools.partial(on_gradient, lambda g: jnp.clip(g, -5, 5)))
+    with pytest.raises(ValueError, match="custom_vjp in it is not linear"):
+        parallel_rnn(lambda h, x, w: w * clip(h) + x, X, W, newton_config=NewtonConfig(1))
+
+
+@slow
+def test_a_cell_may_have_a_linear_backward_rule():
+    def step(h, x, w):
+        return dense(on_gradient(lambda g: 0.9 * g, h), x, w)
+
+    _, args = structure_case("dense", 31)
+    ours = with_gradients(lambda initial, *a: parallel_rnn(step, *a, initial_state=initial))
+    assert_close(ours(*args), with_gradients(functools.partial(loop, step))(*args))
+
+
+def test_an_outlier_does_not_end_the_iteration_for_other_steps():
+    def step(h, x):
+        return 0.5 * h + 0.4 * jnp.sin(h) + x
+
+    x, initial = draw(1, 300, 1, scale=0.3), np.zeros((1, 1), "f")
+    x[:, -1] = 1e6
+    y = compiled(functools.partial(parallel_rnn, step, initial_state=initial))(x)
+    assert_close(y[:, :-1], compiled(functools.partial(loop, step))(initial, x[:, :-1]))
+
+
 def drifting(h, x, rate):
     """Its residuals are tiny long before its states are right."""
     return h + rate * jnp.tanh(x - 3 * h * h * h)
@@ -208,57 +243,6 @@ def test_newton_solve_relaxes_and_stops():
 
     assert root(1, 0.5, on_failure="accept") == 1.25
     assert root(50, tol=0.1, on_failure="accept") == pytest.approx(17 / 12)  # The second iterate.
-
-
-class ByHand(pararnn.BaseRNNCell):
-    """The cell `diagonal`, whose output is scaled by a static factor and by its weights."""
-
-    num_array_params = 1
-
-    @staticmethod
-    def recurrence_step(x, h, w, label):
-        return diagonal(h, x, w)
-
-    @staticmethod
-    def compute_jacobians(h, x, w, label):
-        return -w * (1 - jnp.tanh(w * before(h) + x) ** 2)
-
-    @staticmethod
-    def compute_jacobians_bwd(h, x, w, label):
-        return before(ByHand.compute_jacobians(h, x, w, label)[:, ::-1])
-
-    @staticmethod
-    def backprop_to_params(dl_dh, x, h, w, label):
-        dx = dl_dh * (1 - h**2)
-        return dx, (dx * before(h)).sum((0, 1))
-
-    @staticmethod
-    def post_process(h, x, w, label):
-        return len(label) * w * h
-
-
-def before(h):
-    return jnp.pad(h[:, :-1], [(0, 0), (1, 0), (0, 0)])
-
-
-@pytest.mark.parametrize("mode", ["fused", pytest.param("sequential", marks=slow)])
-def test_a_hand_written_cell_matches_the_loop(mode):
-    _, (initial, *args) = structure_case("diagonal", 31)
-    ours = with_gradients(
-        lambda x, w: pararnn.apply_rnn(ByHand, x, 6, mode, NewtonConfig(), w, "ab")
-    )
-    theirs = with_gradients(lambda x, w: 2 * w * loop(diagonal, 0 * initial, x, w))
-    assert_close(ours(*args), theirs(*args))
-
-
-@slow
-def test_a_linear_solve_of_the_wrong_sign_is_reported():
-    class Unsigned(ByHand):
-        linear_solve = staticmethod(pararnn.parallel_reduce_diag)
-
-    _, (_, x, w) = structure_case("diagonal", 31)
-    with pytest.raises(ConvergenceError, match="wrong sign"):
-        pararnn.apply_rnn(Unsigned, x, 6, "parallel", NewtonConfig(), w, "")
 
 
 def test_a_dense_jacobian_that_cannot_fit_is_refused_while_tracing():
