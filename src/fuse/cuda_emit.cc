@@ -126,7 +126,7 @@ class Calls {
         is_second
             ? "return " + memory_.element(partials, "i")
             : cat({Statements(gpu_, memory_, phase).loads, "return ", name_of(value.operands[0])});
-    return cat({"fold_", fold_loop(phase), ">(", type_of(sum_type_of(value)), "(",
+    return cat({"fold_", fold_loop(phase), ">(", type_of(value.sum_type()), "(",
                 memory_.load(value.operands[1], "0"), "), ", combine(value), ", ", kElement,
                 element, ";\n}, [&](auto i, auto sum) { ", memory_.element(target, "i"), " = ",
                 stored_type_of(gpu_.arrays[target.array].dtype), "(sum); });\n"});

@@ -204,13 +204,13 @@ class Lister {
 
   void add_reduction(const Value& value) {
     const int id = plan_.stages[stage_].values.back();
-    if (value.size > 1 && value.inner == 1 && value.length == 32) {
+    if (value.size > 1 && value.length == 32 && folds_by_warps(value)) {
       add_statements(Kind::kFoldRuns);
       return touch_all(id, true, By::kAnyThread);
     }
-    const bool is_whole = value.size == 1 && value.length > 0;
+    const bool is_whole = value.size == 1 && value.length > 0 && !value.folds_in_order();
     const int64_t lanes = folds_by_warps(value) ? 32 : 1;
-    const int64_t most = value.length / (lanes * gpu::kLeastFolded);
+    const int64_t most = value.folds_in_order() ? 1 : value.length / (lanes * gpu::kLeastFolded);
     // `fit` cuts the parts of a whole reduction down to those that the grid makes.
     const int64_t parts =
         is_whole ? CudaTarget{}.most_blocks
@@ -219,7 +219,7 @@ class Lister {
       add_statements(Kind::kFoldAxis);
       return touch_all(id, true, lanes == 1 ? By::kOwner : By::kAnyThread);
     }
-    const int partials = add_array(sum_type_of(value), parts * value.size);
+    const int partials = add_array(value.sum_type(), parts * value.size);
     gpu_.arrays[partials].is_doubled = is_whole;
     add_statements(is_whole ? Kind::kFoldOwn : Kind::kFoldAxis, partials);
     touch_own_array(partials, true);
@@ -342,11 +342,6 @@ Place place_of(const CudaPlan& gpu, int id) {
   }
   const int carry = gpu.arrays[value.slot].first_half;
   return carry < 0 ? Place{value.slot, 0, 0} : Place{carry, 1, 0};
-}
-
-DType sum_type_of(const Value& value) {
-  if (value.dtype == DType::kFloat32 && value.function_name() == "add") return DType::kFloat64;
-  return value.dtype == DType::kBool ? DType::kUInt8 : value.dtype;
 }
 
 gpu::Plan product_plan(const CudaPlan& gpu, const Value& value) {

@@ -149,10 +149,9 @@ struct Place {
 Place place_of(const CudaPlan& gpu, int value);
 
 /// Whether a reduction's teams are warps.
-inline bool folds_by_warps(const Value& value) { return value.inner == 1 && value.length >= 32; }
-
-/// The type in which a reduction combines.
-DType sum_type_of(const Value& value);
+inline bool folds_by_warps(const Value& value) {
+  return value.inner == 1 && value.length >= 32 && !value.folds_in_order();
+}
 
 /// A product's plan has no addresses yet, but words that say what belongs in their place.
 struct Placeholder {

@@ -208,11 +208,9 @@ class Writer {
                       " = op::", value.function_name(), "<", type, ">(",
                       value.function == 0 ? "" : target + ", ", name_of(operands[2]), ");\n"});
     } else if (value.op == Op::kReduce) {
-      const bool is_widened = value.dtype == DType::kFloat32 && value.function_name() == "add";
-      model_.reduction =
-          cat({address(id), ", static_cast<", is_widened ? "double" : stored_type_of(value.dtype),
-               ">(*", address(operands[1]),
-               "), [](auto a, auto b) { return op::", value.function_name(), "(a, b); }"});
+      model_.reduction = cat(
+          {address(id), ", static_cast<", type_of(value.sum_type()), ">(*", address(operands[1]),
+           "), [](auto a, auto b) { return op::", value.function_name(), "(a, b); }"});
       stores_ += cat({"return ", name_of(operands[0]), ";\n"});
     } else {
       stores_ +=
@@ -237,7 +235,7 @@ std::string cpu_function(const Plan& plan, const Stage& stage, const std::string
   std::string loop = cat({"in_order<", run, ">(begin, end"});
   if (stage.kind == Stage::Kind::kReduction) {
     loop = cat({"reduce<", strips, ", ", to_string(last.length), ", ", to_string(last.inner),
-                ">(begin, end, ", model.reduction});
+                last.folds_in_order() ? ", true" : ", false", ">(begin, end, ", model.reduction});
   } else if (stage.kind == Stage::Kind::kPass) {
     loop = cat({"pass<", strips, ">(begin, end"});
   }

@@ -164,6 +164,12 @@ bool Node::reads_locally(size_t position) const {
   return op == Op::kMap || (op == Op::kReduce && position == 0);
 }
 
+DType Node::sum_type() const {
+  const bool rounds = function_name() == "add" || function_name() == "mul";
+  if (dtype == DType::kFloat32 && rounds) return DType::kFloat64;
+  return dtype == DType::kBool ? DType::kUInt8 : dtype;
+}
+
 std::vector<int> Program::carries() const {
   std::vector<int> found;
   for (int id = 0; id < std::ssize(nodes); ++id) {

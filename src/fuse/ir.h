@@ -83,6 +83,11 @@ struct Node {
   }
   /// Whether the node's i-th piece of work reads just element i of that operand.
   bool reads_locally(size_t position) const;
+  /// Of a reduction: the type in which it combines.
+  DType sum_type() const;
+  /// Of a reduction. A product of floats keeps the order of its factors: partial products could
+  /// reach zero and infinity where no running product does, and would then give NaN.
+  bool folds_in_order() const { return is_floating(dtype) && function_name() == "mul"; }
   std::string_view function_name() const { return functions()[function].name; }
   int64_t bytes() const { return size * size_of(dtype); }
 };

@@ -70,11 +70,13 @@ constexpr int64_t lanes_for(int64_t length) {
 }
 
 /// Folds the middle axis of (outer, kLength, kInner) elements, for the results `begin` to `end`.
-template <int64_t kRun, bool kWidens, int64_t kLength, int64_t kInner, class Sum, class T,
-          class Combine, class Model>
+/// Neighbours are folded in lanes, unless `kInOrder`.
+template <int64_t kRun, bool kWidens, int64_t kLength, int64_t kInner, bool kInOrder, class Sum,
+          class T, class Combine, class Model>
 void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine& combine,
             const Model& model) {
-  constexpr int64_t kLanes = lanes_for(kInner == 1 ? kLength : kInner);
+  constexpr bool kHasPartials = kInner == 1 && !kInOrder;
+  constexpr int64_t kLanes = lanes_for(kHasPartials ? kLength : kInner);
   Sum lanes[kLanes];
   const auto absorb = [&](int64_t start, int64_t size) {
     const auto each = [&](const auto& strip, int64_t first, const auto& element) {
@@ -85,7 +87,7 @@ void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine&
   };
   for (int64_t at = begin; at < end;) {
     for (Sum& lane : lanes) lane = identity;
-    if constexpr (kInner == 1) {
+    if constexpr (kHasPartials) {
       for (int64_t k = 0; k < kLength; k += kLanes) {
         absorb(at * kLength + k, op::min(kLanes, kLength - k));
       }

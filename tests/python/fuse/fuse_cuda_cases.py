@@ -199,6 +199,8 @@ def reductions():
             x.reshape(2, -1).sum(1),
             x.reshape(-1, 32).min(1),
             (x > 0).any(1),
+            # Lanes of every other factor would reach zero and infinity.
+            jnp.where(jnp.arange(flat.size) % 2, 2.0**30, 2.0**-30 + 0 * shift).prod(),
         )
         return x - jnp.round(flat.max()), (*folds, flat.argmax(), (flat > 0).sum(), x[:0].sum(0))
 

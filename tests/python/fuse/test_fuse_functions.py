@@ -85,6 +85,14 @@ def test_reductions_keep_nan_and_take_empty_axes():
     assert_same(apply_once(fused_scan, function, x), apply_once(lax.scan, function, x))
 
 
+def test_a_product_keeps_the_order_of_its_factors():
+    """In any other, some partial products would be zero and others infinite."""
+    x = np.tile(np.array([[2.0**100, 2.0**-100], [2.0**100, 2.0**100]], np.float32), 600)
+    x[1, 0] = 0
+    by_row, whole = apply_once(fused_scan, lambda x: (x.prod(1), x.prod()), x)
+    assert (by_row.tolist(), whole) == ([1, 0], 0)
+
+
 def test_a_long_sum_does_not_stall():
     x = jnp.full(3_000_001, 0.1, np.float32)
     assert apply_once(fused_scan, jnp.sum, x) == np.float32(x.size * float(x[0]))
