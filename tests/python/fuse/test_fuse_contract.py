@@ -82,13 +82,12 @@ def test_equal_operands_stay_apart_when_carries_are_changed_in_place():
 
 
 def test_values_and_lengths_cause_no_rebuild(tmp_path):
-    before = rv.get_cache_dir()
     rv.set_cache_dir(tmp_path)
     try:
         for gain, length in [(2.0, 3), (1.0, 3), (3.0, 7)]:
             check(lambda c, _, g=gain: (c * g + 3.0, c), jnp.ones(123), length=length)
     finally:
-        rv.set_cache_dir(before)
+        rv.set_cache_dir(None)
     assert len(list(tmp_path.rglob("*.so"))) == 1
 
 
