@@ -39,7 +39,12 @@ def _words(where: str, seed: Any, clock: Clock, neurons: Any, stream: Any) -> An
     if not isinstance(clock, Clock):
         raise DTypeError(f"{where}: clock is {clock!r}; expected a Clock.")
     check_shape(where, "clock", clock.low, ())
-    if np.ndim(neurons) == 0 and not is_traced(neurons):
+    if is_traced(neurons) and neurons.ndim == 0:
+        raise DTypeError(
+            f"{where}: neurons is one traced number; expected a count that is not traced, or an "
+            "array of neurons' numbers. Make the count static; for one neuron, pass number[None]."
+        )
+    if np.ndim(neurons) == 0:
         ids = jnp.arange(whole(where, "neurons", neurons, 0, MAX_NEURONS), dtype=np.uint32)
     else:
         ids = _numbers(where, "neurons", neurons)

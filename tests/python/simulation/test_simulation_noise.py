@@ -134,3 +134,8 @@ def test_a_part_of_the_neurons_draws_its_own_numbers(drawn):
 def test_refusals(changes, message):
     with pytest.raises(ValueError, match=message):
         sim.poisson(**{"seed": 0, "clock": sim.Clock.at(), "neurons": 3, "mean": 1} | changes)
+
+
+def test_a_traced_count_is_not_taken_for_one_neuron():
+    with pytest.raises(ValueError, match="Make the count static"):
+        jax.jit(lambda count: sim.normal(0, sim.Clock.at(), count))(5)
