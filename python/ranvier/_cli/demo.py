@@ -16,6 +16,7 @@ import ranvier
 from ranvier import simulation
 from ranvier._cli import brunel, coba, cobahh, connectome, cuba, devices, files, microcircuit
 from ranvier._cli.network import STEP_MS, Network, number
+from ranvier._fuse.loop import CANNOT_FUSE
 
 # Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
 # One with `findings` adds to the report; one with `draw` draws its own raster, of any neurons.
@@ -110,11 +111,7 @@ def _simulate_somehow(
 ) -> Outcome:
     try:
         return _simulate(network, warmup, steps, args)
-    except (
-        ranvier.KernelToolchainError,
-        ranvier.CompilationError,
-        ranvier.UnsupportedOperationError,
-    ) as error:
+    except CANNOT_FUSE as error:
         if args.no_fuse:
             raise
         reason = error.args[0].partition(" Pass fallback=")[0]

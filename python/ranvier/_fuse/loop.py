@@ -23,10 +23,14 @@ from ranvier._errors import (
 )
 from ranvier._fuse import gpu
 from ranvier._fuse.graph import Graph, Op
+from ranvier._fuse.replay import replay
 from ranvier._fuse.translate import translate
 from ranvier._jax_private import Primitive
 from ranvier._jit import engine
 from ranvier._ops import backends
+
+# What `fallback=True` takes as a reason to run `lax.scan`.
+CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
 
 _build = _native.function(
     "ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_void_p
@@ -110,23 +114,14 @@ def trace(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
 def call_fused(function: Callable[..., Any], args: Sequence[Any], fallback: bool) -> Any:
     """`function(*args)`, with its scan fused."""
     closed, tree = trace(function, *args)
-    jaxpr = closed.jaxpr
-    scans = scans_of(jaxpr)
-    known = dict(zip(jaxpr.invars, jax.tree.leaves(args), strict=True))
-    known.update(zip(jaxpr.constvars, closed.consts, strict=True))
+    scans = scans_of(closed.jaxpr)
 
-    def read(atoms: Any) -> list[Any]:
-        return [atom.val if hasattr(atom, "val") else known[atom] for atom in atoms]
+    def fuse(equation: Any, operands: list[Any]) -> Any:
+        is_scan = any(equation is scan for scan in scans)
+        return _bind(Loop.of(equation, fallback), operands) if is_scan else None
 
-    for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive, read(equation.invars)
-        if any(equation is scan for scan in scans):
-            results = _bind(Loop.of(equation, fallback), operands)
-        else:
-            results = primitive.bind(*operands, **equation.params)
-        results = results if primitive.multiple_results else [results]
-        known.update(zip(equation.outvars, results, strict=True))
-    return jax.tree.unflatten(tree, map(jax.numpy.asarray, read(jaxpr.outvars)))
+    results = replay(closed, closed.consts, jax.tree.leaves(args), fuse)
+    return jax.tree.unflatten(tree, map(jax.numpy.asarray, results))
 
 
 def _bind(loop: Loop, args: Sequence[Any]) -> Any:
@@ -169,12 +164,7 @@ def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
     words = graph.words()
     try:
         target, scratch_bytes = _prepare(platform, words)
-    except (
-        KernelToolchainError,
-        CompilationError,
-        KernelLoadError,
-        UnsupportedOperationError,
-    ) as error:
+    except CANNOT_FUSE as error:
         return loop.decline(error, args)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
     results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import source_info_util
 
+from ranvier._fuse.replay import replay
 from ranvier._fuse.scan import Step
 
 
@@ -18,39 +18,26 @@ def _hides_constants(equation: Any) -> bool:
     return bool(inner.consts) or any(map(_hides_constants, inner.eqns))
 
 
-def _evaluate(closed: Any, consts: Sequence[Any], *args: Any) -> list[Any]:
-    """Looks through each `jit` that holds constants, and keeps the user's lines for errors."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
-
-    def read(atoms: Any) -> list[Any]:
-        return [atom.val if hasattr(atom, "val") else known[atom] for atom in atoms]
-
-    for equation in jaxpr.eqns:
-        primitive, params, operands = equation.primitive, equation.params, read(equation.invars)
-        if _hides_constants(equation):
-            results = _evaluate(params["jaxpr"], params["jaxpr"].consts, *operands)
-        else:
-            with (
-                source_info_util.user_context(equation.source_info.traceback),
-                equation.ctx.manager,
-            ):
-                results = primitive.bind(*operands, **primitive.get_bind_params(params))
-            results = results if primitive.multiple_results else [results]
-        known.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+def _look_through(equation: Any, operands: list[Any]) -> list[Any] | None:
+    if not _hides_constants(equation):
+        return None
+    inner = equation.params["jaxpr"]
+    return replay(inner, inner.consts, operands, _look_through)
 
 
 def open_step(step: Step, state: Any, x: Any) -> tuple[Callable[..., Any], list[Any], Any]:
     """`opened` and `arrays` such that `opened(arrays, state, x)` is `step(state, x)`, and the
     shapes of that."""
-    closed, shapes = jax.make_jaxpr(step, return_shape=True)(state, x)
+    # JAX remembers the trace of a function, with the values that it closed over then.
+    closed, shapes = jax.make_jaxpr(lambda *args: step(*args), return_shape=True)(state, x)
     if any(map(_hides_constants, closed.eqns)):
-        flat = functools.partial(_evaluate, closed, closed.consts)
-        closed = jax.make_jaxpr(flat)(*jax.tree.leaves((state, x)))
+        flatten = jax.make_jaxpr(
+            functools.partial(replay, closed, closed.consts, replace=_look_through)
+        )
+        closed = flatten(jax.tree.leaves((state, x)))
 
     def opened(arrays: Sequence[Any], state: Any, x: Any) -> Any:
-        results = _evaluate(closed, arrays, *jax.tree.leaves((state, x)))
+        results = replay(closed, arrays, jax.tree.leaves((state, x)), _look_through)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return opened, [jnp.asarray(array) for array in closed.consts], shapes

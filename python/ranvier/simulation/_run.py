@@ -78,16 +78,31 @@ def _allocate(length: int, shapes: Any) -> Any:
     return jax.tree.map(lambda y: np.empty((length, *y.shape), y.dtype), shapes)
 
 
+def _is_weak(x: Any) -> bool:
+    return getattr(x, "weak_type", False)
+
+
 def _promoted(state: Any, after: Any) -> Any:
     """Python numbers take the type that a step gives them, as in `lax.scan`. None if all have."""
     leaves, tree = jax.tree.leaves(state), cast(Any, jax.tree.structure(state))
     if tree != jax.tree.structure(after):
         return None  # The loop will say what is wrong.
     promoted = [
-        jnp.asarray(x, jnp.result_type(x, y)) if jax.typeof(x).weak_type and not y.weak_type else x
+        jnp.asarray(x, jnp.result_type(x, y)) if _is_weak(x) and x.dtype != y.dtype else x
         for x, y in zip(leaves, jax.tree.leaves(after), strict=True)
     ]
     return None if all(map(operator.is_, leaves, promoted)) else tree.unflatten(promoted)
+
+
+def _strong(state: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x, x.dtype) if _is_weak(x) else x, state)
+
+
+def _settled(state: Any, others: Any) -> Any:
+    """With the types and the device that a chunk gives it, so that one program serves all."""
+    committed = (x for x in jax.tree.leaves((state, others)) if getattr(x, "committed", False))
+    devices = {device for x in committed for device in x.devices()}
+    return jax.device_put(_strong(state), devices.pop()) if len(devices) == 1 else _strong(state)
 
 
 @contextlib.contextmanager
@@ -149,7 +164,9 @@ def run(
     """
     length = _length(xs, length)
     state = jax.tree.map(jnp.asarray, init)
-    x = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x)), xs)
+    x = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x), weak_type=_is_weak(x)), xs
+    )
     opened, arrays, shapes = open_step(step, state, x)
     if not isinstance(shapes, tuple | list) or len(shapes) != 2:
         raise TypeError(f"run: step returns {shapes}; expected a pair of the state and an output.")
@@ -166,13 +183,14 @@ def run(
 
     @functools.partial(jax.jit, static_argnums=3)
     def advance(arrays: Any, state: Any, xs: Any, steps: int) -> Any:
-        return scan(functools.partial(opened, arrays), state, xs, steps)
+        state, ys = scan(functools.partial(opened, arrays), state, xs, steps)
+        return _strong(state), ys
 
     def rows(tree: Any, first: int, count: int) -> Any:
         return jax.tree.map(lambda array: array[first : first + count], tree)
 
     # One assignment moves both on, so they agree wherever Ctrl-C strikes.
-    reached = 0, state
+    reached = 0, _settled(state, (xs, arrays))
     del state
     try:
         for steps in {min(chunk, length), length % chunk} - {0}:

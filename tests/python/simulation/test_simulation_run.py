@@ -84,6 +84,28 @@ def test_a_run_is_a_scan(length):
     assert_equal(sim.run(step, {"sum": 0}, xs, chunk=3, fuse=False), expected)
 
 
+def test_weak_types_and_committed_arrays_need_no_second_program(caplog):
+    gain = jax.device_put(jnp.float32(2), jax.devices()[0])
+
+    def step(state, x):
+        time, v, flag = state
+        return (time + 0.5, v * gain, jnp.where(flag > 0, 0.0, 1.0)), (time, x * jnp.int8(100))
+
+    init, xs = (0, 1.0, np.float32(1)), jnp.full(6, 2)
+    with jax.log_compiles():
+        ours = sim.run(step, init, xs, chunk=2, fuse=False)
+    assert sum(line.startswith("Compiling jit(advance)") for line in caplog.messages) == 1
+    assert_equal(ours, jax.lax.scan(step, init, xs))
+
+
+def test_each_run_sees_what_its_step_closes_over_now():
+    def step(total, _):
+        return total + drive, None
+
+    for drive in (1.0, 2.0):
+        assert sim.run(step, 0.0, length=3, fuse=False)[0] == 3 * drive
+
+
 def test_an_overflow_is_reported():
     def step(queue, delay):
         return queue.add(1.0, delay).pop()
