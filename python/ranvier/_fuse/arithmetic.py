@@ -4,6 +4,7 @@ A rule takes the graph, the first result's abstract value, the operands and the 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,8 @@ _FUNCTIONS |= {name: f"bit_{name}" for name in ("and", "or", "xor", "not")}
 
 def _map(function: str, graph: Graph, out: Any, *operands: Value, **params: Any) -> Value:
     for name, value in params.items():
-        if value is not None:
+        # A mode of accuracy asks for the best there is; a tolerance would be a promise.
+        if value is not None and not isinstance(value, jax.lax.AccuracyMode):
             raise Refusal(f"with {name}={value}")
     return graph.map(function, *operands)
 
@@ -55,6 +57,17 @@ def _integer_pow(graph: Graph, out: Any, x: Value, *, y: int) -> Value:
         x, y = graph.map("mul", x, x), y >> 1
     assert result is not None
     return result
+
+
+def _log2(graph: Graph, out: Any, x: Value, **params: Any) -> Value:
+    return graph.map("div", _map("log", graph, out, x, **params), math.log(2))
+
+
+def _polynomial(graph: Graph, out: Any, x: Value, *lowest_first: Value, **_: Any) -> Value:
+    result = lowest_first[-1]
+    for coefficient in reversed(lowest_first[:-1]):
+        result = graph.map("add", graph.map("mul", result, x), coefficient)
+    return graph.broadcast(result, out.shape)
 
 
 def _bitcast(graph: Graph, out: Any, x: Value, **_: Any) -> Value:
@@ -127,6 +140,9 @@ RULES: dict[str, Rule] = {
     "select_n": _select,
     "clamp": lambda g, out, lower, x, upper: g.map("min", g.map("max", x, lower), upper),
     "square": lambda g, out, x: g.map("mul", x, x),
+    "one_minus_square": lambda g, out, x: g.map("mul", g.map("add", 1, x), g.map("sub", 1, x)),
+    "log2": _log2,
+    "polynomial": _polynomial,
     "integer_pow": _integer_pow,
     "pow": lambda g, out, x, y: g.map("pow", x, g.cast(y, x.dtype)),
     "round": _round,

@@ -193,6 +193,7 @@ RULES: dict[str, Rule] = {
     "stack": _stack,
     "pad": _pad,
     "iota": _iota,
+    "empty": lambda g, out, **_: g.broadcast(g.scalar(0, out.dtype), out.shape),
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,
     "gather": _gather,

@@ -69,14 +69,19 @@ def _users_line(equations: Sequence[Any]) -> str:
     return ""
 
 
-def _definition(equation: Any, callers: list[Any]) -> Any:
-    """The jaxpr of another library's primitive, if that evaluates it with JAX's operations."""
-    primitive = equation.primitive
+def _evaluation_rule(primitive: Any, callers: list[Any]) -> Any:
+    if primitive.name == "call_hi_primitive":  # One that JAX itself expands before it lowers.
+        return primitive.to_lojax
     module = getattr(getattr(primitive.impl, "func", primitive.impl), "__module__", None) or ""
     is_circular = any(caller.primitive is primitive for caller in callers)
     if is_circular or module.partition(".")[0] in ("jax", "ranvier"):
         raise Refusal()
-    evaluate = functools.partial(primitive.impl, **equation.params)
+    return primitive.impl
+
+
+def _definition(equation: Any, callers: list[Any]) -> Any:
+    """The jaxpr of a primitive without a rule here, if it is evaluated with JAX's operations."""
+    evaluate = functools.partial(_evaluation_rule(equation.primitive, callers), **equation.params)
     types = [atom.aval for atom in equation.invars]
     try:
         closed = jax.make_jaxpr(evaluate)(

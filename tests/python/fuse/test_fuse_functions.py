@@ -93,6 +93,17 @@ def test_a_product_keeps_the_order_of_its_factors():
     assert (by_row.tolist(), whole) == ([1, 0], 0)
 
 
+def test_functions_that_newer_releases_of_jax_trace_as_one_operation():
+    def function(x):
+        slope = jax.grad(lambda x: jnp.tanh(x).sum())(x)
+        blank = jnp.empty(2).at[:].set(x[:2])
+        return jnp.log2(x), slope, jax.scipy.special.ndtr(x), *jnp.frexp(x), blank
+
+    x = jnp.asarray([0.125, 0.7, 1, 1.5], np.float32)
+    ours, theirs = (apply_once(scan, function, x) for scan in (fused_scan, lax.scan))
+    np.testing.assert_allclose(np.hstack(ours), np.hstack(theirs), rtol=2e-6)
+
+
 def test_a_long_sum_does_not_stall():
     x = jnp.full(3_000_001, 0.1, np.float32)
     assert apply_once(fused_scan, jnp.sum, x) == np.float32(x.size * float(x[0]))
