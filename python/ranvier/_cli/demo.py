@@ -190,7 +190,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"ranvier demo: --scale: {args.network} goes up to {most}.", file=sys.stderr)
         return 2
     warmup_ms = getattr(module, "WARMUP_MS", 0) if args.warmup is None else args.warmup
-    warmup, steps = round(warmup_ms / STEP_MS), round(args.ms / STEP_MS)
+    warmup = simulation.to_steps(warmup_ms, STEP_MS) if warmup_ms >= STEP_MS / 2 else 0
+    steps = simulation.to_steps(args.ms, STEP_MS)
     try:
         with devices.failing_fast():
             args.mesh = devices.start(args)

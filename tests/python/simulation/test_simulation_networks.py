@@ -52,6 +52,10 @@ def test_the_full_microcircuit(words):
     np.testing.assert_allclose(list(found["population_rates_hz"].values()), reference, rtol=0.15)
 
 
+def test_times_are_rounded_by_the_one_rule(capsys):
+    assert report(capsys, "coba --scale=0.01 --ms=0.25 --warmup=0.01 --no-fuse")["steps"] == 3
+
+
 def build(name, scale):
     return demo.NETWORKS[name].network(argparse.Namespace(scale=scale, seed=0, g=5, eta=2))
 
