@@ -37,3 +37,17 @@ RANVIER_EXPORT int ranvier_cuda_compile(const int64_t* signature, size_t length,
     *bytes = jit::cached_nvrtc_build(program_of(plan), architecture).image.size();
   });
 }
+
+/// The same for the kernels that pack and compact `batch` vectors of events of the type `dtype`,
+/// and that write a generated matrix.
+RANVIER_EXPORT int ranvier_cuda_compile_arrays(int dtype, int64_t batch, int architecture) {
+  return capi::guarded([&] {
+    using namespace cuda::detail;
+    const EventArray events{nullptr, static_cast<DType>(dtype), 1, 2 * kLeastTile, batch};
+    for (const Plan& plan :
+         {plan_bitpack(events, nullptr, 1), plan_compact(events, nullptr, nullptr, nullptr),
+          plan_write_generated(nullptr, WeightKind::kNormal, batch, 1, 1, nullptr, nullptr, 1)}) {
+      jit::cached_nvrtc_build(program_of(plan), architecture);
+    }
+  });
+}

@@ -18,6 +18,7 @@ struct Launch {
   int64_t run_bits = 0;
   int64_t parts = 1;
   bool reads_queue = false;
+  int resident_blocks = kResidentBlocks;  ///< Must follow from the variant and the kernel alone.
 };
 
 /// The variant, the kernels and the scratch size do not depend on pointers or on the device.

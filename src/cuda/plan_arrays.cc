@@ -70,6 +70,7 @@ Plan plan_write_generated(const uint32_t* generators, WeightKind kind, int64_t g
       std::clamp<int64_t>(grid.blocks(INT64_MAX, kOneWave) * kWarps / rows, 1, most_chunks(cols));
   plan.launches = {
       {"write_generated", grid.for_threads(rows * parts * kWarp, kManyWaves), 0, parts}};
+  plan.launches[0].resident_blocks = kDrawingBlocks;
   return plan;
 }
 

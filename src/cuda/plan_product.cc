@@ -272,6 +272,7 @@ class Planner {
                                               most_chunks(a_.cols) / kWarps + 1);
     launches_.push_back({is(Primitive::kPush) ? "push_generated" : "pull_generated", hands * parts,
                          std::countr_zero<uint64_t>(kGeneratedRun), parts});
+    launches_.back().resident_blocks = kDrawingBlocks;
   }
 
   Product p_;

@@ -46,8 +46,8 @@ jit::NvrtcProgram program_of(const Plan& plan) {
       sizeof(Arguments), ");\nusing Kind = ", kind_of(plan.variant), ";\n");
   for (const Launch& launch : plan.launches) {
     if (launch.reads_queue) continue;  // A second launch of the kernel before.
-    source += concat("extern \"C\" __global__ void __launch_bounds__(kBlock, kResidentBlocks) ",
-                     symbol_of(launch),
+    source += concat("extern \"C\" __global__ void __launch_bounds__(kBlock, ",
+                     launch.resident_blocks, ") ", symbol_of(launch),
                      "(const Arguments args) {\n  for_each_group<Kind>(args, [](Job<Kind>& job) { ",
                      launch.kernel, "(job); });\n}\n");
   }

@@ -56,21 +56,25 @@ RANVIER_DEVICE Prefix<T> block_prefix(T value) {
 /// The items that a block's threads chose to keep, in thread order, until the next `keep_if`.
 template <class Item>
 struct Kept {
-  const Item* items;
   int count;
+
+  /// Through a stored pointer, the compiler would not see that this is shared memory.
+  RANVIER_DEVICE Item& operator[](uint32_t i) const { return shared<Items>().of[i]; }
+
+ private:
+  struct Items {
+    Item of[kBlock];
+  };
 };
 
 template <class Item>
 RANVIER_DEVICE Kept<Item> keep_if(bool keep, const Item& item) {
-  struct Items {
-    Item of[kBlock];
-  };
-  auto& items = shared<Items>();
-  if (!block_any(keep)) return {items.of, 0};
+  if (!block_any(keep)) return {0};
   const Prefix<int> place = block_prefix<int>(keep ? 1 : 0);
-  if (keep) items.of[place.before] = item;
+  const Kept<Item> kept{place.total};
+  if (keep) kept[place.before] = item;
   barrier();
-  return {items.of, place.total};
+  return kept;
 }
 
 /// Packs the middle axis of (outer, length, inner) truth values, given by `test(o, l, i)`, into

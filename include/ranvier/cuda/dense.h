@@ -27,7 +27,7 @@ RANVIER_DEVICE void push_slab(const Job<K>& job, const Matrix<K>& matrix, const 
     const Sum value = row != kNoTarget ? job.by_row().at(vector, row) : 0;
     const Kept<Event> active = keep_if(value != 0, Event{row, value});
     for (int i = 0; i < active.count && first_col < cols; ++i) {
-      const Event event = active.items[i];
+      const Event event = active[i];
       RANVIER_UNROLL
       for (int u = 0; u < kUnroll; ++u) {
         const int64_t col = first_col + int64_t{u} * kBlock;

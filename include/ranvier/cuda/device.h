@@ -10,10 +10,12 @@
 #ifdef __CUDACC__
 #define RANVIER_DEVICE __device__ __forceinline__
 #define RANVIER_UNROLL _Pragma("unroll")
+#define RANVIER_UNROLL_TWICE _Pragma("unroll 2")
 #define RANVIER_ROLLED _Pragma("unroll 1")
 #else
 #define RANVIER_DEVICE inline
 #define RANVIER_UNROLL
+#define RANVIER_UNROLL_TWICE
 #define RANVIER_ROLLED
 #endif
 

@@ -62,7 +62,7 @@ RANVIER_DEVICE void walk_generated(Job<K>& job, const Wants& wants) {
     const uint32_t chunks = matrix.chunks - first_chunk;
     const uint32_t units = active.count * chunks;  // At most 2^8 x 2^23.
     for (uint32_t unit = first_unit; unit < units; unit += parts * kWarps) {
-      const Item item = active.items[unit / chunks];
+      const Item item = active[unit / chunks];
       Sink sink(job, item.row, vector_of<K>(item.visit));
       const auto feed = [&](Synapses<Sum>& drawn) {
         RANVIER_UNROLL

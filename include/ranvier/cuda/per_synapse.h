@@ -94,6 +94,8 @@ class Pairing {
     const auto* xs = static_cast<const Quad<Sum>*>(x_.data) + row * quads;
     const auto* ys = static_cast<const Quad<Sum>*>(y_.data) + target * quads;
     Sum total = 0;
+    // That keeps kUnroll loads in flight. Left to itself, the compiler unrolls until it spills.
+    RANVIER_UNROLL_TWICE
     for (int64_t quad = 0; quad < quads; ++quad) {
       const Quad<Sum> x = xs[quad];
       const Quad<Sum> y = ys[quad];

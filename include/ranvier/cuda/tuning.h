@@ -17,6 +17,10 @@ inline constexpr int kUnroll = 4;
 /// another.
 inline constexpr int kResidentBlocks = 4;
 
+/// The same for kernels that draw a matrix: 80 registers. Within 64 they spill up to 40 bytes on
+/// sm_90, as tools/kernel_resources.py shows.
+inline constexpr int kDrawingBlocks = 3;
+
 /// Blocks per multiprocessor. One resident wave suits short, latency-bound kernels. Those that read
 /// a whole matrix take several, so that the last wave is a small share of the time.
 inline constexpr int kOneWave = 6;

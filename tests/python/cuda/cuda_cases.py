@@ -167,3 +167,13 @@ def _thresholds():
 
 
 CASES = list(dict.fromkeys([*_structures(), *_variations(), *_thresholds()]))
+
+# What networks mostly run: each primitive and format, with events and values, alone and in a batch.
+MAIN = [
+    dataclasses.replace(case, dtype="float32")
+    for case in _structures()
+    if case.row_reading == case.col_reading
+    and case.row_reading in (Reading.EVENTS, Reading.VALUES)
+    and not case.batch_last
+    and case.weight_kind != WeightKind.UNIFORM
+]

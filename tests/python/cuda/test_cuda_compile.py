@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -114,3 +115,16 @@ def test_a_product_lowers_to_the_cuda_handler(monkeypatch):
     assert 4 * 1001 <= scratch < 5 * 1001
     assert "@ranvier_cuda_product" in text
     assert f"tensor<{scratch}xui8>" in text
+
+
+@needs_nvrtc
+@pytest.mark.slow
+def test_the_main_variants_use_no_local_memory():
+    tool = Path(__file__).parents[3] / "tools/kernel_resources.py"
+    run = subprocess.run(
+        [sys.executable, tool, "products", "arrays"], capture_output=True, text=True
+    )
+    if "is missing. Install it" in run.stderr:
+        pytest.skip(run.stderr)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "products push_events" in run.stdout
