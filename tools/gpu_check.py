@@ -2,6 +2,9 @@
 
 It needs no network and builds nothing. It checks the wheel given with --wheel; else the checkout,
 if its engine is built; else the newest wheel in dist/; else the installed package.
+
+If compute-sanitizer is on PATH, the parts `memcheck` and `racecheck` repeat the tests of the
+built-in kernels under it. They run only when they are named.
 """
 
 import argparse
@@ -10,6 +13,8 @@ import contextlib
 import dataclasses
 import importlib.util
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,6 +31,11 @@ TESTS_PER_PART = 100
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider")
 BENCHMARKS = (sys.executable, "-m", "benchmarks")
 
+SANITIZER = "compute-sanitizer"
+SANITIZER_TOOLS = ("memcheck", "racecheck")
+SANITIZED_FOLDERS = ("cuda", "fuse", "layout", "pararnn")
+TESTS_PER_SANITIZED_PART = 25
+
 PROBE = """
 import jax, ranvier
 from ranvier import _cuda
@@ -37,9 +47,10 @@ print(f"Checking {ranvier.__path__[0]} on {[d.device_kind for d in jax.devices('
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """Some tests, or one benchmark row."""
+    """Some tests, perhaps under a tool of the sanitizer, or one benchmark row."""
 
     tests: tuple[str, ...] = ()
+    tool: str | None = None
     row: str | None = None
 
 
@@ -66,23 +77,44 @@ def output_of(*command: str, failure: str) -> str:
     return run.stdout
 
 
-def find_parts(skipped: collections.Counter[str]) -> dict[str, Part]:
-    """Each folder of tests, cut into equal parts if it is large, and then each row."""
+def cut(name: str, tests: list[str], most: int, tool: str | None = None) -> dict[str, Part]:
+    """Equal parts of at most `most` tests."""
+    count = -(-len(tests) // most)
+    names = [name] if count == 1 else [f"{name}-{index + 1}" for index in range(count)]
+    return {name: Part(tuple(tests[index::count]), tool) for index, name in enumerate(names)}
+
+
+def collect(skipped: collections.Counter[str]) -> dict[str, list[str]]:
+    """The tests of each folder. A file that imports a missing package is skipped."""
+    command = (*PYTEST, "-rsE", "--collect-only")
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    missing = re.findall(r"^E +ModuleNotFoundError: No module named '(\w+)'", run.stdout, re.M)
+    skipped.update(f"a file of tests needs {package}" for package in missing)
+    lines = run.stdout.splitlines()
+    errors = sum(line.startswith("ERROR ") for line in lines)
+    if run.returncode != 0 and not 0 < errors == len(missing):
+        sys.exit(f"The tests could not be collected.\n{run.stdout[-3000:]}{run.stderr[-3000:]}")
     folders = collections.defaultdict(list)
-    listing = output_of(*PYTEST, "--collect-only", failure="The tests could not be collected.")
-    for line in listing.splitlines():
+    for line in lines:
         if line.startswith("SKIPPED"):
             skipped[line.partition("] ")[2]] += 1
         elif line.startswith("tests/") and "::" in line:
             folders[Path(line.partition("::")[0]).parent.name].append(line)
-    parts = {}
+    return folders
+
+
+def find_parts(skipped: collections.Counter[str]) -> dict[str, Part]:
+    """Each folder of tests, each row, and then the sanitizer's parts."""
+    folders = collect(skipped)
+    parts: dict[str, Part] = {}
     for folder, tests in folders.items():
-        count = -(-len(tests) // TESTS_PER_PART)
-        for index in range(count):
-            name = folder if count == 1 else f"{folder}-{index + 1}"
-            parts[name] = Part(tests=tuple(tests[index::count]))
+        parts |= cut(folder, tests, TESTS_PER_PART)
     rows = output_of(*BENCHMARKS, "--list", failure="The benchmark rows could not be listed.")
-    return parts | {f"bench-{row}": Part(row=row) for row in rows.split()}
+    parts |= {f"bench-{row}": Part(row=row) for row in rows.split()}
+    for tool in SANITIZER_TOOLS if shutil.which(SANITIZER) else ():
+        for folder in SANITIZED_FOLDERS:
+            parts |= cut(f"{tool}-{folder}", folders[folder], TESTS_PER_SANITIZED_PART, tool)
+    return parts
 
 
 def run_limited(*command: str, **environment: str) -> str:
@@ -101,18 +133,21 @@ def run_limited(*command: str, **environment: str) -> str:
 
 def run_part(name: str, part: Part, out: Path, skipped: collections.Counter[str]) -> str:
     if part.row is not None:
-        if importlib.util.find_spec("brainevent") is None:
-            skipped["benchmark rows need brainevent, their peer"] += 1
-            return "skipped"
         options = ("--platform", "gpu", "--rows", part.row, "--json", str(out / f"{name}.json"))
         return run_limited(*BENCHMARKS, *options)
     report = out / f"{name}.xml"
     report.unlink(missing_ok=True)
-    workers = ("-n", str(min(os.cpu_count() or 1, 4))) if importlib.util.find_spec("xdist") else ()
-    verdict = run_limited(
-        *(*PYTEST, *workers, f"--junitxml={report}", *part.tests),
-        XLA_PYTHON_CLIENT_PREALLOCATE="false",  # Workers and their children share the GPU.
-    )
+    command = [*PYTEST, f"--junitxml={report}", *part.tests]
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # Several processes share the GPU.
+    if part.tool is not None:
+        # Ranvier and XLA handle the driver's errors themselves, and some tests provoke them.
+        checks = ("--tool", part.tool, "--error-exitcode", "1", "--report-api-errors", "no")
+        command = [SANITIZER, *checks, "--log-file", str(out / f"{name}.log"), *command]
+        # XLA's own allocator cuts arrays from one block, in which no overrun would show.
+        environment["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"
+    elif importlib.util.find_spec("xdist"):
+        command += ["-n", str(min(os.cpu_count() or 1, 4))]
+    verdict = run_limited(*command, **environment)
     if report.exists():
         skips = ElementTree.parse(report).iter("skipped")
         skipped.update(skip.get("message", "") for skip in skips)
@@ -137,9 +172,11 @@ def main() -> int:
         if args.list:
             print("\n".join(parts))
             return 0
-        chosen = [] if args.parts else list(parts)
+        chosen = [] if args.parts else [name for name in parts if parts[name].tool is None]
         for wanted in args.parts:
-            matches = [name for name in parts if wanted in (name, name.rpartition("-")[0])]
+            matches = [name for name in parts if f"{name}-".startswith(f"{wanted}-")]
+            if not matches and wanted.startswith(SANITIZER_TOOLS) and not shutil.which(SANITIZER):
+                parser.error(f"{wanted} needs {SANITIZER}, of the CUDA toolkit, on PATH")
             if not matches:
                 parser.error(f"there is no part {wanted!r}; choose among {', '.join(parts)}")
             chosen += matches
@@ -150,7 +187,7 @@ def main() -> int:
             start = time.monotonic()
             verdict = run_part(name, parts[name], args.out.resolve(), skipped)
             verdicts[name] = f"{time.monotonic() - start:4.0f} s  {verdict}"
-    print("== Summary", *(f"{name:16}{verdict}" for name, verdict in verdicts.items()), sep="\n")
+    print("== Summary", *(f"{name:24}{verdict}" for name, verdict in verdicts.items()), sep="\n")
     for reason, count in skipped.items():
         print(f"Skipped {count}: {reason}")
     return int(any("FAILED" in verdict for verdict in verdicts.values()))
