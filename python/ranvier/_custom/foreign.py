@@ -14,7 +14,7 @@ from jax.interpreters import ad, batching, mlir
 
 from ranvier._custom import trials
 from ranvier._custom.names import lowering_platform
-from ranvier._custom.primitive import Avals, KernelPrimitive, describe, flatten_outs
+from ranvier._custom.primitive import Avals, KernelPrimitive, describe, flatten_outs, keeping_types
 from ranvier._custom.rules import general_batching_rule
 from ranvier._errors import KernelNotAvailableError
 
@@ -51,7 +51,7 @@ def _lower(ctx: Any, *operands: Any, kernel: ForeignKernel, aliases: Aliases, **
             f"{lowering_platform(ctx)}. Move its inputs with jax.device_put, or give an "
             "XLACustomKernel a kernel for each platform."
         )
-    outs, _tree = flatten_outs(ctx.avals_out, kernel.name)
+    outs = tuple(ShapedArray(out.shape, out.dtype) for out in ctx.avals_out)
     for source, target in aliases:
         if not (0 <= source < len(operands) and 0 <= target < len(outs)) or (
             describe([ctx.avals_in[source]]) != describe([outs[target]])
@@ -60,7 +60,8 @@ def _lower(ctx: Any, *operands: Any, kernel: ForeignKernel, aliases: Aliases, **
                 f"{kernel.name}: input {source} of {describe(ctx.avals_in)} cannot be output "
                 f"{target} of {describe(outs)}. Aliased arrays need the same shape and dtype."
             )
-    return mlir.lower_fun(lambda *ins: kernel.emit(ins, outs, dict(aliases)))(ctx, *operands)
+    with keeping_types((*ctx.avals_in, *outs)):
+        return mlir.lower_fun(lambda *ins: kernel.emit(ins, outs, dict(aliases)))(ctx, *operands)
 
 
 def _batch(args: Sequence[Any], axes: Sequence[int | None], **params: Any) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from ranvier._custom.backends import Backends, KernelEntry, KernelGenerator
 from ranvier._custom.benchmark import BenchmarkConfig, benchmark_backends
 from ranvier._custom.benchmark_result import BenchmarkResult
 from ranvier._custom.names import PLATFORMS, check_backend, lowering_platform, platform_of
-from ranvier._custom.primitive import KernelPrimitive, flatten_outs
+from ranvier._custom.primitive import KernelPrimitive, flatten_outs, keeping_types
 from ranvier._custom.rules import Rule, check_callable, defjvp, general_batching_rule
 from ranvier._errors import BenchmarkDataFnNotProvidedError
 
@@ -67,15 +67,16 @@ class XLACustomKernel:
 
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
         target = platform or lowering_platform(ctx)
-        outs, _ = flatten_outs(ctx.avals_out, self.name)
 
         def trace(*ins: Any) -> Sequence[Any]:
+            outs, _ = flatten_outs(ctx.avals_out, self.name)
             return self._backends.trace(target, ins, outs, params)
 
         # A kernel sees one device's arrays, so it is spared the types of an enclosing shard_map.
         local = jax.sharding.ManualAxisType()
         ctx = ctx.replace(avals_in=[aval.update(manual_axis_type=local) for aval in ctx.avals_in])
-        return mlir.lower_fun(trace, multiple_results=True)(ctx, *operands)
+        with keeping_types((*ctx.avals_in, *ctx.avals_out)):
+            return mlir.lower_fun(trace, multiple_results=True)(ctx, *operands)
 
     # Kernels
 
@@ -191,7 +192,9 @@ class XLACustomKernel:
         check_callable(fun, f"{self.name}: a rule")
 
         def transpose(cotangents: Any, *args: Any, **params: Any) -> Any:
-            result = fun(cotangents, *args, **params)
+            avals = (x.aval if ad.is_undefined_primal(x) else x for x in args)
+            with keeping_types((*avals, *params.get("outs", ()))):
+                result = fun(cotangents, *args, **params)
             if not isinstance(result, tuple | list) or len(result) != len(args):
                 got = len(result) if isinstance(result, tuple | list) else type(result).__name__
                 raise ValueError(

@@ -1,11 +1,13 @@
 """The JAX primitive under every user's kernel."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import ShapedArray
 from jax.interpreters import batching
 from jax.tree_util import PyTreeDef
@@ -15,6 +17,20 @@ from ranvier._custom.rules import general_batching_rule
 from ranvier._jax_private import Primitive
 
 Avals = tuple[ShapedArray, ...]
+
+_WIDE = frozenset(map(np.dtype, ("float64", "int64", "uint64", "complex128")))
+
+
+def keeping_types(values: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
+    """64-bit mode, if any of the JAX arrays or abstract values has such a type.
+
+    A call that was traced in `jax.enable_x64()` may be batched, differentiated or lowered after
+    that context has ended.
+    """
+    typed = (x for x in values if isinstance(x, jax.Array | ShapedArray))
+    if jax.enable_x64.value or not any(x.dtype in _WIDE for x in typed):
+        return contextlib.nullcontext()
+    return jax.enable_x64()
 
 
 def _has_shape_and_dtype(value: Any) -> bool:
@@ -68,7 +84,8 @@ class KernelPrimitive(Primitive):
 
     def bind(self, *args: Any, **params: Any) -> Any:
         self._was_used = True
-        return super().bind(*_vary_alike(args), **params)
+        with keeping_types((*args, *params.get("outs", ()))):
+            return super().bind(*_vary_alike(args), **params)
 
     def call(self, ins: Sequence[Any], **params: Any) -> Sequence[jax.Array]:
         """Binds the primitive to what a user passed."""

@@ -300,3 +300,10 @@ def test_kernel_runs_while_python_holds_the_gil():
     result = jax.jit(lambda zeros: second(first(zeros @ zeros)))(np.zeros((300, 300), np.float32))
     assert open_gate_and_wait()
     assert result == 5
+
+
+def test_a_call_is_lowered_after_its_64_bit_context_has_ended():
+    wide = X.astype(np.float64)
+    with jax.enable_x64():
+        traced = jax.jit(ranvier.numba_kernel(running_sum, wide)).trace(wide)
+    assert "f32" not in traced.lower().as_text()

@@ -164,3 +164,19 @@ def test_gradients_inside_shard_map_equal_those_on_one_device():
         [sys.executable, "-c", code], cwd=Path(__file__).parent, env=env, capture_output=True
     )
     assert run.stdout == b"equal\n", run.stderr.decode()
+
+
+def test_a_call_keeps_its_types_after_a_64_bit_context_has_ended():
+    op = ranvier.XLACustomKernel("triple")
+    op.def_kernel("plain", "cpu", lambda **_: lambda x: 3 * x)
+    op.def_jvp_rule2(lambda dx, x, **params: op(dx, **params))
+    op.def_transpose_rule(lambda cotangents, x, **params: op(*cotangents, **params))
+
+    @jax.jit
+    def excess(x):
+        with jax.enable_x64():
+            wide = x.astype(np.float64) + 2.0**-40
+            return ((op(wide, outs=wide) - 3) * 2.0**40).astype(np.float32)
+
+    assert jax.vmap(excess)(jnp.ones(2)).tolist() == [3, 3]
+    assert jax.grad(excess)(1.0) == 3 * 2.0**40
