@@ -11,7 +11,7 @@ from ranvier import _units
 from ranvier._custom import placement
 from ranvier._errors import ShapeError
 from ranvier._ops import reorder
-from ranvier._ops.arguments import as_array, check_shape, is_traced, split_array
+from ranvier._ops.arguments import as_array, check_real, check_shape, is_traced, split_array
 
 if TYPE_CHECKING:
     from ranvier._matrices.compressed import CompressedSparseData
@@ -60,6 +60,8 @@ def solve(matrix: "CompressedSparseData", b: Any) -> Any:
     """By SciPy's SuperLU, on the host. Derivatives come from the product and further solves."""
     rhs, rhs_unit = check_system("solve", matrix.shape, b)
     values, unit = _units.split(matrix._values(expand=True))
+    check_real("solve", "data", values)
+    check_real("solve", "b", rhs)
     dtype = np.float64 if np.float64 in (values.dtype, rhs.dtype) else np.float32
     plain = matrix._replace(data=values.astype(dtype), _is_static=False)
     # Inside shard_map, a linear solve needs all that it reads to vary alike.

@@ -168,3 +168,9 @@ def test_a_product_traced_in_64_bit_mode_keeps_its_type_after_that_ends(backend)
             return rv.BinaryArray(x) @ rv.CSR.fromdense(np.eye(2) * (1 + 2**-40), backend=backend)
 
     assert np.asarray(product(jnp.arange(2.0))).tolist() == [0, 1 + 2**-40]
+
+
+def test_a_sparse_solve_refuses_complex_numbers():
+    for matrix, b in ((np.eye(2), np.full(2, 1j)), (1j * np.eye(2), np.ones(2))):
+        with pytest.raises(ValueError, match=r"solve: .* has type complex64"):
+            rv.CSR.fromdense(matrix).solve(b)
