@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import jax
+import manual
 import numpy as np
 import pytest
 
@@ -107,8 +108,7 @@ def test_doctor_and_help(capsys):
 
 
 def test_the_readme_example():
-    names = {}
-    exec((ROOT / "README.md").read_text().split("```python")[1].split("```")[0], names)
+    names = manual.run("README.md")
     assert (names["current"].tolist(), names["gradient"].tolist()) == ([0, 2.5, 1], [1, 1, 1])
 
 

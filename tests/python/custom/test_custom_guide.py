@@ -1,28 +1,17 @@
 """The code of docs/custom-kernels.md and docs/kernel-languages.md runs as it is written."""
 
 import re
-from pathlib import Path
 
 import jax
+import manual
 import numpy as np
 import pytest
 
 import ranvier
 
-DOCS = Path(__file__).parents[3] / "docs"
 X = np.random.default_rng(0).integers(0, 4, (2, 6, 300)).astype(np.float32)
 # The trace as a matrix over time. Its powers of two keep every sum exact.
 FILTER = np.tril(0.5 ** np.subtract.outer(np.arange(6), np.arange(6)))
-
-
-def run_page(name):
-    text = (DOCS / name).read_text()
-    namespace = {"__name__": "page"}
-    for block in re.finditer(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE):
-        # Padded, so that a traceback gives the page's own line numbers.
-        code = "\n" * text.count("\n", 0, block.start(1)) + block[1]
-        exec(compile(code, DOCS / name, "exec"), namespace)
-    return namespace
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +19,7 @@ def guide(tmp_path_factory):
     before = ranvier.get_cache_dir()
     ranvier.set_cache_dir(tmp_path_factory.mktemp("cache"))
     with jax.default_device(jax.devices("cpu")[0]):
-        page = run_page("custom-kernels.md")
+        page = manual.run("custom-kernels.md")
     yield page
     ranvier.set_cache_dir(before)
 
@@ -70,6 +59,6 @@ def test_guides_cuda_kernel_compiles_and_links(guide):
 
 def test_reference_pages_examples():
     with jax.default_device(jax.devices("cpu")[0]):
-        page = run_page("kernel-languages.md")
+        page = manual.run("kernel-languages.md")
     np.testing.assert_array_equal(page["currents"], [0.5, 0, 1])
     np.testing.assert_array_equal(page["scaled"], [[2, 4]])

@@ -4,7 +4,7 @@ import os
 import textwrap
 
 import pytest
-from dropin_support import needs, python, succeed
+from dropin_support import HERE, needs, python, succeed
 
 from ranvier._cli import main
 
@@ -127,3 +127,11 @@ def test_quantities_work_on_both_sides(tmp_path, imports):
             assert u.math.allclose(got, expected), (got, expected)
     """
     succeed(script(tmp_path, text))
+
+
+@pytest.mark.slow
+@needs("brainstate")
+def test_the_manuals_example():
+    check = "assert sys.modules['brainevent'].CSR.__module__ == 'ranvier'"
+    path = f"sys.path.append({str(HERE.parent)!r})"
+    succeed("-c", f"import sys; {path}; import manual; manual.run('brainevent.md'); {check}")

@@ -1,13 +1,11 @@
 """`ranvier inspect`, `ranvier demo connectome`, the manual's code, and matrices in print."""
 
 import json
-import re
-import sys
-import types
 from pathlib import Path
 
 import brainunit as u
 import jax
+import manual
 import matplotlib
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ import pytest
 import ranvier as rv
 from ranvier._cli import main
 
-DOCS = Path(__file__).parents[3] / "docs"
 EDGES = """Source;Target;Synapses
 AVAL;relay;20
 AVAL;relay;10
@@ -74,18 +71,15 @@ def test_the_demo_lists_the_neurons_that_respond(capsys):
     assert Path("a.png").stat().st_size > 10_000
 
 
-def test_the_manual(monkeypatch):
+def test_the_manual():
     matplotlib.use("agg")
-    (tutorial,) = re.findall(r"```python\n(.*?)```", (DOCS / "files.md").read_text(), re.S)
-    assert tutorial.count("\n") < 20
-    exec(tutorial, names := {})
+    (tutorial,) = manual.blocks("files.md")
+    assert tutorial.lstrip().count("\n") < 20
+    names = manual.run("files.md")
     matplotlib.pyplot.close("all")
     assert np.asarray(names["spikes"]).any(0).tolist() == [True, False, True, True, False]
     assert rv.load("run.npz")["names"] == ["AVAL", "AVAR", "motor", "relay", "vetoed"]
     assert Path("raster.png").exists()
-    monkeypatch.setitem(sys.modules, "script", script := types.ModuleType("script"))
-    for code in re.findall(r"```python\n(.*?)```", (DOCS / "checkpoints.md").read_text(), re.S):
-        exec(code, vars(script))
 
 
 def test_a_repr_tells_what_is_out_of_the_ordinary():

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from jit_support import EXAMPLES, INT, constant, value_of
+from jit_support import INT, constant, value_of
 
 import ranvier
 
@@ -140,9 +140,3 @@ def test_a_backend_builds_a_plain_library(tmp_path):
         ranvier.HIPBackend().compile_source(source, output, tmp_path)
     with pytest.raises(TypeError, match="abstract"):
         ranvier.CompilerBackend()
-
-
-def test_the_reference_pages_example_runs(capsys):
-    page = (EXAMPLES.parents[1] / "docs" / "compiling-kernels.md").read_text()
-    exec(page.split("```python")[1].split("```")[0], {})
-    assert capsys.readouterr().out == "[0. 2. 4.]\n" * 2

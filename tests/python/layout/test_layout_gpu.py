@@ -1,11 +1,10 @@
 """The layout kernels on a GPU, against NumPy."""
 
-import re
 import shutil
 import warnings
-from pathlib import Path
 
 import jax
+import manual
 import numpy as np
 import pytest
 from layout_cases import DTYPES, NAMES, assert_same_bits, check_backward, check_forward, random_bits
@@ -75,10 +74,7 @@ def test_a_cuda_graph_replays_the_launches():
 
 @needs_nvcc
 def test_the_manuals_kernel():
-    page = (Path(__file__).parents[3] / "docs" / "layout.md").read_text()
-    module = ranvier.load_cuda_inline(
-        "layout_turn", re.findall(r"```cuda\n(.*?)```", page, re.DOTALL)
-    )
+    module = ranvier.load_cuda_inline("layout_turn", manual.blocks("layout.md", "cuda"))
     x = random_bits(np.random.default_rng(0), (100, 70), np.int32)
     assert_same_bits(module.turn(x, outs=x.T), x.T)
 

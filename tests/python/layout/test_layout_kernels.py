@@ -1,19 +1,16 @@
 """The plans from a user's kernel, the manual's code, and what needs NVRTC or nvcc but no GPU."""
 
 import ctypes
-import re
 import shutil
-from pathlib import Path
 
 import jax
+import manual
 import numpy as np
 import pytest
 
 import ranvier
 from ranvier import _cuda, _native, layout
 from ranvier._ops import backends
-
-PAGE = (Path(__file__).parents[3] / "docs" / "layout.md").read_text()
 
 SOURCE = """
 #include "ranvier/layout.h"
@@ -52,17 +49,10 @@ def test_a_kernel_runs_plans_and_gets_their_errors():
         module.lower(x[:2], outs=x).block_until_ready()
 
 
-def test_the_manuals_examples_run(capsys):
-    for code in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
-        exec(code, {})
-        printed = [line.partition("  # ")[2] for line in code.splitlines() if "print(" in line]
-        assert capsys.readouterr().out.splitlines() == printed
-
-
 @pytest.mark.slow
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="nvcc is not on PATH")
 def test_nvcc_builds_the_manuals_cuda_kernel():
-    (source,) = re.findall(r"```cuda\n(.*?)```", PAGE, re.DOTALL)
+    (source,) = manual.blocks("layout.md", "cuda")
     module = ranvier.load_cuda_inline("layout_nvcc", source, compute_capability="8.0")
     assert module.turn.platform == "CUDA"
 

@@ -1,11 +1,11 @@
 """The manual's page, the example and the alias, as users run them."""
 
-import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 
 import ranvier
@@ -15,9 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_manual_runs():
-    names = {}
-    for code in re.findall("```python(.*?)```", (ROOT / "docs/parallel-rnn.md").read_text(), re.S):
-        exec(code, names)
+    names = manual.run("parallel-rnn.md")
     assert names["gradient"].A.value.any() and names["states"].shape == (2, 1000, 6)
 
 

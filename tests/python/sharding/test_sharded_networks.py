@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import manual
 import numpy as np
 import pytest
 from sharding_support import assert_close, assert_equal, collectives, mesh_of, on_four_devices
@@ -393,9 +393,8 @@ def test_a_failed_save_keeps_the_old_checkpoint_and_a_damaged_one_is_refused(tmp
 
 @on_four_devices
 def test_the_manual(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "sharding.md").read_text()
     with contextlib.chdir(tmp_path):
-        exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+        manual.run("sharding.md")
 
 
 @on_four_devices

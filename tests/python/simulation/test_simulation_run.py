@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import manual
 import numpy as np
 import pytest
 from simulation_support import LOOPS, assert_equal, noisy_network
@@ -135,9 +136,6 @@ def test_refusals():
 
 
 def test_the_manual():
-    page = (Path(__file__).parents[3] / "docs/simulation.md").read_text()
-    names = {}
-    for block in page.split("```python")[1:]:
-        exec(block.partition("```")[0], names)
+    names = manual.run("simulation.md")
     assert int(names["state"][-1]) == 10_000
     assert len(names["steps"]) == names["recording"].counts().sum() > 1000

@@ -1,0 +1,76 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import subprocess
+
+import manual
+import matplotlib
+import pytest
+
+import ranvier
+
+# The tests of these pages' subjects run them, and give them files, devices or packages.
+RUN_ELSEWHERE = {
+    *("brainevent.md", "custom-kernels.md", "files.md", "kernel-languages.md"),
+    *("parallel-rnn.md", "README.md", "sharding.md", "simulation.md"),
+}
+QUICK = {"checkpoints.md", "compiling-kernels.md", "layout.md", "operators.md"}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[] if page in QUICK else pytest.mark.slow)
+        for page in manual.PAGES
+        if manual.blocks(page) and page not in RUN_ELSEWHERE
+    ],
+)
+def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    before = ranvier.get_cache_dir()
+    ranvier.set_cache_dir(tmp_path / "cache")
+    try:
+        manual.run(page)
+    finally:
+        ranvier.set_cache_dir(before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(len(manual.blocks("cpp.md", "cpp"))))
+def test_a_cpp_program_builds_against_the_package_and_runs(number, tmp_path, monkeypatch):
+    engine = manual.ROOT / "build/release"
+    if not (engine / "libranvier.a").exists():
+        pytest.skip("needs `make build`")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RANVIER_CACHE_DIR", str(tmp_path / "cache"))
+    source = manual.blocks("cpp.md", "cpp")[number]
+    (tmp_path / "main.cc").write_text(source)
+    (tmp_path / "CMakeLists.txt").write_text(*manual.blocks("cpp.md", "cmake"))
+    for arguments in (
+        ["--install", engine, "--component", "cpp", "--prefix", tmp_path / "prefix"],
+        ["-G", "Ninja", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}"],
+        ["--build", "build"],
+    ):
+        subprocess.run(["cmake", *arguments], check=True)
+    printed = subprocess.check_output(["build/main"], text=True)
+    assert printed.splitlines() == re.findall(r"printf\(.*  // (.*)", source)
+
+
+def prose(path):
+    return re.sub(r"^```.*?^```$|`[^`\n]*\]\([^`\n]*`", "", path.read_text(), flags=re.S | re.M)
+
+
+def anchors(path):
+    titles = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in manual.PAGES.values():
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose(page)):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken
