@@ -47,5 +47,3 @@ RANVIER_EXPORT const char* const* ranvier_last_error() {
   using namespace ranvier::capi;
   return lend(last_exception ? describe(last_exception) : std::vector<std::string>{});
 }
-
-RANVIER_EXPORT const char* ranvier_version() { return RANVIER_VERSION; }
