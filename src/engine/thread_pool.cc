@@ -3,6 +3,7 @@
 namespace ranvier::cpu {
 
 ThreadPool::ThreadPool(int threads) {
+  tasks_.reserve(4096);
   for (int i = 1; i < threads; ++i) {
     workers_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
   }
@@ -21,7 +22,7 @@ void ThreadPool::serve(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (arrival_.wait(lock, stop, [&] { return !tasks_.empty(); })) {
     const auto [task, data] = tasks_.front();
-    tasks_.pop_front();
+    tasks_.erase(tasks_.begin());
     lock.unlock();
     task(data);
     lock.lock();

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <vector>
 
 #include "ranvier/cpu/executor.h"
@@ -27,7 +26,7 @@ class ThreadPool final : public Executor {
 
   std::mutex mutex_;
   std::condition_variable_any arrival_;
-  std::deque<std::pair<void (*)(void*), void*>> tasks_;
+  std::vector<std::pair<void (*)(void*), void*>> tasks_;
   std::vector<std::jthread> workers_;  // Last, so that they end before the rest is destroyed.
 };
 
