@@ -36,12 +36,15 @@ template <class Sum>
 class PartialSums {
  public:
   /// With `whole_cols`, the sink is a shard's, and `work` is that of the whole matrix.
-  PartialSums(const Sink& sink, int lanes, int64_t work, int64_t whole_cols = 0)
+  PartialSums(const Sink& sink, int lanes, int64_t work, int64_t whole_cols = 0,
+              int64_t most_parts = kMaxParts)
       : sink_(sink),
         lanes_(lanes),
         work_(work / std::max<int64_t>(1, whole_cols / (sink.output.shape.size + 1))),
         tiles_(ceil_div<int64_t>(sink.output.shape.batch, lanes)),
-        parts_(parts_for(work, tiles_, whole_cols > 0 ? whole_cols : sink.output.shape.size)),
+        parts_(std::min(
+            most_parts,
+            parts_for(work, tiles_, whole_cols > 0 ? whole_cols : sink.output.shape.size))),
         in_place_(lanes == 1 && sink.holds<Sum>() ? 1 : 0) {}
 
   int64_t parts() const { return parts_; }

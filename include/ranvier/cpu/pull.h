@@ -62,6 +62,35 @@ void pull_vector(const Rows& matrix, const Sum* x, int64_t first, int64_t count,
   }
 }
 
+/// The same for short stored rows, whose entries are checked and multiplied many rows at a time.
+template <RowSource Rows, class Sum = typename Rows::Sum>
+void pull_short_rows(const Rows& matrix, const Sum* x, int64_t first, int64_t count, Sum* sums) {
+  RunBuffer<Sum> buffer;
+  Run<Sum> run;
+  Sum terms[kRunLength];
+  auto rest = matrix.open(first);
+  rest.end = matrix.open(first + count - 1).end;
+  Footprint ahead = matrix.footprint(first);
+  ahead.advance(kStreamAheadEntries);
+  int64_t k = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    Sum total = 0;
+    for (int64_t left = matrix.open(first + i).size(); left > 0;) {
+      if (k >= run.size) {
+        // The entries end early only if a later row's offsets fall, which opening it reports.
+        if (!matrix.next(rest, buffer, run)) break;
+        ahead.fetch_along<4>(run.size, [&](int64_t j) {
+          terms[j] = run.weight(j) * x[static_cast<uint32_t>(run.targets[j])];
+        });
+        k = 0;
+      }
+      const int64_t end = std::min(k + left, run.size);
+      for (left -= end - k; k < end; ++k) total += terms[k];
+    }
+    sums[i] = total;
+  }
+}
+
 template <class Neuron, RowSource Rows, class Sum = typename Rows::Sum>
 void pull_tile(const Rows& matrix, const Sum* x, int64_t first, int64_t count, Sum* sums) {
   constexpr int64_t kLanes = Neuron::kCount;
@@ -75,9 +104,12 @@ void pull_tile(const Rows& matrix, const Sum* x, int64_t first, int64_t count, S
   for (int64_t i = 0; i < count; ++i) {
     Neuron even;
     Neuron odd;
+    Footprint ahead = matrix.footprint(first + i);
+    ahead.advance(kStreamAheadEntries);
     for (auto cursor = matrix.open(first + i); matrix.next(cursor, buffer, run);) {
       int64_t k = 0;
       for (; k + 2 <= run.size; k += 2) {
+        if (k % 16 == 0) ahead.fetch_and_advance();
         add(even, k);
         add(odd, k + 1);
       }
@@ -121,7 +153,9 @@ void pull(const Rows& matrix, const Input& x, const Sink& y, Resources resources
       const int64_t first = item % rows;
       const int64_t count = std::min({end - item, rows - first, kBlockSums / lanes});
       const Sum* values = tiles.tile(item / rows);
-      if (lanes == 1) {
+      if (lanes == 1 && matrix.is_stored() && row_cost(matrix) <= kShortRowEntries) {
+        with_isa([&](auto /*isa*/) { pull_short_rows(matrix, values, first, count, sums); });
+      } else if (lanes == 1) {
         with_isa([&]<class Tag>(Tag) { pull_vector<Tag>(matrix, values, first, count, sums); });
       } else {
         with_lanes<Sum>(lanes, [&]<class Neuron>(TypeTag<Neuron>) {

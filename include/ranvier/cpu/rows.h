@@ -68,13 +68,16 @@ struct Footprint {
 
   /// Calls `visit(k)` for `count` entries, and meanwhile fetches as many from here on, a line at a
   /// time: asking for a whole row at once would stall on the queue of misses.
-  template <class Visit>
+  template <int kUnrolled = 16, class Visit>
   void fetch_along(int64_t count, const Visit& visit) {
     int64_t k = 0;
     for (; k + 16 <= count; k += 16) {
       fetch_and_advance();
+#pragma GCC unroll 1
+      for (int64_t first = k; first < k + 16; first += kUnrolled) {
 #pragma GCC unroll 16
-      for (int64_t j = 0; j < 16; ++j) visit(k + j);
+        for (int64_t j = 0; j < kUnrolled; ++j) visit(first + j);
+      }
     }
     // A row that does not start on a line ends on one more.
     Footprint tail = *this;

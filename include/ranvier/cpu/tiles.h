@@ -14,7 +14,7 @@ template <class Sum>
 int lanes_for(int64_t batch) {
   constexpr int kNarrow = kNarrowTileBytes / sizeof(Sum);
   if (batch == 1) return 1;
-  return batch <= int64_t{2} * kNarrow ? kNarrow : kWideTileBytes / sizeof(Sum);
+  return batch <= kNarrow ? kNarrow : kWideTileBytes / sizeof(Sum);
 }
 
 template <class Sum>

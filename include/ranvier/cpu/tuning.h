@@ -1,5 +1,5 @@
-// The CPU kernels' thresholds. Timings are from the matrix of `make bench`, on two cores
-// of an AMD EPYC (Zen 4).
+// The CPU kernels' thresholds. Timings are from the matrices of `make bench`, on two cores of
+// an AMD EPYC (Zen 4 or Zen 5). Row W sweeps across each of them.
 #pragma once
 
 #include <cstdint>
@@ -36,12 +36,22 @@ inline constexpr int kMaxPrefetchRows = 12;
 /// A pull prefetches this many entries ahead: 0.90 ns an entry from memory, against 1.2 without.
 inline constexpr int64_t kStreamAheadEntries = 1024;
 
+/// A pull takes many rows at a time if they are this short on average. With 20,000 rows of one
+/// entry it takes 90 us, against 225 row by row; with five entries, 158 against 279.
+inline constexpr int64_t kShortRowEntries = 32;
+
 /// Weights at scattered places are asked for this many entries ahead.
 inline constexpr int64_t kScatteredAhead = 32;
 
 /// Batches of values are processed in tiles: a neuron's values for several vectors, side by side.
+/// A narrow tile serves only a batch that it holds whole: pulling 8 vectors takes 7.8 ms in one
+/// wide tile, and 19 ms in two narrow ones.
 inline constexpr int kWideTileBytes = 64;
 inline constexpr int kNarrowTileBytes = 16;
+
+/// A row of a tile costs about as much as this many events of that row, one vector at a time.
+/// With half of a batch of 32 active, tiles take 18 ms, against 83.
+inline constexpr double kEventsPerTileRow = 1.5;
 
 /// A per-synapse product visits a row's active vectors one by one if at most one in this many is
 /// active, and whole tiles otherwise.

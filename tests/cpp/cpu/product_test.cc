@@ -82,6 +82,27 @@ TEST(CpuProduct, MatchesTheDefinitionInBandsOfColumns) {
   }
 }
 
+TEST(CpuProduct, FrequentEventsInTilesGiveWhatSingleVectorsGive) {
+  cpu::ThreadPool many(12);  // So many threads are better used on single vectors.
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    cpu::limit_isa(static_cast<cpu::Isa>(seed % 3));
+    const Case test({.format = static_cast<Format>(seed % 2),
+                     .rows = 300,
+                     .cols = 900,
+                     .batch = seed < 6 ? 7 : 12,
+                     .row_length = 40,
+                     .activity = 0.6},
+                    seed);
+    for (int64_t p = 0; p < test.product.matrix.entries; ++p) {
+      Case::poke(test.product.matrix.weights, p, p % 997 == 0 ? INFINITY : std::sin(p));
+    }
+    run(test.product);
+    const auto in_tiles = result_bytes(test.product);
+    run(test.product, &many);
+    ASSERT_TRUE(result_bytes(test.product) == in_tiles) << "seed " << seed;
+  }
+}
+
 TEST(CpuProduct, RoundsAlikeOnAnyNumberOfThreads) {
   cpu::ThreadPool two(2);
   cpu::ThreadPool five(5);
