@@ -18,6 +18,9 @@ _WHEEL_LIBRARIES = ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12")
 _SIGNATURE_CALL = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
 _prepare = _native.function("ranvier_cuda_prepare", *_SIGNATURE_CALL)
 _compile = _native.function("ranvier_cuda_compile", *_SIGNATURE_CALL)
+_KIND_AND_SHAPE = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_prepare_packing = _native.function("ranvier_cuda_prepare_packing", ctypes.c_int, *_KIND_AND_SHAPE)
+_prepare_dense = _native.function("ranvier_cuda_prepare_generated_dense", *_KIND_AND_SHAPE)
 _set_candidates = _native.function("ranvier_set_nvrtc_candidates", _native.Strings)
 _unavailable_reason = _native.function("ranvier_cuda_unavailable_reason", ctypes.c_void_p)
 
@@ -55,6 +58,18 @@ def prepare(signature: npt.NDArray[np.int64]) -> int:
     Loading can wait for a device, so it is best done before a program with collectives starts.
     """
     return _size_from(_prepare, signature, unavailable_reason() is None)
+
+
+def prepare_packing(is_compact: bool, dtype_code: int, shape: tuple[int, ...]) -> None:
+    """Loads the kernels that pack or compact (groups, length, batch) events, as `prepare` does."""
+    if unavailable_reason() is None:
+        _prepare_packing(is_compact, dtype_code, *shape)
+
+
+def prepare_generated_dense(kind: int, groups: int, rows: int, cols: int) -> None:
+    """Loads the kernel that writes out generated matrices, as `prepare` does."""
+    if unavailable_reason() is None:
+        _prepare_dense(kind, groups, rows, cols)
 
 
 def compile_product(signature: npt.NDArray[np.int64], architecture: int) -> int:

@@ -31,10 +31,7 @@ size_t scratch_bytes(const Product& product) {
 
 void prepare(const Product& product) {
   check_description(product);
-  const detail::Plan plan = detail::plan_product(product, nullptr, 1);
-  for (const driver::Device& device : driver::devices()) {
-    if (driver::is_in_use(device)) detail::load(plan, driver::Scope(device));
-  }
+  detail::load_on_gpus_in_use(detail::plan_product(product, nullptr, 1));
 }
 
 void run(const Product& product, std::span<std::byte> scratch, void* stream) {

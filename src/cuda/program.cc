@@ -72,6 +72,12 @@ void load(const Plan& plan, const driver::Scope& scope) {
   for (const Launch& launch : plan.launches) module_of(plan).function(scope, symbol_of(launch));
 }
 
+void load_on_gpus_in_use(const Plan& plan) {
+  for (const driver::Device& device : driver::devices()) {
+    if (driver::is_in_use(device)) load(plan, driver::Scope(device));
+  }
+}
+
 void enqueue(const Plan& plan, driver::Module& module, const driver::Scope& scope,
              driver::Stream stream) {
   Arguments arguments = plan.arguments;

@@ -34,6 +34,9 @@ driver::Module& module_of(const Plan& plan);
 /// Has the plan's kernels ready in the scope's context.
 void load(const Plan& plan, const driver::Scope& scope);
 
+/// The same on every GPU that this process already uses.
+void load_on_gpus_in_use(const Plan& plan);
+
 /// Enqueues the plan's launches. `scope` is the stream's.
 void enqueue(const Plan& plan, driver::Module& module, const driver::Scope& scope,
              driver::Stream stream);

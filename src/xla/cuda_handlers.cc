@@ -66,3 +66,22 @@ RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_compact(XLA_FFI_CallFrame* frame) {
 RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_generated_dense(XLA_FFI_CallFrame* frame) {
   return xla::handle(frame, generated_dense, xla::Capture::kAllowed);
 }
+
+/// Loads the kernels that pack or compact such events on the GPUs in use.
+RANVIER_EXPORT int ranvier_cuda_prepare_packing(int is_compact, int dtype, int64_t outer,
+                                                int64_t length, int64_t inner) {
+  return capi::guarded([&] {
+    const cuda::detail::EventArray events{nullptr, static_cast<DType>(dtype), outer, length, inner};
+    load_on_gpus_in_use(is_compact != 0 ? plan_compact(events, nullptr, nullptr, nullptr)
+                                        : plan_bitpack(events, nullptr, 1));
+  });
+}
+
+/// The same for writing out generated matrices.
+RANVIER_EXPORT int ranvier_cuda_prepare_generated_dense(int kind, int64_t groups, int64_t rows,
+                                                        int64_t cols) {
+  return capi::guarded([&] {
+    load_on_gpus_in_use(cuda::detail::plan_write_generated(
+        nullptr, static_cast<WeightKind>(kind), groups, rows, cols, nullptr, nullptr, 1));
+  });
+}

@@ -35,6 +35,10 @@ def _trace(
     if 0 in results[0].shape:
         return [jnp.zeros(result.shape, result.dtype) for result in results]
     if backends.runs_natively(platform, backend):
+        if platform == "cuda":
+            from ranvier import _cuda
+
+            _cuda.prepare_generated_dense(kind, generator.size // 3, *shape)
         symbol = f"ranvier_{platform}_generated_dense"
         call = jax.ffi.ffi_call(
             _native.ffi_target(symbol, platform.replace("cuda", "CUDA")), results

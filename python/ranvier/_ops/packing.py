@@ -14,6 +14,7 @@ from ranvier import _native
 from ranvier._custom import trials
 from ranvier._custom.primitive import KernelPrimitive
 from ranvier._ops import backends
+from ranvier._ops.lowering import _DTYPES
 from ranvier._ops.plain import is_event
 from ranvier._ops.spec import Array
 
@@ -29,6 +30,10 @@ def _lists(x: Any) -> list[Struct]:
 
 
 def _call(name: str, platform: Any, results: list[Struct], x: Array) -> Sequence[Array]:
+    if platform == "cuda" and x.dtype.name in _DTYPES:  # The handler refuses any other.
+        from ranvier import _cuda
+
+        _cuda.prepare_packing(name == "compact", _DTYPES.index(x.dtype.name), x.shape)
     target = _native.ffi_target(f"ranvier_{platform}_{name}", platform.replace("cuda", "CUDA"))
     return jax.ffi.ffi_call(target, results)(x)
 

@@ -34,10 +34,9 @@ SAMPLE = [
 
 @pytest.fixture
 def cache(tmp_path):
-    before = ranvier.get_cache_dir()
     ranvier.set_cache_dir(tmp_path)
     yield tmp_path
-    ranvier.set_cache_dir(before)
+    ranvier.set_cache_dir(None)
 
 
 def build(case, architecture, cache):
