@@ -24,7 +24,7 @@ from ranvier._errors import (
 from ranvier._fuse import gpu
 from ranvier._fuse.graph import Graph, Op
 from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import translate
+from ranvier._fuse.translate import ShardedBatchError, translate
 from ranvier._jax_private import Primitive
 from ranvier._jit import engine
 from ranvier._ops import backends
@@ -81,7 +81,7 @@ class Loop:
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
         """Falls back if that is allowed, and raises `error` if not."""
-        if not self.fallback:
+        if not (self.fallback or isinstance(error, ShardedBatchError)):
             remedy = "Pass fallback=True to run lax.scan where the loop cannot be fused."
             error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
             raise error

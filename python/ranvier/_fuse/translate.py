@@ -26,6 +26,10 @@ _LIBRARIES = (
 )
 
 
+class ShardedBatchError(UnsupportedOperationError):
+    """The step splits a product over explicit mesh axes, which only `lax.scan` can run."""
+
+
 def _product(graph: Graph, out: Any, *operands: Value, spec: Spec) -> Any:
     arrays = dict(zip(spec.names, operands, strict=True))
     if lowering._is_matrix_product(spec):
@@ -133,7 +137,8 @@ def _inline(graph: Graph, closed: Any, args: Sequence[Value], callers: list[Any]
             results = _apply(graph, equation, [read(x) for x in equation.invars], callers)
         except Refusal as refusal:
             what = f"`{equation.primitive.name}` {refusal}".strip()
-            raise UnsupportedOperationError(
+            is_sharded = equation.primitive.name == "reshard"
+            raise (ShardedBatchError if is_sharded else UnsupportedOperationError)(
                 f"fused_scan cannot fuse {what}{_users_line([*callers, equation])}."
             ) from None
         known.update(zip(equation.outvars, results, strict=True))

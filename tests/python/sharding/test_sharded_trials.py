@@ -245,6 +245,19 @@ def test_other_shardings_are_gathered_with_a_warning_that_names_the_remedy():
         assert_close(uneven(place(X)), function(w, X[:7]))
 
 
+@on_four_devices
+def test_a_product_of_an_explicitly_sharded_batch_runs_unfused_with_a_warning():
+    W = rv.CSR.fromdense(DENSE[:POST])
+
+    def run(scan, x):
+        return scan(lambda v, _: (0.5 * v + rv.BinaryArray(v > 0) @ W, None), x, length=3)[0]
+
+    x = place(X[:, :POST], kind="Explicit")
+    with jax.set_mesh(x.sharding.mesh), pytest.warns(rv.PerformanceWarning, match="jax.vmap"):
+        got = run(rv.fused_scan, x)
+    assert_close(got, run(jax.lax.scan, X[:, :POST]))
+
+
 @pytest.mark.slow
 @on_four_devices
 def test_training_through_time_gathers_nothing():
