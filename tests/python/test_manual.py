@@ -28,12 +28,11 @@ QUICK = {"checkpoints.md", "compiling-kernels.md", "layout.md", "operators.md"}
 def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    before = ranvier.get_cache_dir()
     ranvier.set_cache_dir(tmp_path / "cache")
     try:
         manual.run(page)
     finally:
-        ranvier.set_cache_dir(before)
+        ranvier.set_cache_dir(None)
 
 
 @pytest.mark.slow

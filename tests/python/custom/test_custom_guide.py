@@ -16,12 +16,11 @@ FILTER = np.tril(0.5 ** np.subtract.outer(np.arange(6), np.arange(6)))
 
 @pytest.fixture(scope="module")
 def guide(tmp_path_factory):
-    before = ranvier.get_cache_dir()
     ranvier.set_cache_dir(tmp_path_factory.mktemp("cache"))
     with jax.default_device(jax.devices("cpu")[0]):
         page = manual.run("custom-kernels.md")
     yield page
-    ranvier.set_cache_dir(before)
+    ranvier.set_cache_dir(None)
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,9 @@ _serial = itertools.count()
 @pytest.fixture(autouse=True)
 def cache(tmp_path):
     """An empty cache for each test."""
-    before = ranvier.get_cache_dir()
     ranvier.set_cache_dir(tmp_path / "cache")
     yield tmp_path / "cache"
-    ranvier.set_cache_dir(before)
+    ranvier.set_cache_dir(None)
 
 
 @pytest.fixture

@@ -34,10 +34,9 @@ void needed(BE::Tensor y) {
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path):
-    before = ranvier.get_cache_dir()
     ranvier.set_cache_dir(tmp_path)
     yield tmp_path
-    ranvier.set_cache_dir(before)
+    ranvier.set_cache_dir(None)
 
 
 def test_a_kernel_runs_plans_and_gets_their_errors():
