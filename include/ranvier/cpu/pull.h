@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "ranvier/cpu/rows.h"
 #include "ranvier/cpu/tiles.h"
@@ -72,22 +73,28 @@ void pull_short_rows(const Rows& matrix, const Sum* x, int64_t first, int64_t co
   rest.end = matrix.open(first + count - 1).end;
   Footprint ahead = matrix.footprint(first);
   ahead.advance(kStreamAheadEntries);
-  int64_t k = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    Sum total = 0;
-    for (int64_t left = matrix.open(first + i).size(); left > 0;) {
-      if (k >= run.size) {
-        // The entries end early only if a later row's offsets fall, which opening it reports.
-        if (!matrix.next(rest, buffer, run)) break;
-        ahead.fetch_along<4>(run.size, [&](int64_t j) {
-          terms[j] = run.weight(j) * x[static_cast<uint32_t>(run.targets[j])];
-        });
-        k = 0;
+  int64_t i = 0;
+  Sum total = 0;
+  while (matrix.next(rest, buffer, run)) {
+    ahead.fetch_along<4>(run.size, [&, own = run](int64_t j) {
+      terms[j] = own.weight(j) * x[static_cast<uint32_t>(own.targets[j])];
+    });
+    const int64_t start = run.first;
+    const int64_t size = run.size;
+    for (int64_t k = 0; i < count; ++i) {
+      const int64_t end = matrix.open(first + i).end - start;
+      for (const int64_t stop = std::min(end, size); k < stop; ++k) {
+        total += terms[k];
+        asm volatile("");  // A vectorised loop takes longer to start than such a row to add.
       }
-      const int64_t end = std::min(k + left, run.size);
-      for (left -= end - k; k < end; ++k) total += terms[k];
+      if (end > size) break;
+      sums[i] = std::exchange(total, Sum{0});
     }
-    sums[i] = total;
+  }
+  // These rows are empty, unless the offsets fall somewhere, which opening them reports.
+  for (; i < count; ++i) {
+    matrix.open(first + i);
+    sums[i] = 0;
   }
 }
 
