@@ -65,8 +65,8 @@ def _compare(point: Point) -> harness.Record:
     shape = (steps, *(shape[::-1] if point.pulled else shape))
     xs = matrix.values(*shape) if point.activity == 1 else matrix.events(point.activity, *shape)
     changes = (f"{k} {v}" for k, v in point._asdict().items() if v != Point._field_defaults[k])
-    if point.pulled or point.activity == 1:  # Whole vectors of a batch are added at once.
-        work = work._replace(added=work.added / point.batch)
+    # A whole tile of a batch can be added at once.
+    work = work._replace(added=min(work.added, point.side * point.length))
     workload = functools.partial(_workload, point, xs)
     return harness.compare(", ".join(changes), workload, steps, harness.Targets(1, 1, 1, 1), work)
 

@@ -4,12 +4,10 @@
 
 #include "pararnn/cpu_head.h"
 #include "pararnn/recurrence.h"
+#include "pararnn/tuning.h"
 
 namespace ranvier::rnn::detail {
 namespace {
-
-/// Elements below which waking a thread costs more than it saves.
-constexpr int64_t kLeastShared = 1 << 15;
 
 /// Runs `body(group, begin, count)` on strips of the `width` items of each group.
 template <class Body>

@@ -6,14 +6,9 @@
 
 #include "pararnn/cpu_strip.h"
 #include "pararnn/recurrence.h"
+#include "pararnn/tuning.h"
 
 namespace ranvier::rnn::detail {
-
-/// A product is computed in patches of this many rows, and of at most this many columns.
-inline constexpr int kPatchRows = 6;
-inline constexpr int kPatchColumns = 64;
-/// Steps in a stretch. More would push a head's weights out of L2.
-inline constexpr int64_t kStretch = 8 * int64_t{kPatchRows};
 
 /// A matrix padded with zeros to whole patches, whichever way it is read.
 class Padded {

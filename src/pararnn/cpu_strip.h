@@ -6,15 +6,13 @@
 #include <cstring>
 #include <utility>
 
+#include "pararnn/tuning.h"
 #include "ranvier/core/cells.h"
 #include "ranvier/cpu/isa.h"
 
 namespace ranvier::rnn::detail {
 
 inline constexpr int kTileBytes = 128;
-/// Bytes of each row that a strip takes: few enough that its weights
-/// and their cotangents stay in L1.
-inline constexpr int64_t kStripBytes = 512;
 
 template <class T>
 constexpr int64_t kTile = kTileBytes / sizeof(T);
@@ -23,9 +21,6 @@ constexpr int64_t kTile = kTileBytes / sizeof(T);
   std::memset(tile, 0, kTileBytes);
   std::memcpy(tile, source, bytes);
 }
-
-/// Steps between a prefetch and its use.
-inline constexpr int64_t kAhead = 6;
 
 template <class T>
 void prefetch_tile(const void* array, int64_t index, int64_t count) {

@@ -1,9 +1,10 @@
-// Launches of the recurrences. No constant here has been measured; each follows from its reason.
+// Launches of the recurrences.
 #include <algorithm>
 #include <bit>
 
 #include "cuda/program.h"
 #include "pararnn/recurrence.h"
+#include "pararnn/tuning.h"
 #include "ranvier/cuda/cells.h"
 #include "ranvier/cuda/scan.h"
 #include "ranvier/error.h"
@@ -13,15 +14,6 @@ namespace {
 
 namespace driver = cuda::driver;
 using ranvier::detail::concat;
-
-/// About two for each multiprocessor of an H100. It is fixed, so results are the same on any GPU.
-constexpr int64_t kEnoughBlocks = 256;
-/// Kernels loop over any further tasks.
-constexpr int64_t kMostBlocks = 65536;
-/// Eight floats fill a sector of memory; fewer lanes waste the rest of it.
-constexpr int kLeastLanes = 8;
-/// Windows, or steps of a wide scan, in a chunk: enough that the launches cost less than the chunk.
-constexpr int64_t kChunk = 16;
 
 /// As wide as leaves enough blocks.
 Window window_for(int64_t batch, int64_t channels) {
