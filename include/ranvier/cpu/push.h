@@ -128,12 +128,13 @@ int push_lanes(const Input& x) {
 /// Whether frequent events may go in tiles too. In such a batch no vector is cut into parts, so
 /// both ways add the same terms in the same order, and the choice changes no result.
 inline bool may_tile_events(const Input& x, const Sink& y) {
-  return is_binary(x.reading) && !y.accumulate && 2 * x.shape.batch > kMaxParts;
+  return is_binary(x.reading) && !y.accumulate && 2 * x.shape.batch > kMaxParts &&
+         x.shape.size + y.output.shape.size <= kMostTiledNeurons;
 }
 
 template <class Sum>
 bool tiles_pay(const Input& x, int64_t events, const Executor* executor) {
-  const int64_t threads = executor == nullptr ? 1 : executor->threads();
+  const int64_t threads = executor == nullptr ? 1 : std::max(1, executor->threads());
   const int64_t tiles = ceil_div<int64_t>(x.shape.batch, lanes_for<Sum>(x.shape.batch));
   const int64_t events_each = events / std::min(threads, x.shape.batch);
   const int64_t tile_rows_each = x.shape.size * ceil_div(tiles, threads);

@@ -53,6 +53,10 @@ inline constexpr int kNarrowTileBytes = 16;
 /// With half of a batch of 32 active, tiles take 18 ms, against 83.
 inline constexpr double kEventsPerTileRow = 1.5;
 
+/// Events go in tiles only up to this many rows and columns together. The tiles are reserved
+/// whether or not events turn out to be frequent, and this keeps each under 17 MB.
+inline constexpr int64_t kMostTiledNeurons = 1 << 18;
+
 /// A per-synapse product visits a row's active vectors one by one if at most one in this many is
 /// active, and whole tiles otherwise.
 inline constexpr int64_t kSparseBatchRatio = 12;

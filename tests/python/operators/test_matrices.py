@@ -205,6 +205,14 @@ def test_events_follow_the_reverse_index_once_there_is_one():
     assert "push[" in primitives(make("CSR"), as_argument=False)
 
 
+def test_a_batch_of_events_needs_less_scratch_memory_than_a_large_result():
+    n = 10**7
+    matrix = rv.JITCScalarR((1.0, 1e-5, 0), shape=(n, n))
+    push = jax.jit(lambda x: rv.BinaryArray(x) @ matrix)
+    memory = push.lower(jax.ShapeDtypeStruct((5, n), bool)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < memory.output_size_in_bytes
+
+
 @pytest.mark.parametrize("name", ["CSR", "FixedNumPerPost"])
 def test_scratch_memory_follows_the_neurons_and_not_the_synapses(name):
     def scratch(fan_out):
