@@ -16,6 +16,8 @@ target_compile_definitions(ranvier_jax PRIVATE RANVIER_VERSION="${PROJECT_VERSIO
 target_include_directories(ranvier_jax PRIVATE src)
 target_include_directories(ranvier_jax SYSTEM PRIVATE ${jaxlib_dir}/include)
 target_link_libraries(ranvier_jax PRIVATE ranvier)
+target_link_options(ranvier_jax PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
 
 install(TARGETS ranvier_jax DESTINATION lib COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY include DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
