@@ -34,6 +34,18 @@ def test_hybrid_config(monkeypatch):
             ranvier.get_hybrid_config()
 
 
+def test_methods_that_only_forward():
+    csr = ranvier.CSR(ARRAYS, shape=(2, 3))
+    tiled = ranvier.TCSR.from_sorted_csr(csr.prepare_diag_add()).materialize_tcsc_mirror()
+    assert tiled.has_tcsc_mirror
+    assert_array_equal(tiled.todense(), DENSE)
+    spikes = np.array([False, True])
+    assert_array_equal(ranvier.BinaryArray(~spikes).with_value(spikes) @ csr, DENSE[1])
+    own = ranvier.CompactBinary.from_array(spikes)
+    rebuilt = ranvier.CompactBinary.from_packed(own.packed, own.active_ids, own.n_active, spikes, 2)
+    assert_array_equal(rebuilt @ csr, DENSE[1])
+
+
 def test_tcsr_is_its_matrix_in_row_order():
     W = ranvier.TCSR.fromcsr(ranvier.CSR(ARRAYS, shape=(2, 3)), binary_backend="jax")
     assert_array_equal(W.data, [1, 2, 3])
