@@ -51,6 +51,7 @@ struct BlockDrawer {
 
 #ifdef __x86_64__
 /// The first octaves of the normal table, a row for each term.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only reads a table.
 const auto kNormalByTerm = [] {
   std::array<std::array<uint32_t, 16>, ranvier::detail::kNormalTerms> table{};
   for (int term = 0; term < ranvier::detail::kNormalTerms; ++term) {

@@ -142,7 +142,7 @@ Plan::Plan(const BuildRequest& request_in, const std::string& include_directory)
   } else {
     append(flags, {"-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-pthread"});
     append(flags, request.compile_flags);
-    link_flags = linking;
+    link_flags = std::move(linking);
   }
 }
 

@@ -38,7 +38,7 @@ struct Text {
     for (int a = 0; a < dims.rank() && a < Dims::kCapacity; ++a) {
       text.append(a > 0 ? ", " : "").append(std::to_string(dims[a]));
     }
-    text += ")";
+    text += ')';
   }
 
   std::string text;

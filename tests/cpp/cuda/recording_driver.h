@@ -140,7 +140,10 @@ class RecordingDriver {
 
   void record_contexts() {
     api_.cuStreamGetCtx = [](Stream handle, void** context) {
-      return enter("cuStreamGetCtx", [&] { return (*context = handle) ? 0 : kInvalidContext; });
+      return enter("cuStreamGetCtx", [&] {
+        *context = handle;
+        return handle != nullptr ? 0 : kInvalidContext;
+      });
     };
     api_.cuCtxPushCurrent = [](void* context) {
       return enter("cuCtxPushCurrent", [&] { self->context_stack.push_back(device_of(context)); });

@@ -61,6 +61,7 @@ int open_contexts() { return static_cast<int>(driver().context_stack.size()) + d
   void* find_##name() { return reinterpret_cast<void*>(entries->name); } \
   [[gnu::ifunc("find_" #name)]] void name##version();
 
+// NOLINTBEGIN(readability-identifier-naming): these are NVIDIA's names.
 RANVIER_ENTRY(cuGetErrorName, )
 RANVIER_ENTRY(cuDriverGetVersion, )
 RANVIER_ENTRY(cuDeviceGetCount, )
@@ -84,7 +85,6 @@ RANVIER_ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor, )
 RANVIER_ENTRY(cuMemsetD8Async, )
 RANVIER_ENTRY(cuMemcpyDtoDAsync, _v2)
 
-// NOLINTBEGIN(readability-identifier-naming): these are NVIDIA's names.
 int cuInit() { return 0; }
 
 int nvrtcVersion(int* major, int* minor) { return give(major, 13) + give(minor, 0); }
