@@ -32,6 +32,14 @@ target_include_directories(ranvier
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
 target_link_libraries(ranvier PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(RANVIER_SANITIZE)
+  # Only this build precompiles headers: clang-tidy reads the other, and cannot load GCC's.
+  target_precompile_headers(ranvier PRIVATE
+    <algorithm> <cmath> <functional> <map> <memory> <mutex> <sstream> <string> <vector>)
+  # Inlining under sanitizers triples this file's build.
+  set_source_files_properties(src/pararnn/cpu.cc PROPERTIES
+    COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 include(cmake/cuda.cmake)
 include(cmake/fuse.cmake)

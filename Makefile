@@ -10,6 +10,8 @@ BIN := $(abspath $(VENV))/bin
 NEWEST := $(abspath $(NEWEST_VENV))/bin/python
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)/python
+# Bytecode is cached at first import. Compiling every installed module takes a minute longer.
+unexport PYTHONDONTWRITEBYTECODE
 CONFIGURE := cmake -G Ninja --log-level=WARNING -DRANVIER_TESTS=ON
 PYTEST := -m pytest -q -n $(JOBS) --dist worksteal
 CXX_FILES = $(shell find include src tests examples benchmarks -type f \
@@ -23,7 +25,7 @@ TIDY_FILES ?= $(filter %.cc,$(CXX_FILES))
 
 $(VENV)/.%: requirements/%.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r requirements/build.txt -r $<
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements/build.txt -r $<
 	touch $@
 
 $(NEWEST_VENV)/.ready: requirements/newest.txt
@@ -62,11 +64,11 @@ test-all: test test-slow test-newest test-install
 lint: $(VENV)/.test build
 	ruff check .
 	ruff format --check .
-	mypy
 	python tools/check_layers.py
 	python tools/api_reference.py --check
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 clang-tidy -p build/release --quiet
+	@{ echo mypy; printf 'clang-tidy -p build/release --quiet %s\n' $(TIDY_FILES); } | \
+		xargs -P $(JOBS) -L 1 env
 
 format: $(VENV)/.test
 	ruff check --quiet --fix-only .
@@ -92,6 +94,9 @@ test-example: build
 
 test-python test-slow test-newest: export JAX_PLATFORMS := cpu
 
+# Much of this suite's time is XLA compiling small programs. `test-newest` runs it fully optimised.
+test-python: export XLA_FLAGS += --xla_backend_optimization_level=0 \
+	--xla_llvm_disable_expensive_passes=true
 test-python: $(VENV)/.test build
 	python $(PYTEST) -m 'not slow and not gpu'
 

@@ -116,6 +116,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))["main"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stdp.py", "surrogate_classifier.py"])
 def test_the_learning_examples_learn(name):
     assert example(name)() == 0

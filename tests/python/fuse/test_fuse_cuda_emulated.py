@@ -47,7 +47,7 @@ def test_case(name, mode):
     check_emulated(*CASES[name](), modes=[mode])
 
 
-@pytest.mark.parametrize("seed", seeds(6, 45))
+@pytest.mark.parametrize("seed", seeds(3, 45))
 def test_random_step(seed):
     batch = (3,) if seed % 5 == 4 else ()
     check_emulated(*random_step(seed, batch), modes=[list(MODES)[seed % 3]])

@@ -21,6 +21,7 @@ def counting_compiler(tmp_path, before=":"):
     return str(script(tmp_path / "cxx", body)), lambda: log.read_text().split()
 
 
+@pytest.mark.slow
 def test_a_new_process_sees_a_change_to_any_file_the_compiler_read(cache, tmp_path):
     for folder in ("flag", "early", "late"):
         (tmp_path / folder).mkdir()
@@ -128,6 +129,7 @@ for i in range(3): print(value_of(ranvier.load_cpp_inline({name!r}, constant(i),
     assert finish(start_python(code, cache)) == ["0", "1", "2"]
 
 
+@pytest.mark.slow
 def test_survivors_of_a_killed_builder_succeed_with_one_build(cache, tmp_path):
     compiler, compilations = counting_compiler(tmp_path, '[ -z "$STALL" ] || exec sleep 300')
     code = "print(flush=True); print(value_of(ranvier.load_cpp_inline('m', constant(7))))"

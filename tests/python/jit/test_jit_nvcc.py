@@ -14,6 +14,7 @@ pytestmark = [needs_nvcc, pytest.mark.filterwarnings("error::ranvier.Performance
 EMPTY = "// @BE f\nvoid f(BE::Tensor y, int64_t stream) {}\n"
 
 
+@pytest.mark.slow
 def test_the_examples_build_in_parallel_from_an_awkward_path(name, tmp_path, monkeypatch, capsys):
     home = shutil.copytree(EXAMPLES / "synapses", tmp_path / "é $HOME, `x`" / "synapses")
     ranvier.set_cache_dir(home.parent / "cache")

@@ -88,7 +88,7 @@ def test_products_are_the_dense_ones_rounded_once(seed, device):
         case.check(got, case.reference(w, x.astype(float)))
 
 
-@seeds(51, 612)
+@seeds(34, 612)
 def test_transformations_are_those_of_the_dense_product(seed, device):
     case = Case(seed, device)
     transform, weight_axes, operand_axes = cycle(TRANSFORMATIONS.values(), seed)

@@ -78,6 +78,7 @@ def test_fused_mode_has_every_nonlinearity(first, dtype):
         assert_close(with_gradients(run_cell)(*args), with_gradients(cell_loop)(*args))
 
 
+@pytest.mark.slow
 def test_three_steps_solve_the_default_gru_at_64_steps():
     cell, x = GRU(8, 16, newton_config=pararnn.NewtonConfig()), draw(2, 64, 8)
     assert_close(

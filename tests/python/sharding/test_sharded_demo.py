@@ -52,6 +52,7 @@ def two_processes(*arguments, **environment):
             process.communicate()
 
 
+@pytest.mark.slow
 @on_four_devices
 def test_two_processes_match_one_and_share_a_kernel_cache(tmp_path):
     saving = ["--ms", 30, "--checkpoint", tmp_path / "run"]

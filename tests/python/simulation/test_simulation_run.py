@@ -46,6 +46,7 @@ def test_37_and_63_ms_are_100_ms(network, loop, capsys):
     assert "630/630" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_one_and_eight_threads_give_the_same_spikes():
     def with_threads(count):
         command = [sys.executable, Path(__file__).with_name("simulation_support.py")]
