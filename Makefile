@@ -57,9 +57,9 @@ gpu-check:
 wheel: $(VENV)/.build
 	python -m pip wheel --quiet --no-deps -w dist .
 
-test: lint test-cpp test-sanitized test-example test-python
+test: lint test-sanitized test-example test-python
 
-test-all: test test-slow test-newest test-install
+test-all: test test-cpp test-slow test-newest test-install
 
 lint: $(VENV)/.test build
 	ruff check .
@@ -96,7 +96,8 @@ test-python test-slow test-newest: export JAX_PLATFORMS := cpu
 
 # Much of this suite's time is XLA compiling small programs. `test-newest` runs it fully optimised.
 test-python: export XLA_FLAGS += --xla_backend_optimization_level=0 \
-	--xla_llvm_disable_expensive_passes=true
+	--xla_llvm_disable_expensive_passes=true --xla_cpu_use_fusion_emitters=false \
+	--xla_cpu_parallel_codegen_split_count=1
 test-python: $(VENV)/.test build
 	python $(PYTEST) -m 'not slow and not gpu'
 

@@ -105,6 +105,7 @@ def test_run_names_what_stops_it(tmp_path, capsys):
 
 
 @needs("brainunit")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "imports",
     ["import brainunit, ranvier", "import ranvier; ranvier.alias_as_brainevent()"],

@@ -22,8 +22,8 @@ ONE, SEVERAL, DEVICE = MODES
 # Each case runs in every mode in the slow tests.
 QUICK = {
     "two_populations": [ONE, SEVERAL, DEVICE],
-    "long_rows_with_delays": [ONE, SEVERAL],
-    "reductions": [ONE, SEVERAL],
+    "more_buffers_than_parameters": [],
+    "half_per_post": [],
     "csr": [ONE],
     "coo": [DEVICE],
     "csc": [],

@@ -310,6 +310,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_million_neurons_step_in_under_a_gigabyte():
     output = subprocess.run([sys.executable, "-c", MILLION], capture_output=True, check=True).stdout

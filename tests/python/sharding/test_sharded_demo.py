@@ -68,14 +68,8 @@ def test_two_processes_match_one_and_share_a_kernel_cache(tmp_path):
     assert activity(resumed) == activity(demo(*COBA, "--ms", 60))
 
 
-@pytest.mark.parametrize(
-    ("victim", "cause"),
-    [
-        (1, "SIGKILL"),
-        pytest.param(0, "SIGKILL", marks=pytest.mark.slow),
-        pytest.param(1, "SIGSTOP", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("victim", "cause"), [(1, "SIGKILL"), (0, "SIGKILL"), (1, "SIGSTOP")])
 @on_four_devices
 def test_a_lost_process_ends_the_other_and_leaves_a_whole_checkpoint(victim, cause, tmp_path):
     with two_processes(*COBA, "--ms", 1e6, "--every", 1, "--checkpoint", tmp_path) as processes:
