@@ -99,8 +99,8 @@ AnyRows<Sum>::AnyRows(const MatrixRef& matrix)
 }
 
 template <class Sum>
-Span AnyRows<Sum>::convert_span(int64_t row) const {
-  return {integer_at(matrix_.indptr, row), integer_at(matrix_.indptr, row + 1)};
+int64_t AnyRows<Sum>::convert_offset(int64_t row) const {
+  return integer_at(matrix_.indptr, row);
 }
 
 template <class Sum>

@@ -81,13 +81,18 @@ class AnyRows {
   /// Not checked, unlike `open`.
   Span span(int64_t row) const {
     if (matrix_.format != Format::kCompressed) return {row * fan_out_, (row + 1) * fan_out_};
-    if (matrix_.indptr.dtype != DType::kInt32) return convert_span(row);
-    const auto* indptr = static_cast<const int32_t*>(matrix_.indptr.data);
-    return {indptr[row], indptr[row + 1]};
+    return {offset(row), offset(row + 1)};
   }
 
  private:
-  Span convert_span(int64_t row) const;
+  // One at a time: a pair would be merged on the stack, which is much of a short row's cost.
+  int64_t offset(int64_t row) const {
+    if (matrix_.indptr.dtype != DType::kInt32) [[unlikely]]
+      return convert_offset(row);
+    return static_cast<const int32_t*>(matrix_.indptr.data)[row];
+  }
+
+  int64_t convert_offset(int64_t row) const;
   const int32_t* convert_targets(int64_t first, int64_t count, int32_t* buffer) const;
   const Sum* convert_weights(int64_t first, int64_t count, Sum* buffer) const;
   bool draw(GeneratedCursor& cursor, RunBuffer<Sum>& buffer, Run<Sum>& run) const;
