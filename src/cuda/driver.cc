@@ -19,8 +19,12 @@ constexpr int kCapabilityMinor = 76;
 constexpr int kCooperativeLaunch = 95;
 constexpr int kMaxSharedBytesOnRequest = 97;
 constexpr int kCooperativeLaunchTooLarge = 720;
+constexpr int kStaticSharedBytes = 1;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr int kCaptureModeRelaxed = 2;
+
+/// The shared memory, static and dynamic together, that a kernel may use without asking.
+constexpr int64_t kGrantedSharedBytes = int64_t{48} * 1024;
 
 std::atomic<const Api*> substituted{nullptr};
 
@@ -39,7 +43,9 @@ Api load() {
   if (library == nullptr) throw refuse(concat("The CUDA driver is missing (", dlerror(), ")"));
   const auto bind = [&](auto& entry, const char* symbol, bool required = true) {
     entry = reinterpret_cast<std::remove_reference_t<decltype(entry)>>(dlsym(library, symbol));
-    if (entry == nullptr && required) throw refuse(concat("The CUDA driver lacks ", symbol));
+    if (entry == nullptr && required) {
+      throw refuse(concat("The CUDA driver is too old (it lacks ", symbol, ")"));
+    }
   };
   Api cu{};
   bind(cu.cuInit, "cuInit");
@@ -59,6 +65,7 @@ Api load() {
   bind(cu.cuThreadExchangeStreamCaptureMode, "cuThreadExchangeStreamCaptureMode");
   bind(cu.cuModuleLoadData, "cuModuleLoadData");
   bind(cu.cuModuleGetFunction, "cuModuleGetFunction");
+  bind(cu.cuFuncGetAttribute, "cuFuncGetAttribute");
   bind(cu.cuFuncSetAttribute, "cuFuncSetAttribute");
   bind(cu.cuFuncGetParamInfo, "cuFuncGetParamInfo", /*required=*/false);
   bind(cu.cuLaunchKernel, "cuLaunchKernel");
@@ -82,6 +89,26 @@ int attribute(int handle, int which) {
 Device describe(int handle) {
   return {handle, 10 * attribute(handle, kCapabilityMajor) + attribute(handle, kCapabilityMinor),
           attribute(handle, kMultiprocessorCount)};
+}
+
+int current_device() {
+  int handle = 0;
+  check(api().cuCtxGetDevice(&handle), "Finding the GPU");
+  return handle;
+}
+
+/// Returns false if the device has no room for that much dynamic shared memory. The request is
+/// always for all the room, so that no thread lowers the limit under another's launch.
+bool request_shared(Function function, int64_t dynamic_bytes) {
+  if (dynamic_bytes == 0) return true;
+  int static_bytes = 0;
+  check(api().cuFuncGetAttribute(&static_bytes, kStaticSharedBytes, function), "Querying a kernel");
+  if (static_bytes + dynamic_bytes <= kGrantedSharedBytes) return true;
+  const int room = attribute(current_device(), kMaxSharedBytesOnRequest) - static_bytes;
+  if (dynamic_bytes > room) return false;
+  check(api().cuFuncSetAttribute(function, kMaxDynamicSharedBytes, room),
+        "Requesting shared memory");
+  return true;
 }
 
 void check_launch(int result, const LaunchShape& shape, const std::string& name) {
@@ -178,11 +205,7 @@ Scope::~Scope() {
   if (retained_ >= 0) api().cuDevicePrimaryCtxRelease(retained_);
 }
 
-Device Scope::device() const {
-  int handle = 0;
-  check(api().cuCtxGetDevice(&handle), "Finding the GPU");
-  return describe(handle);
-}
+Device Scope::device() const { return describe(current_device()); }
 
 uint64_t Scope::context_id() const {
   unsigned long long id = 0;
@@ -216,24 +239,23 @@ Function Module::function(const Scope& scope, const std::string& name) {
 
 void launch(Function function, const LaunchShape& shape, void** arguments, Stream stream,
             const std::string& name) {
-  const Api& cu = api();
   const auto& [grid, block, shared_bytes] = shape;
-  int result = 0;
-  if (shared_bytes > 48 * 1024) {
-    result =
-        cu.cuFuncSetAttribute(function, kMaxDynamicSharedBytes, static_cast<int>(shared_bytes));
+  if (!request_shared(function, shared_bytes)) {
+    throw Error("KernelExecutionError",
+                concat("Launching ", name, " failed: ", shared_bytes,
+                       " bytes of dynamic shared memory and the kernel's static shared memory "
+                       "exceed this GPU's ",
+                       attribute(current_device(), kMaxSharedBytesOnRequest),
+                       " bytes for a block. Ask for less."));
   }
-  if (result == 0) {
-    result = cu.cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
-                               shared_bytes, stream, arguments, nullptr);
-  }
+  const int result = api().cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
+                                          block[2], shared_bytes, stream, arguments, nullptr);
   check_launch(result, shape, name);
 }
 
 int resident_blocks(Function function, const LaunchShape& shape) {
   const auto& [grid, block, shared_bytes] = shape;
-  const auto bytes = static_cast<int>(shared_bytes);
-  if (api().cuFuncSetAttribute(function, kMaxDynamicSharedBytes, bytes) != 0) return 0;
+  if (!request_shared(function, shared_bytes)) return 0;
   int blocks = 0;
   check(api().cuOccupancyMaxActiveBlocksPerMultiprocessor(
             &blocks, function, static_cast<int>(block[0] * block[1] * block[2]), shared_bytes),

@@ -38,6 +38,7 @@ struct Api {
   int (*cuThreadExchangeStreamCaptureMode)(int* mode);
   int (*cuModuleLoadData)(void** module, const void* image);
   int (*cuModuleGetFunction)(Function* function, void* module, const char* name);
+  int (*cuFuncGetAttribute)(int* value, int attribute, Function function);
   int (*cuFuncSetAttribute)(Function function, int attribute, int value);
   int (*cuFuncGetParamInfo)(Function function, size_t index, size_t* offset, size_t* size);
   int (*cuLaunchKernel)(Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -130,11 +131,11 @@ class Module {
 struct LaunchShape {
   std::array<uint32_t, 3> grid{1, 1, 1};
   std::array<uint32_t, 3> block{1, 1, 1};
-  uint32_t shared_bytes = 0;  ///< Dynamic shared memory. Above 48 KiB it is requested first.
+  uint32_t shared_bytes = 0;  ///< Dynamic shared memory, beside the kernel's static.
 };
 
 /// Enqueues a kernel, within a Scope of the stream. `arguments` points at each parameter's value;
-/// `name` is for messages.
+/// `name` is for messages. Shared memory of over 48 KiB in all is requested first.
 void launch(Function function, const LaunchShape& shape, void** arguments, Stream stream,
             const std::string& name);
 

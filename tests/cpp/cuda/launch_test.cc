@@ -107,6 +107,30 @@ TEST_F(CudaLaunch, AFailureIsNamedAndCanBeRetried) {
   EXPECT_EQ(gpu.launches.size(), 2);
 }
 
+TEST_F(CudaLaunch, StaticSharedMemoryCountsTowardsTheLimits) {
+  namespace driver = cuda::driver;
+  constexpr uint32_t kKiB = 1024;
+  gpu.static_shared_bytes = 20 * kKiB;
+  const driver::Scope scope(gpu.stream());
+  driver::Module code([](int /*architecture*/) { return "code"; });
+  const driver::Function kernel = code.function(scope, "kernel");
+  const auto launch = [&](uint32_t bytes) {
+    driver::launch(kernel, {.shared_bytes = bytes}, nullptr, gpu.stream(), "kernel");
+  };
+  launch(28 * kKiB);
+  EXPECT_EQ(std::ranges::count(gpu.calls, "cuFuncSetAttribute"), 0);
+  launch(28 * kKiB + 1);
+  // Another thread may be about to launch with more.
+  EXPECT_EQ(gpu.launches.back().kernel->shared_limit, 207 * kKiB);
+  launch(207 * kKiB);
+  EXPECT_EQ(gpu.launches.size(), 3);
+  EXPECT_EQ(failure_of([&] { launch(207 * kKiB + 1); }),
+            "KernelExecutionError: Launching kernel failed: 211969 bytes of dynamic shared memory "
+            "and the kernel's static shared memory exceed this GPU's 232448 bytes for a block. Ask "
+            "for less.");
+  EXPECT_EQ(driver::resident_blocks(kernel, {.shared_bytes = 207 * kKiB + 1}), 0);
+}
+
 TEST_F(CudaLaunch, BadCallsAreRefusedBeforeAnyLaunch) {
   Product product = spikes_through_fixed_rows();
   std::vector<std::byte> scratch(cuda::scratch_bytes(product));

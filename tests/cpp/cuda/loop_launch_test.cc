@@ -62,6 +62,13 @@ TEST_F(CudaLoopLaunch, ASmallLoopIsOnePlainLaunchAfterAFill) {
   EXPECT_TRUE(std::ranges::equal(buffers, std::span(given.buffers, buffers.size())));
 }
 
+TEST_F(CudaLoopLaunch, StateLeavesSharedMemoryThatTheKernelNeedsItself) {
+  gpu.static_shared_bytes = 40'000;
+  EXPECT_EQ(run(reversal(25'000)).shape.shared_bytes, 0);
+  gpu.static_shared_bytes = 20'000;
+  EXPECT_EQ(run(reversal(5'000)).shape.shared_bytes, 40'000);
+}
+
 TEST_F(CudaLoopLaunch, ALargeLoopIsCooperativeAndFillsTheDevice) {
   device.multiprocessors = 108;
   const RecordingDriver::Launch launch = run(reversal(1 << 20));

@@ -36,7 +36,8 @@ class RecordingDriver {
   struct Kernel {
     std::string name;
     const LoadedModule* module = nullptr;
-    int shared_limit = 48 * 1024;
+    int static_shared_bytes = 0;
+    int shared_limit = 48 * 1024 - static_shared_bytes;  ///< Of dynamic shared memory.
     std::vector<size_t> parameter_sizes;
   };
   struct Launch {
@@ -50,6 +51,8 @@ class RecordingDriver {
   std::vector<Gpu> gpus;
   /// The size of each parameter, by kernel name, for cuFuncGetParamInfo.
   std::map<std::string, std::vector<size_t>> parameter_sizes;
+  /// Of the kernels that are loaded from here on.
+  int static_shared_bytes = 0;
   /// The error that an entry point, such as "cuLaunchKernel", returns instead of working.
   std::map<std::string, int> failures;
   /// Called within each launch, while its arguments are valid.
@@ -177,13 +180,25 @@ class RecordingDriver {
       return enter("cuModuleGetFunction", [&] {
         self->kernels_.push_back({.name = name,
                                   .module = static_cast<LoadedModule*>(module),
+                                  .static_shared_bytes = self->static_shared_bytes,
                                   .parameter_sizes = self->parameter_sizes[name]});
         *function = &self->kernels_.back();
       });
     };
-    api_.cuFuncSetAttribute = [](void* function, int, int value) {
-      return enter("cuFuncSetAttribute",
-                   [&] { static_cast<Kernel*>(function)->shared_limit = value; });
+    api_.cuFuncGetAttribute = [](int* value, int attribute, void* function) {
+      return enter("cuFuncGetAttribute", [&] {
+        *value = static_cast<Kernel*>(function)->static_shared_bytes;
+        return attribute == 1 ? 0 : kInvalidValue;
+      });
+    };
+    api_.cuFuncSetAttribute = [](void* function, int attribute, int value) {
+      return enter("cuFuncSetAttribute", [&] {
+        auto& kernel = *static_cast<Kernel*>(function);
+        const int most = self->gpus[self->context_stack.back()].shared_bytes;
+        if (attribute != 8 || kernel.static_shared_bytes + value > most) return kInvalidValue;
+        kernel.shared_limit = value;
+        return 0;
+      });
     };
     api_.cuFuncGetParamInfo = [](void* function, size_t index, size_t* offset, size_t* size) {
       return enter("cuFuncGetParamInfo", [&] {
