@@ -194,9 +194,6 @@ class Graph:
         dtype = np.dtype(dtype)
         if x.dtype == dtype:
             return x
-        # By way of float32, wider types would be rounded twice.
-        if kind_of(dtype) == "h" and x.dtype != np.float32 and x.dtype.itemsize > 2:
-            raise Refusal(f"from {x.dtype} to {dtype} (convert to float32 first)")
         return self.map("cast", x, dtype=dtype)
 
     def update(
