@@ -38,6 +38,41 @@ Product transpose(Product product) {
   return product;
 }
 
+int64_t tile_vectors(const Product& product) { return kTileBytes / size_of(product.sum_dtype()); }
+
+/// Of a dense push, for each slab.
+int64_t count_tiles(const Product& push) {
+  return ceil_div(push.batch, tile_vectors(push)) * ceil_div(push.matrix.cols, kStrip);
+}
+
+/// The gradient by dense weights is a push too, with batch and rows exchanged: each row's events
+/// over the batch are one vector, and the other operand is the matrix.
+Product gradient_as_push(const Product& product) {
+  const int64_t cols = product.matrix.cols;
+  Product push = product;
+  push.primitive = Primitive::kPush;
+  push.matrix = {.format = Format::kDense,
+                 .rows = product.batch,
+                 .cols = cols,
+                 .entries = product.batch * cols,
+                 .weights = product.by_col.array};
+  push.by_col = {};
+  push.batch = product.matrix.rows;
+  push.batch_axis = BatchAxis::kFirst;
+  Reading& reading = push.by_row.reading;
+  if (is_packed(reading))
+    reading = reading == Reading::kBits ? Reading::kBatchBits : Reading::kBits;
+  return push;
+}
+
+bool is_tiled_gradient(const Product& p) {
+  return p.primitive == Primitive::kPerSynapse && p.matrix.format == Format::kDense &&
+         is_sparse(p.by_row.reading) && p.by_col.reading == Reading::kValues &&
+         is_floating(p.by_col.array.dtype) && !p.bounds.present() && p.matrix.cols >= kBlock &&
+         std::min(p.batch, p.matrix.rows) >= kLeastTiledBatch && p.batch <= kMaxNeurons &&
+         count_tiles(gradient_as_push(p)) * p.groups >= kLeastTiledGrid;
+}
+
 class Planner {
  public:
   Planner(const Product& product, std::byte* scratch, int multiprocessors)
@@ -48,6 +83,9 @@ class Planner {
         static_cast<int64_t>(reinterpret_cast<uintptr_t>(scratch) % kAlignment);
     if (scratch != nullptr) scratch_ = scratch + (kAlignment - misalignment) % kAlignment;
   }
+
+  /// Keeps each sum in one slab, and so in one order.
+  void forbid_slabs() { has_slabs_ = false; }
 
   Plan plan() && {
     if (p_.groups == 0 || p_.result_size() == 0) return {};
@@ -68,9 +106,9 @@ class Planner {
     } else {
       launch_all_rows();
     }
-    if (v_.outlet != Outlet::kAdd || v_.bounded) {
+    if (v_.outlet != Outlet::kAdd || v_.clips_all()) {
       // Otherwise it only has a fault to look for.
-      const int waves = v_.stages_sums() || v_.bounded ? kManyWaves : 1;
+      const int waves = v_.stages_sums() || v_.clips_all() ? kManyWaves : 1;
       launches_.push_back({"finish_product", grid_.for_threads(a_.result_size / kUnroll, waves)});
     }
     return {v_, a_, std::move(launches_), static_cast<size_t>(reserved_ + kAlignment - 1)};
@@ -143,6 +181,7 @@ class Planner {
     v_.result = p_.result_dtype;
     v_.accumulate = p_.accumulate;
     v_.bounded = p_.bounds.present();
+    v_.clipped = v_.bounded && p_.is_clipped;
     a_.bounds = array_of(p_.bounds);
     a_.result_size = p_.result_size();
     a_.result = {p_.result, a_.result_size * size_of(v_.result)};
@@ -258,10 +297,15 @@ class Planner {
   }
 
   void launch_dense() {
-    const int64_t per_slab = ceil_div(a_.cols, kStrip) * a_.batch;
-    const int64_t slabs = std::clamp<int64_t>(grid_.blocks(INT64_MAX, kOneWave) / per_slab, 1,
-                                              std::max<int64_t>(a_.rows / kLeastSlab, 1));
-    launches_.push_back({"push_dense", grid_.blocks(slabs * per_slab, kManyWaves), 0, slabs});
+    const int64_t most_slabs = has_slabs_ ? std::max<int64_t>(a_.rows / kLeastSlab, 1) : 1;
+    const bool is_tiled = a_.batch >= kLeastTiledBatch &&
+                          count_tiles(p_) * a_.groups >= ceil_div(kLeastTiledGrid, most_slabs);
+    const int64_t per_slab = is_tiled ? count_tiles(p_) : ceil_div(a_.cols, kStrip) * a_.batch;
+    const int64_t slabs =
+        std::clamp<int64_t>(grid_.blocks(INT64_MAX, kOneWave) / per_slab, 1, most_slabs);
+    launches_.push_back({is_tiled ? "push_tiled_dense" : "push_dense",
+                         grid_.blocks(slabs * per_slab, kManyWaves), 0, slabs});
+    if (is_tiled) launches_.back().resident_blocks = kTiledBlocks;
   }
 
   void launch_generated() {
@@ -283,12 +327,21 @@ class Planner {
   std::byte* scratch_ = nullptr;
   int64_t reserved_ = 0;
   int64_t begin_threads_ = 1;
+  bool has_slabs_ = true;
 };
 
 }  // namespace
 
 Plan plan_product(const Product& product, std::byte* scratch, int multiprocessors) {
-  return Planner(product, scratch, multiprocessors).plan();
+  if (!is_tiled_gradient(product)) return Planner(product, scratch, multiprocessors).plan();
+  Planner planner(gradient_as_push(product), scratch, multiprocessors);
+  planner.forbid_slabs();
+  Plan plan = std::move(planner).plan();
+  // Both operands stay as they lie in memory.
+  const bool is_batch_last = product.batch_axis == BatchAxis::kLast;
+  plan.variant.transposed = is_batch_last;
+  plan.variant.by_row.read.batch_axis = is_batch_last ? BatchAxis::kFirst : BatchAxis::kLast;
+  return plan;
 }
 
 }  // namespace ranvier::cuda::detail

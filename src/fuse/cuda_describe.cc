@@ -43,6 +43,7 @@ void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) 
     default:
       out << "fold " << size << " elements";
   }
+  if (phase.checks_bounds) out << "; all weights are clipped only when the bounds change";
   if (phase.is_everywhere) out << ", in every thread";
   if (phase.is_late) out << ", for the step before";
 }

@@ -190,10 +190,18 @@ class Calls {
                : cat({"walk_listed_events<G, K>(", args, ", ", list, ");\n"});
   }
 
+  std::string clip(const Phase& phase, const gpu::Plan& plan) const {
+    if (!phase.checks_bounds) return "";
+    const int last = gpu_.arrays[gpu_.value_of(phase).slot].last_bounds;
+    return cat({"clip_if_bounds_changed<G, K, ", text(gpu_.arrays[last].size), ">(grid, step, ",
+                arguments(phase, plan.arguments), ", ", memory_.pointer({last, 0, 0}), ");\n"});
+  }
+
   std::string product(const Phase& phase) const {
     const gpu::Plan plan = product_plan(gpu_, gpu_.value_of(phase));
     return cat({"{\nusing K = gpu::", gpu::kind_of(plan.variant), ";\n",
-                phase.kind == Kind::kKernel ? kernel(phase, plan) : walk(phase, plan), "}\n"});
+                phase.kind == Kind::kKernel ? kernel(phase, plan) : walk(phase, plan),
+                clip(phase, plan), "}\n"});
   }
 
   const CudaPlan& gpu_;

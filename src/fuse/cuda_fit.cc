@@ -25,7 +25,8 @@ void choose_grid(CudaPlan& gpu, const CudaTarget& target) {
   if (gpu.needs_plain_blocks) {
     // Each block slows the barrier, so a multiprocessor gets more only for several trips' work.
     const int64_t wave = target.multiprocessors * tuned::kBlock * tuned::kUnroll;
-    const int64_t resident = std::min<int64_t>(ceil_div(width, wave), tuned::kResidentBlocks);
+    const int64_t resident = std::min<int64_t>(
+        ceil_div(width, wave), gpu.has_tiles ? tuned::kTiledBlocks : tuned::kResidentBlocks);
     gpu.threads = tuned::kBlock;
     gpu.blocks = std::min({most, target.multiprocessors * resident, ceil_div(width, gpu.threads)});
   } else {
@@ -140,7 +141,7 @@ void choose_homes(CudaPlan& gpu, const CudaTarget& target) {
 
   const int64_t sharers = gpu.blocks_per_multiprocessor;
   int64_t registers = std::min(target.registers / (gpu.threads * sharers), kMostRegisters) / 8 * 8 -
-                      tuned::kWorkingRegisters;
+                      (gpu.has_tiles ? tuned::kTiledRegisters : tuned::kWorkingRegisters);
   const int64_t room =
       target.shared_bytes / sharers - (gpu.needs_plain_blocks ? kKernelShared : kLoopShared);
   for (const int k : order) {

@@ -46,12 +46,26 @@ bool can_count(const Plan& plan, int id) {
          std::ranges::none_of(plan.values, is_read_whole);
 }
 
+/// The per-synapse products that change a carry in place, if nothing else changes it.
+std::vector<int> sole_updates(const Plan& plan, size_t position) {
+  const int carry = plan.carries[position];
+  if (plan.origin_of(plan.results[position]) != carry) return {};
+  std::vector<int> updates;
+  for (int id = plan.values[carry].successor; id >= 0; id = plan.values[id].successor) {
+    const Value& value = plan.values[id];
+    if (value.op != Op::kProduct || value.product.primitive != Primitive::kPerSynapse) return {};
+    updates.push_back(id);
+  }
+  return updates;
+}
+
 class Lister {
  public:
   explicit Lister(CudaPlan& gpu) : gpu_(gpu), plan_(gpu.plan), values_(gpu.plan.values) {}
 
   void run() {
     list_slots();
+    for (size_t k = 0; k < plan_.carries.size(); ++k) watch_bounds(k);
     for (stage_ = 0; stage_ < std::ssize(plan_.stages); ++stage_) {
       const Stage& stage = plan_.stages[stage_];
       if (stage.kind == Stage::Kind::kProduct) {
@@ -109,6 +123,22 @@ class Lister {
     if (values_[weight].varies) return;
     array.weight = weight;
     array.dtype = DType::kUInt32;
+  }
+
+  /// See ranvier/fuse/cuda_bounds.h.
+  void watch_bounds(size_t position) {
+    const std::vector<int> updates = sole_updates(plan_, position);
+    if (updates.empty()) return;
+    const Value& first = values_[updates[0]];
+    const int64_t count = values_[first.operands.back()].size;  // Bounds are the last operand.
+    const auto is_alike = [&](int id) {
+      const Value& update = values_[id];
+      return update.product.bounds.present() && update.product.groups == first.product.groups &&
+             values_[update.operands.back()].size == count;
+    };
+    if (!std::ranges::all_of(updates, is_alike)) return;
+    const int last_bounds = add_array(first.product.sum_dtype(), count);
+    gpu_.arrays[first.slot].last_bounds = last_bounds;
   }
 
   void reserve_scratch() {
@@ -264,6 +294,7 @@ class Lister {
       phase_->launch = k;
       gpu_.needs_plain_blocks |= kernel.ends_with("_events") || kernel.ends_with("_dense") ||
                                  kernel.ends_with("_generated") || kernel == "per_synapse_rows";
+      gpu_.has_tiles |= kernel == "push_tiled_dense";
       touch_own_array(scratch, true);
       if (is_main) read_product(value, -1);
       if (k == 0 && v.by_row.staged) read_any(operand_at(value, a.by_row.given));
@@ -272,6 +303,10 @@ class Lister {
       if (k > 0 && v.outlet == gpu::Outlet::kCount) read_any(operand_at(value, a.weights));
       const bool is_by_owners = !is_main && !v.grouped;
       if (k > 0 || (v.clears && !v.stages_sums())) write_product(is_by_owners);
+    }
+    if (v.clipped) {
+      phase_->checks_bounds = true;
+      touch_own_array(gpu_.arrays[value.slot].last_bounds, true);
     }
   }
 
@@ -285,7 +320,7 @@ class Lister {
     const int64_t vectors = a.groups * a.batch;
     const int64_t read = entries / (is_sparse_by_row ? gpu::kNeuronsPerEvent : 1);
     const int64_t terms = std::min(read, kMostElements / std::max<int64_t>(vectors, 1)) * vectors;
-    const int64_t finished = product.variant.bounded ? a.groups * a.result_size : 0;
+    const int64_t finished = product.variant.clips_all() ? a.groups * a.result_size : 0;
     const int64_t readers = is_sparse_by_row ? std::min(terms, gpu::kEventThreads) : terms;
     note_work(terms * kDelivery + a.rows * vectors + finished * kVisit,
               std::max({readers, a.rows * vectors, finished / gpu::kUnroll}));
@@ -347,6 +382,7 @@ Place place_of(const CudaPlan& gpu, int id) {
 gpu::Plan product_plan(const CudaPlan& gpu, const Value& value) {
   Product product = value.product;
   product.accumulate |= value.is_cleared;
+  product.is_clipped = gpu.arrays[value.slot].last_bounds >= 0;
   int position = value.has_base() ? 1 : 0;
   for (ArrayRef* array : arrays_of(product)) array->data = stand_in<void>(position++);
   product.result = stand_in<void>(Placeholder::kResult);

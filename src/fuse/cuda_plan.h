@@ -49,6 +49,8 @@ struct CudaArray {
   bool starts_as_zero = false;
   /// If it holds counts of events: the value that is their weight.
   int weight = -1;
+  /// If it holds weights that only bounded updates change: the array of their last bounds.
+  int last_bounds = -1;
   /// Whether a step touches it.
   bool is_used = false;
   Home home = Home::kDevice;
@@ -105,6 +107,9 @@ struct Phase {
   int launch = 0;     ///< Of a kernel, in its product's plan.
   int64_t parts = 1;  ///< Of a reduction.
   std::vector<Access> accesses;
+  /// Whether it ends an update that has `last_bounds`. It then has barriers of its own, in the
+  /// steps that clip all weights.
+  bool checks_bounds = false;
   /// Whether all threads do its one element.
   bool is_everywhere = false;
   /// Whether it runs at the end of the next step. A scalar that only goes to an output can wait for
@@ -124,6 +129,8 @@ struct CudaPlan {
   int64_t scratch_bytes = 0;
   /// Whether a kernel needs blocks of exactly kBlock threads.
   bool needs_plain_blocks = false;
+  /// Whether a kernel keeps the sums of a dense tile in its registers.
+  bool has_tiles = false;
   /// Estimates for a step: operations on elements, and the most threads that a phase can use.
   int64_t work = 0, width = 0;
 

@@ -61,6 +61,7 @@ struct Variant {
   Outlet outlet = Outlet::kAdd;
   bool accumulate = false;
   bool bounded = false;
+  bool clipped = false;     ///< Only what the main kernel changes may leave the bounds.
   bool clears = false;      ///< The first kernel zeroes the outlet.
   bool fused = false;       ///< Part of a fused loop, whose arrays may change and lie on the chip.
   uint8_t team_lanes = 1;   ///< Lanes that share a row.
@@ -69,6 +70,7 @@ struct Variant {
   RANVIER_HOST_DEVICE constexpr bool stages_sums() const {
     return outlet == Outlet::kStage || outlet == Outlet::kCount;
   }
+  RANVIER_HOST_DEVICE constexpr bool clips_all() const { return bounded && !clipped; }
   RANVIER_HOST_DEVICE constexpr bool counts() const {
     return outlet == Outlet::kCount || outlet == Outlet::kTally;
   }

@@ -65,6 +65,18 @@ RANVIER_DEVICE T atomic_exchange(T* target, T value) {
   }
 }
 
+/// For floats. Stores `value` if the target still has the bits of `expected`.
+template <class T>
+RANVIER_DEVICE void atomic_replace(T* target, T expected, T value) {
+  if constexpr (sizeof(T) == 8) {
+    using Bits = unsigned long long;
+    atomicCAS(reinterpret_cast<Bits*>(target), bit_cast<Bits>(expected), bit_cast<Bits>(value));
+  } else {
+    using Bits = unsigned;
+    atomicCAS(reinterpret_cast<Bits*>(target), bit_cast<Bits>(expected), bit_cast<Bits>(value));
+  }
+}
+
 /// Adds one to a counter in device memory, and waits until that has reached `expected`, modulo
 /// 2^32. What any arriver had seen or written is then visible.
 RANVIER_DEVICE void arrive_and_wait(uint32_t* counter, uint32_t expected) {
@@ -127,6 +139,8 @@ inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 inline int bit_count(uint32_t word) { return __builtin_popcount(word); }
 template <class T>
 T atomic_exchange(T* target, T value);
+template <class T>
+void atomic_replace(T* target, T expected, T value);
 void arrive_and_wait(uint32_t* counter, uint32_t expected);
 void prefetch(const void* address);
 char* launch_shared();

@@ -16,6 +16,17 @@ RANVIER_DEVICE bool is_nan(Sum value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
+/// A weight that is NaN stays so, and a bound that is NaN makes all so.
+template <class Sum>
+struct Bounds {
+  Sum lower, upper;
+
+  RANVIER_DEVICE Sum clip(Sum value) const {
+    if (value < lower || is_nan(lower)) value = lower;
+    return value > upper || is_nan(upper) ? upper : value;
+  }
+};
+
 /// What element i of an unpacked operand counts as.
 template <class Sum>
 RANVIER_DEVICE Sum load_element(const void* data, DType dtype, Reading reading, int64_t i) {
@@ -99,6 +110,12 @@ class Job {
     } else {
       atomic_add(sums() + place, term);
     }
+  }
+
+  RANVIER_DEVICE Bounds<Sum> bounds() const {
+    if (!K::variant().bounded) return {};
+    return {number(args.bounds, K::variant().result, 0),
+            number(args.bounds, K::variant().result, 1)};
   }
 
   RANVIER_DEVICE Sum load_result(int64_t i) const {

@@ -14,7 +14,7 @@ class Pairing {
   using Sum = typename K::Sum;
 
   RANVIER_DEVICE explicit Pairing(const Job<K>& job)
-      : job_(job), x_(job.by_row()), y_(job.by_col()) {}
+      : job_(job), x_(job.by_row()), y_(job.by_col()), bounds_(job.bounds()) {}
 
   /// Whether the row can have a term. `value` is for `sum`.
   RANVIER_DEVICE bool is_active(int32_t row, Sum& value) const {
@@ -37,14 +37,21 @@ class Pairing {
                                                           : sum_values(row, target);
   }
 
-  RANVIER_DEVICE void write(Link link, Sum total) const {
+  /// Returns the sum that an atomic addition left, for `clip`; and NaN if there was none.
+  RANVIER_DEVICE Sum write(Link link, Sum total) const {
     const Variant v = K::variant();
-    if (link.target == kNoTarget || (v.accumulate && total == 0)) return;
-    if (v.outlet == Outlet::kAdd) {
-      atomic_add(job_.sums() + link.place, total);
-    } else {
-      job_.store_result(link.place, v.accumulate ? job_.load_result(link.place) + total : total);
-    }
+    if (link.target == kNoTarget || (v.accumulate && total == 0)) return not_a_number<Sum>();
+    if (v.outlet == Outlet::kAdd) return atomic_add(job_.sums() + link.place, total) + total;
+    if (v.accumulate) total += job_.load_result(link.place);
+    job_.store_result(link.place, v.clipped ? bounds_.clip(total) : total);
+    return not_a_number<Sum>();
+  }
+
+  /// A plain store could overwrite the NaN with which another warp reports a fault.
+  RANVIER_DEVICE void clip(Link link, Sum written) const {
+    if (!K::variant().clipped || is_nan(written)) return;
+    const Sum inside = bounds_.clip(written);
+    if (inside != written) atomic_replace(job_.sums() + link.place, written, inside);
   }
 
   RANVIER_DEVICE void take(const Stop<Sum> (&stops)[kUnroll]) const {
@@ -54,7 +61,9 @@ class Pairing {
       totals[u] = sum(stops[u].item.row, stops[u].value, stops[u].link.target);
     }
     RANVIER_UNROLL
-    for (int u = 0; u < kUnroll; ++u) write(stops[u].link, totals[u]);
+    for (int u = 0; u < kUnroll; ++u) totals[u] = write(stops[u].link, totals[u]);
+    RANVIER_UNROLL
+    for (int u = 0; u < kUnroll; ++u) clip(stops[u].link, totals[u]);
   }
 
  private:
@@ -108,6 +117,7 @@ class Pairing {
   const Job<K>& job_;
   Operand<Sum> x_;
   Operand<Sum> y_;
+  Bounds<Sum> bounds_;
 };
 
 /// Compressed, fixed or dense rows. Silent rows are not touched.
@@ -129,7 +139,7 @@ RANVIER_DEVICE void per_synapse_coordinates(Job<K>& job) {
     typename K::Sum value = 0;
     if (!pairing.is_active(row, value)) return;
     const Link link = matrix.link(true, row, entry);
-    pairing.write(link, pairing.sum(row, value, link.target));
+    pairing.clip(link, pairing.write(link, pairing.sum(row, value, link.target)));
   });
 }
 

@@ -60,17 +60,16 @@ RANVIER_DEVICE void begin_product(Job<K>& job) {
   stage_operand(job, args.by_col, v.by_col, args.cols);
 }
 
-/// Rounds staged sums into the result, applies the bounds, and turns a fault into NaN.
+/// Rounds staged sums into the result, applies the bounds if `clips`, and turns a fault into NaN.
 template <class K>
-RANVIER_DEVICE void finish_product(Job<K>& job) {
+RANVIER_DEVICE void finish_result(const Job<K>& job, bool clips) {
   using Sum = typename K::Sum;
   const Variant v = K::variant();
   const Arguments& args = job.args;
   const bool has_fault = job.template array<Counters>(args.counters)->fault == args.stamp;
-  if (!has_fault && !v.stages_sums() && !v.bounded) return;
+  if (!has_fault && !v.stages_sums() && !clips) return;
   const Sum weight = v.outlet == Outlet::kCount ? job.number(args.weights, v.weights, 0) : 1;
-  const Sum lower = v.bounded ? job.number(args.bounds, v.result, 0) : 0;
-  const Sum upper = v.bounded ? job.number(args.bounds, v.result, 1) : 0;
+  const Bounds<Sum> bounds = job.bounds();
   const int64_t stride = grid_threads();
   for (int64_t first = grid_thread(); first < args.result_size; first += stride * kUnroll) {
     Sum old[kUnroll];
@@ -90,12 +89,16 @@ RANVIER_DEVICE void finish_product(Job<K>& job) {
             job.sums()[is_turned ? job.sum_shape().offset(i / args.neurons, i % args.neurons) : i];
         if (sum != 0) value += sum * weight;
       }
-      if (v.bounded && (value < lower || is_nan(lower))) value = lower;
-      if (v.bounded && (value > upper || is_nan(upper))) value = upper;
+      if (clips) value = bounds.clip(value);
       if (has_fault) value = not_a_number<Sum>();
       if (!v.accumulate || value != old[u]) job.store_result(i, value);
     }
   }
+}
+
+template <class K>
+RANVIER_DEVICE void finish_product(Job<K>& job) {
+  finish_result(job, K::variant().clips_all());
 }
 
 }  // namespace ranvier::cuda::detail

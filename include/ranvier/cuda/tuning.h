@@ -57,6 +57,21 @@ inline constexpr int64_t kStrip = int64_t{kBlock} * kUnroll;
 /// costs one atomic addition per column.
 inline constexpr int64_t kLeastSlab = 128;
 
+/// In a large batch a block takes a tile of vectors, whose sums for one column have this many
+/// bytes: 16 vectors of float32. A multiprocessor adds about 16 weights in the time in which the
+/// second-level cache delivers one. So a row costs a tile about what it costs one vector, and a
+/// row that is active in several of the tile's vectors costs that only once.
+inline constexpr int kTileBytes = 64;
+
+/// A tile's sums take 64 registers, so its kernel gets twice the usual number.
+inline constexpr int kTiledBlocks = 2;
+inline constexpr int kTiledRegisters = 128;
+
+/// Tiles are used from this many vectors on, if they still make this many blocks: about one for
+/// each multiprocessor. With fewer, single vectors finish sooner, since they use the whole device.
+inline constexpr int64_t kLeastTiledBatch = 16;
+inline constexpr int64_t kLeastTiledGrid = 128;
+
 /// Bits are packed by a warp's vote, not by a loop, when this many or more lie side by side.
 inline constexpr int64_t kLeastVote = 16;
 

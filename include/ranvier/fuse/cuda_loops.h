@@ -2,6 +2,7 @@
 // arrays and statements; the loops that run them are in these headers.
 #pragma once
 
+#include "ranvier/fuse/cuda_bounds.h"
 #include "ranvier/fuse/cuda_events.h"
 #include "ranvier/fuse/cuda_folds.h"
 #include "ranvier/fuse/cuda_scatter.h"

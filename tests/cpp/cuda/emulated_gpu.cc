@@ -29,6 +29,7 @@ void run_kernel(const RecordingDriver::Launch& launch, const Arguments& args, ui
       {"ranvier_push_coordinates", push_coordinates},
       {"ranvier_mark_listed_rows", mark_listed_rows},
       {"ranvier_push_dense", push_dense},
+      {"ranvier_push_tiled_dense", push_tiled_dense},
       {"ranvier_push_generated", push_generated},
       {"ranvier_pull_rows", pull_rows},
       {"ranvier_pull_generated", pull_generated},

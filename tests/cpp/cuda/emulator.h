@@ -62,6 +62,13 @@ T atomic_exchange(T* target, T value) {
 }
 
 template <class T>
+void atomic_replace(T* target, T expected, T value) {
+  testing::preempt();
+  using Bytes = std::array<char, sizeof(T)>;
+  if (bit_cast<Bytes>(*target) == bit_cast<Bytes>(expected)) *target = value;
+}
+
+template <class T>
 T& shared() {
   static T objects[testing::kMostResident];
   static uint64_t owners[testing::kMostResident];

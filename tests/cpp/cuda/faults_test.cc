@@ -95,6 +95,20 @@ TEST(CudaFaults, ABoundThatIsNanSpreadsAsOnTheCpu) {
   }
 }
 
+TEST(CudaFaults, ClippingAChangedWeightDoesNotUndoItsNan) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    Case drawn({.primitive = Primitive::kPerSynapse,
+                .row_length = 30,
+                .activity = 1,
+                .accumulate = true,
+                .bounded = true},
+               seed);
+    drawn.product.is_clipped = true;
+    Case::poke(drawn.product.matrix.indices, static_cast<int64_t>(seed) * 7, -1);
+    expect_poisoned(drawn.product, seed);
+  }
+}
+
 TEST(CudaFaults, AFaultStaysInItsGroup) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     Recipe recipe = busy_recipe(seed);

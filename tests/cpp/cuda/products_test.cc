@@ -125,6 +125,34 @@ TEST(CudaProducts, PaddingBitsOfABatchAreIgnored) {
   }
 }
 
+TEST(CudaProducts, ClippedWeightsStayInBoundsWithoutAPass) {
+  for (uint64_t seed = 0; seed < 32; ++seed) {
+    Recipe recipe{.primitive = kPerSynapse,
+                  .format = static_cast<Format>(seed % 4),
+                  .groups = seed % 3 == 0 ? 2 : 1,
+                  .result = static_cast<DType>(seed / 4 % 4),
+                  .accumulate = true,
+                  .bounded = true};
+    if (seed >= 16) std::swap(recipe.row_reading, recipe.col_reading);
+    // The same update without the promise leaves the weights as the promise says.
+    const Case with_pass(recipe, seed);
+    Case promised(recipe, seed);
+    for (int step = 0; step < 3; ++step) {
+      run_emulated(with_pass.product, seed);
+      run_emulated(promised.product, seed);
+      EXPECT_TRUE(step > 0 || promised.mismatch().empty());
+      promised.product.is_clipped = true;
+    }
+    const int64_t bytes = recipe.groups * promised.product.result_size() * size_of(recipe.result);
+    EXPECT_EQ(std::memcmp(with_pass.product.result, promised.product.result, bytes), 0) << seed;
+  }
+  Case silent({.primitive = kPerSynapse, .activity = 0, .accumulate = true, .bounded = true}, 0);
+  silent.product.is_clipped = true;
+  Case::poke({silent.product.result, DType::kFloat32}, 0, 99);
+  EXPECT_EQ(run_emulated(silent.product).launches.back().kernel, "per_synapse_rows");
+  EXPECT_EQ(*static_cast<float*>(silent.product.result), 99);
+}
+
 /// A 2 x 2 matrix whose entries are (0, 0) and (1, 1), or all four if it is dense.
 struct Diagonal {
   int32_t indices[2] = {0, 1};

@@ -147,6 +147,15 @@ def _variations():
             yield Case(PER_SYNAPSE, format, dtype=dtype, options=("accumulate", "bounded"))
 
 
+# Dense products that go in tiles.
+TILED = [
+    Case(PUSH, Format.DENSE, rows=2100, cols=1030, batch=70),
+    Case(PUSH, Format.DENSE, Reading.NONZERO, rows=2100, batch=130, dtype="float64", event="int8"),
+    Case(PULL, Format.DENSE, col_reading=Reading.BITS, cols=4200, batch=70, dtype="bfloat16"),
+    Case(PER_SYNAPSE, Format.DENSE, rows=1030, cols=1030, batch=33),
+]
+
+
 def _thresholds():
     """Sizes on both sides of those in include/ranvier/cuda/tuning.h, and many waves of blocks."""
     for length in (16, 17, 32, 33, 64, 65, 2048, 2049):
@@ -160,6 +169,7 @@ def _thresholds():
     for rows, cols in ((255, 1024), (256, 1025), (3000, 3000)):
         yield Case(PUSH, Format.DENSE, rows=rows, cols=cols)
         yield Case(PULL, Format.DENSE, col_reading=Reading.EVENTS, rows=cols, cols=rows)
+    yield from TILED
     for primitive in (PUSH, PULL):
         generated = {"weight_kind": WeightKind.SHARED, "rows": 4, "cols": 10**6, "length": 10**5}
         yield Case(primitive, Format.GENERATED, **generated, activity=1)
@@ -176,4 +186,4 @@ MAIN = [
     and case.row_reading in (Reading.EVENTS, Reading.VALUES)
     and not case.batch_last
     and case.weight_kind != WeightKind.UNIFORM
-]
+] + TILED

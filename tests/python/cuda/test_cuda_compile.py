@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from cuda_cases import CASES, PER_SYNAPSE, PULL, PUSH, Case
+from cuda_cases import CASES, PER_SYNAPSE, PULL, PUSH, TILED, Case
 
 import ranvier
 from ranvier import _cuda
@@ -29,6 +29,7 @@ SAMPLE = [
     Case(PULL, Format.GENERATED, col_reading=Reading.EVENTS, weight_kind=WeightKind.SHARED),
     Case(PER_SYNAPSE, row_reading=Reading.VALUES, batch=5),
     Case(PER_SYNAPSE, Format.COORDINATE, batch=5, options=("accumulate", "bounded")),
+    TILED[0],
 ]
 
 

@@ -49,6 +49,9 @@ def product():
     ):
         spec, arrays = case.draw()
         yield functools.partial(primitive.bind, spec), arrays
+    # Both the product and its gradient by the weights go in tiles.
+    spikes = draw(130, 2050) == 0.5
+    yield with_gradients(lambda w: ranvier.BinaryArray(spikes) @ w), np.sign(draw(2050, 256))
 
 
 def bitpack():

@@ -9,9 +9,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from fuse_random import HALVES, random_loop
 from jax import lax
 from test_fuse_networks import DENSE, SPIKES, TARGETS, N, matrices
-from test_fuse_random import random_loop
 
 import ranvier as rv
 from ranvier import simulation
@@ -145,6 +145,57 @@ def plasticity():
 
 
 @case
+def bounded_plasticity():
+    """Weights start outside their bounds, which change in some steps."""
+    csr = rv.CSR.fromdense(DENSE).build_weight_indices()
+    coo = rv.COO.fromdense(DENSE)
+    long_rows = integers(0, N, N, 300)
+
+    def step(carry, inputs):
+        (x, upper), trace = inputs, jnp.arange(N) % 5 - 2.0
+        w, uneven, by_coo, halves, long = carry
+        both = csr.with_data(w).update_on_post(trace, x, -1, upper)
+        both = both.update_on_pre(~x, trace, -1, upper)
+        uneven = csr.with_data(uneven).update_on_pre(x, trace, -3, 3)
+        listed = rv.FixedNumPerPre((long, long_rows), shape=(N, N))
+        carry = (
+            both.data,
+            uneven.update_on_post(trace, x, -1, upper).data,
+            rv.update_coo_on_binary_pre(by_coo, coo.row, coo.col, x, trace, -1, upper),
+            rv.update_dense_on_binary_post(halves, trace, x, -1, upper),
+            listed.update_on_pre(x, trace, w_max=upper).data,
+        )
+        return carry, (carry[0], rv.BinaryArray(x) @ both)
+
+    init = *[5 * csr.data] * 3, (5 * DENSE).astype(np.float16), 5 * eighths(1, N, 300)
+    return looped(step, init, (SPIKES, jnp.array([2.0, 2, 0.5, 0.5, 3, 3])))
+
+
+@case
+def trials_with_bounds_of_their_own(trials=20):
+    """Only the last trial's bound changes."""
+
+    def step(weights, upper, x):
+        matrix = rv.FixedNumPerPre((weights, TARGETS[:, :2]), shape=(N, N))
+        return matrix.update_on_pre(x, jnp.arange(N) % 5 - 2.0, -1, upper).data, None
+
+    uppers = (1.0 + jnp.zeros((4, 1)) + jnp.arange(trials) % 2).at[2:, -1].set(0.25)
+    step = jax.vmap(step, (0, 0, None))
+    return looped(lambda w, x: step(w, *x), 5 * eighths(0, trials, N, 2), (uppers, SPIKES[:4]))
+
+
+@case
+def trials_through_dense_tiles():
+    weights = eighths(0, 512, 5)
+
+    def step(events, _):
+        sums = rv.BinaryArray(events) @ weights
+        return jnp.roll(events, 1, 1), sums
+
+    return looped(step, integers(0, 40, 500, 512) == 0, length=2)
+
+
+@case
 def trials_with_weights_of_their_own():
     def step(carry, x):
         v, weights = carry
@@ -269,6 +320,29 @@ def every_function():
         return None, results
 
     return looped(step, None, jnp.linspace(0.05, 1.25, 66, dtype=np.float64).reshape(2, 33))
+
+
+def casts_to_halves():
+    """From each type, at its limits and beside ties of both roundings. Needs 64-bit mode."""
+    ties = [2**a + 2 ** (a - b) for a in (11, 14, 30, 31, 40, 62) for b in (8, 11)]
+    whole = np.array([0, 1, 65519, 65520, *(tie + off for tie in ties for off in (-1, 0, 1))])
+    sources = [whole > 0]
+    for dtype in (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)):
+        limits = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+        sources.append(np.r_[whole.astype(dtype), (-whole).astype(dtype), limits])
+    real = np.r_[whole, -whole * 2.0**-40, whole * 2.0**-60, 1e300, -np.inf, -0.0, 2.0**-25]
+    with np.errstate(over="ignore"):
+        sources += [real.astype(dtype) for dtype in (float, np.float32, *HALVES)]
+
+    def step(_, xs):
+        return None, [[lax.bitcast_convert_type(x.astype(h), np.int16) for h in HALVES] for x in xs]
+
+    return looped(step, None, [x[None] for x in sources])
+
+
+def expected_halves(xs):
+    with np.errstate(over="ignore"):
+        return [[x.astype(np.float32).astype(h).view(np.int16) for h in HALVES] for x in xs]
 
 
 def with_a_bad_index(bad, weights, fan_out):

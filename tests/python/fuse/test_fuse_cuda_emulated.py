@@ -7,6 +7,9 @@ import pytest
 from fuse_cuda_cases import (
     CASES,
     assert_nan_only_where_read,
+    casts_to_halves,
+    eighths,
+    expected_halves,
     looped,
     random_step,
     with_a_bad_index,
@@ -30,6 +33,8 @@ QUICK = {
     "per_pre": [],
     "listed_events_and_cut_rows": [],
     "shared_csr": [],
+    "bounded_plasticity": [],
+    "trials_through_dense_tiles": [],
 }
 
 
@@ -63,6 +68,49 @@ def test_64_bit_types():
 
     with jax.enable_x64():
         check_emulated(*looped(step, (jnp.ones(N), jnp.int64(2**40)), SPIKES), modes=[SEVERAL])
+
+
+def test_casts_to_16_bit_floats():
+    with jax.enable_x64():
+        run, init, xs = casts_to_halves()
+        results, *_ = run_emulated(*loop_of(run, init, xs), MODES[ONE])
+    for ours, theirs in zip(results, jax.tree.leaves(expected_halves(xs)), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def learning(weights, targets, events, uppers):
+    def step(weights, x):
+        matrix = rv.FixedNumPerPre((weights, targets), shape=(N, N))
+        weights = matrix.update_on_pre(x[0], jnp.ones(N), -1, x[1]).data
+        return weights, weights
+
+    return jax.lax.scan(step, weights, (events, uppers))
+
+
+def test_later_steps_clip_only_what_changes():
+    """A weight of a silent row is spoilt behind the loop's back, so that only a pass finds it."""
+
+    def spoil(source):
+        start = "for_each_step(launch, [&](const Step step) {"
+        poke = "if (step.count == 1 && G::thread() == 0) buffer<float, 0>(launch)[0] = 99;"
+        return source.replace(start, f"{start} grid.barrier(); {poke} grid.barrier();")
+
+    events, uppers = SPIKES[:5].at[:, 0].set(False), jnp.array([2.0, 2, 2, 3, 3])
+    fused, operands = loop_of(learning, 5 * eighths(0, N, 19), TARGETS, events, uppers)
+    expected = np.array(fused.as_scan(*operands)[1])
+    expected[1:, 0, 0] = [99, 99, 3, 3]
+    for _, history in run_emulated(fused, operands, MODES[DEVICE], edit=spoil):
+        np.testing.assert_array_equal(history, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow)])
+def test_clipping_does_not_hide_a_bad_traced_index(dtype):
+    events = jnp.ones((3, N), bool).at[:2, 5].set(False)
+    targets = jnp.asarray(TARGETS).at[5, 2].set(N)
+    fused, operands = loop_of(learning, jnp.ones((N, 19), dtype), targets, events, jnp.ones(3))
+    for _, history in run_emulated(fused, operands, MODES[SEVERAL]):
+        assert (history[:2] == 1).all()
+        assert np.isnan(history[2]).all()
 
 
 def test_no_steps():

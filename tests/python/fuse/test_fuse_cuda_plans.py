@@ -50,10 +50,21 @@ def full_microcircuit(n=77_169, entries=298_880_968):
     return words_of(run, *per_synapse, Shape((n + 1,), np.int32), Shape((n,), np.float32))
 
 
+def dense_trials(trials=64, n=2048):
+    def run(weights, v):
+        def step(v, _):
+            return jnp.where(v > 1, 0, v * 0.9) + rv.BinaryArray(v > 1) @ weights, None
+
+        return lax.scan(step, v, length=2)
+
+    return words_of(run, Shape((n, n), np.float32), Shape((trials, n), np.float32))
+
+
 NETWORKS = {
     "small": (lambda: coba_of(4000), 1, "Block barriers a step: 1.", " 68000 in registers"),
     "large": (lambda: coba_of(400_000), 132, "Grid barriers a step: 1.", " 0 in device memory"),
     "huge": (lambda: coba_of(20_000_000), 132, "Grid barriers a step: 1.", " 0 in registers"),
+    "dense trials": (dense_trials, 132, "kernel push_tiled_dense"),
     "microcircuit": (full_microcircuit, 132, "Grid barriers a step: 2.", "from the listed rows"),
 }
 
@@ -104,6 +115,23 @@ def test_a_random_step_compiles(seed):
     assert "ranvier_loop" in gpu.compiler_report(words_of(*random_step(seed)), 80 + seed % 2 * 10)
 
 
+def test_clipping_costs_no_barrier_in_later_steps():
+    def plan(*bounds):
+        def run(weights, targets, events):
+            def step(weights, x):
+                matrix = rv.FixedNumPerPre((weights, targets), shape=(10**5, 10**5))
+                return matrix.update_on_pre(x, x * 0.5, *bounds).data, None
+
+            return lax.scan(step, weights, events)
+
+        arrays = [Shape((10**5, 80), dtype) for dtype in (np.float32, np.int32)]
+        return gpu.fit(words_of(run, *arrays, Shape((3, 10**5), bool)), gpu.Target()).description
+
+    assert "clipped only when the bounds change" in plan(0, 1)
+    assert "finish_product" not in plan(0, 1)
+    assert re.findall("barriers a step.*", plan(0, 1)) == re.findall("barriers a step.*", plan())
+
+
 def test_explain_shows_the_plan_for_a_gpu():
     text = rv.explain(lambda v, _: (v - v.mean(), None), Shape((10**6,), np.float32))
     assert "H100: 132 blocks" in text
@@ -125,19 +153,23 @@ def test_a_loop_lowers_to_the_cuda_handler(monkeypatch):
         ({"given": jnp.ones((3, 5), np.int32)}, "15 elements of int32, not 3 x 5 of float32"),
         ({"result": (3, 4)}, "result 0 has 12 elements"),
         ({"scratch": 0}, "scratch memory has 0 bytes"),
-        ({"loop": [-1, 0]}, "'loop' is malformed"),
-        ({"loop": [2**62, 0]}, "argument 0 has 15 elements"),
+        ({"steps": -1}, "'loop' is malformed"),
+        ({"steps": 2**62}, "argument 0 has 15 elements"),
+        ({"format": [1]}, "exported by another release"),
+        ({"format": []}, "exported by another release"),
     ],
 )
 def test_the_handler_checks_its_buffers(change, words):
     program = words_of(lambda xs: lax.scan(lambda _, x: (None, -x), None, xs), jnp.ones((3, 5)))
     target, scratch = loop._prepare("cpu", program)
-    sound = {"given": jnp.ones((3, 5)), "result": (3, 5), "scratch": scratch, "loop": [3, 0]}
+    sound = {"given": jnp.ones((3, 5)), "result": (3, 5), "scratch": scratch, "steps": 3}
+    sound["format"] = [loop._words_format()]
 
-    def call(given, result, scratch, loop):
+    def call(given, result, scratch, steps, format):
+        settings = np.array([steps, 0, *format])
         results = Shape(result, np.float32), Shape((scratch,), np.uint8)
         with jax.enable_x64():
-            return jax.ffi.ffi_call(target, results)(given, program=program, loop=np.array(loop))[0]
+            return jax.ffi.ffi_call(target, results)(given, program=program, loop=settings)[0]
 
     with pytest.raises(Exception, match=words):
         jax.block_until_ready(call(**sound | change))

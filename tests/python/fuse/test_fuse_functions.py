@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fuse_cuda_cases import casts_to_halves, expected_halves
 from fuse_support import apply_once, assert_same, fused_scan
 from jax import lax
 
@@ -64,6 +65,17 @@ def test_half_precision_is_stored_and_converted():
     x = jnp.asarray([0, 1e-6, 1.00049, 1.004, 65520, -7.3, np.inf, np.nan], np.float32)
     ours, theirs = (apply_once(scan, convert, x) for scan in (fused_scan, lax.scan))
     assert_same(*(jax.tree.map(lambda y: y.astype(np.float32), each) for each in (ours, theirs)))
+
+
+def test_every_type_becomes_a_16_bit_float_by_way_of_float32():
+    with jax.enable_x64():
+        run, init, xs = casts_to_halves()
+        ours, theirs = (run(init, xs, scan)[1] for scan in (fused_scan, lax.scan))
+    jax.tree.map(np.testing.assert_array_equal, ours, expected_halves(xs))
+    for x, our, their in zip(xs, ours, theirs, strict=True):
+        # XLA may round float64 to float16 at once, where the CPU has an instruction for that.
+        first = int(x.dtype == np.float64)
+        assert_same(our[first:], their[first:])
 
 
 def test_subnormals_count_as_zero():

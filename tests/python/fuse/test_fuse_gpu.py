@@ -10,11 +10,14 @@ import pytest
 from fuse_cuda_cases import (
     CASES,
     assert_nan_only_where_read,
+    casts_to_halves,
     every_function,
+    expected_halves,
     looped,
     random_step,
     with_a_bad_index,
 )
+from fuse_support import assert_right, python_scan
 from jax import lax
 
 from ranvier import HostCompilerNotFoundError, _cuda, fused_scan
@@ -51,7 +54,16 @@ def test_case(name):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_step(seed):
     """A large batch takes a grid of blocks."""
-    check(*random_step(seed, [(), (400,)][seed % 2]))
+    run, *args = case = random_step(seed, [(), (400,)][seed % 2])
+    ours, scanned = on("cuda", fused_scan, *case), on("cpu", lax.scan, *case)
+    assert_right(ours, scanned, lambda: run(*args, python_scan))
+
+
+def test_casts_to_16_bit_floats():
+    with jax.enable_x64():
+        run, init, xs = casts_to_halves()
+        ours = on("cuda", fused_scan, run, init, xs)[1]
+    jax.tree.map(np.testing.assert_array_equal, ours, expected_halves(xs))
 
 
 @pytest.mark.parametrize(
