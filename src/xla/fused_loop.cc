@@ -1,8 +1,11 @@
 // Fused loops for python/ranvier/_fuse, and their handlers.
 //
 // A program travels as int64 words, to `ranvier_fuse_build` when the call is lowered and as the
-// attribute "program" when it runs. The attribute "loop" holds the number of steps and whether they
-// run in reverse. The call's results are the program's, then its scratch memory.
+// attribute "program" when it runs. The attribute "loop" holds the number of steps, whether they
+// run in reverse, and the words' format. The call's results are the program's, then its scratch
+// memory. A call thus holds all that decides its code, and an exported one is built when first run.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -11,6 +14,8 @@
 #include "capi/status.h"
 #include "fuse/cpu_loop.h"
 #include "fuse/cuda_loop.h"
+#include "jit/files.h"
+#include "jit/hash.h"
 #include "ranvier/error.h"
 #include "xla/dtype.h"
 #include "xla/product_call.h"
@@ -20,6 +25,30 @@ namespace {
 
 using detail::concat;
 using Words = std::span<const int64_t>;
+
+/// Raise it when a word changes its meaning, unless only the list of functions has changed.
+constexpr std::string_view kRevision = "1";
+
+/// Tells apart the releases that would read the same words as different programs.
+int64_t words_format() {
+  static const int64_t format = [] {
+    jit::Hasher hasher;
+    hasher.add(kRevision);
+    for (const fuse::Function& function : fuse::functions()) hasher.add(function.name);
+    return std::stoll(hasher.hex().substr(0, 15), nullptr, 16);
+  }();
+  return format;
+}
+
+Words program_words(const Call& call) {
+  const Words settings = call.int64_array("loop");
+  if (settings.size() != 3 || settings[2] != words_format()) {
+    throw InvalidArgument(
+        "fused_scan: this program was exported by another release of Ranvier, whose loops this one "
+        "cannot read. Export the function again.");
+  }
+  return call.int64_array("program");
+}
 
 /// Reads what `Graph.words` of python/ranvier/_fuse/graph.py wrote. A list starts with its length.
 class Reader {
@@ -81,12 +110,6 @@ class Loops {
     return loops;
   }
 
-  Loop* find(Words words) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = loops_.find(key_of(words));
-    return found == loops_.end() ? nullptr : found->second.get();
-  }
-
   /// `make(program)` gives a new loop, if there is none yet.
   template <class Make>
   Loop& get(Words words, const Make& make) {
@@ -97,6 +120,12 @@ class Loops {
   }
 
  private:
+  Loop* find(Words words) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = loops_.find(key_of(words));
+    return found == loops_.end() ? nullptr : found->second.get();
+  }
+
   static std::string_view key_of(Words words) {
     return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
   }
@@ -104,6 +133,19 @@ class Loops {
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Loop>, std::less<>> loops_;
 };
+
+/// The package has its headers in include/, beside the lib/ of this library.
+std::string include_directory() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&include_directory), &library);
+  return jit::parent_of(jit::parent_of(library.dli_fname)) + "/include";
+}
+
+const fuse::CpuLoop& cpu_loop(Words words) {
+  return Loops<fuse::CpuLoop>::instance().get(words, [](const fuse::Program& program) {
+    return std::make_unique<fuse::CpuLoop>(fuse::make_plan(program), include_directory());
+  });
+}
 
 fuse::CudaLoop& cuda_loop(Words words) {
   return Loops<fuse::CudaLoop>::instance().get(words, [](const fuse::Program& program) {
@@ -120,7 +162,7 @@ struct Run {
 
   Run(const Call& call, const fuse::Plan& plan, size_t scratch_bytes) {
     const Words settings = call.int64_array("loop");
-    if (settings.size() != 2 || settings[0] < 0) refuse("its attribute 'loop' is malformed");
+    if (settings[0] < 0) refuse("its attribute 'loop' is malformed");
     steps = settings[0];
     reverse = settings[1] != 0;
     for (const fuse::Value& value : plan.values) {
@@ -168,18 +210,13 @@ struct Run {
 };
 
 void run_on_cpu(Call& call) {
-  const fuse::CpuLoop* loop = Loops<fuse::CpuLoop>::instance().find(call.int64_array("program"));
-  if (loop == nullptr) {
-    throw InvalidArgument(
-        "fused_scan: this program was lowered in another process, so its native code is not "
-        "loaded. Trace and lower the function again in this one.");
-  }
-  const Run run(call, loop->plan(), loop->scratch_bytes());
-  loop->run({run.arguments, run.results, run.scratch}, run.steps, run.reverse, &call);
+  const fuse::CpuLoop& loop = cpu_loop(program_words(call));
+  const Run run(call, loop.plan(), loop.scratch_bytes());
+  loop.run({run.arguments, run.results, run.scratch}, run.steps, run.reverse, &call);
 }
 
 void run_on_cuda(Call& call) {
-  fuse::CudaLoop& loop = cuda_loop(call.int64_array("program"));
+  fuse::CudaLoop& loop = cuda_loop(program_words(call));
   Run run(call, loop.plan(), loop.scratch_bytes());
   run.results.insert(run.results.end(), run.arguments.begin(), run.arguments.end());
   loop.run(run.results, run.scratch.data(), run.steps, run.reverse, call.stream());
@@ -211,15 +248,12 @@ RANVIER_EXPORT int ranvier_fuse_functions(const char* const** result) {
   });
 }
 
-RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count, const char* includes,
-                                      size_t* scratch_bytes) {
-  return capi::guarded([&] {
-    const auto make = [&](const fuse::Program& program) {
-      return std::make_unique<fuse::CpuLoop>(fuse::make_plan(program), includes);
-    };
-    *scratch_bytes =
-        xla::Loops<fuse::CpuLoop>::instance().get({words, count}, make).scratch_bytes();
-  });
+RANVIER_EXPORT int ranvier_fuse_format(int64_t* format) {
+  return capi::guarded([&] { *format = xla::words_format(); });
+}
+
+RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count, size_t* scratch_bytes) {
+  return capi::guarded([&] { *scratch_bytes = xla::cpu_loop({words, count}).scratch_bytes(); });
 }
 
 RANVIER_EXPORT int ranvier_fuse_describe(const int64_t* words, size_t count,

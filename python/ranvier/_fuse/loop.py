@@ -32,9 +32,8 @@ from ranvier._ops import backends
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
 
-_build = _native.function(
-    "ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_void_p
-)
+_format = _native.function("ranvier_fuse_format", ctypes.c_void_p)
+_build = _native.function("ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
 _describe = _native.function(
     "ranvier_fuse_describe", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
 )
@@ -142,9 +141,14 @@ def _prepare(platform: str | None, words: np.ndarray) -> tuple[str, int]:
     if platform != "cpu":
         raise UnsupportedOperationError("fused_scan runs only on CPUs and NVIDIA GPUs.")
     scratch = ctypes.c_size_t()
-    includes = engine.encode(_native.ENGINE_DIR / "include", "The package's path")
-    _build(words.ctypes.data, words.size, includes, ctypes.byref(scratch))
+    _build(words.ctypes.data, words.size, ctypes.byref(scratch))
     return _native.ffi_target("ranvier_cpu_fused_loop", "cpu"), scratch.value
+
+
+def _words_format() -> int:
+    number = ctypes.c_int64()
+    _format(ctypes.byref(number))
+    return number.value
 
 
 def _aliases(loop: Loop, args: Sequence[Any]) -> dict[int, int]:
@@ -169,7 +173,7 @@ def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
     results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
     args = (*args, *graph.constants)
-    settings = np.array([loop.length, loop.reverse], np.int64)
+    settings = np.array([loop.length, loop.reverse, _words_format()], np.int64)
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
         call = jax.ffi.ffi_call(target, results, input_output_aliases=_aliases(loop, args))
         return call(*args, program=words, loop=settings)[:-1]
