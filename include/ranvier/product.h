@@ -67,7 +67,8 @@ struct MatrixRef {
 
   /// Optional, for compressed and fixed rows; any integer types. The columns are then a ring of
   /// `slots` blocks of cols / slots neurons, and entry p reaches neuron `indices[p]` of block
-  /// (step + delays[p]) mod slots, the modulus being non-negative. `step` holds one value.
+  /// (step + delays[p]) mod slots, the modulus being non-negative. `step` holds one value. A delay
+  /// that is read and lies outside `shortest_delay` to `delay_limit()` is as bad as a bad index.
   ArrayRef delays;
   ArrayRef step;
   int64_t slots = 1;
@@ -79,7 +80,11 @@ struct MatrixRef {
   int64_t whole_cols = 0;
   int64_t whole_fan_out = 0;
 
+  int64_t shortest_delay = 0;
+  int64_t longest_delay = -1;  ///< At most `slots`, which is also the default.
+
   int64_t place_count() const { return places > 0 ? places : entries; }
+  int64_t delay_limit() const { return longest_delay < 0 ? slots : longest_delay; }
 };
 
 struct OperandRef {

@@ -1,6 +1,6 @@
 """What Ranvier's public pytree classes have in common."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -8,7 +8,20 @@ Class = TypeVar("Class", bound=type)
 
 
 def public_pytree(cls: Class) -> Class:
-    """Registers the class with JAX, and has pickles name it by its lasting path, `ranvier.X`."""
+    """Registers the class with JAX, and has pickles name it by its lasting path, `ranvier.X`.
+
+    Its `_child_names()` name what its `tree_flatten` gives. Optimisers' masks and other libraries'
+    checkpoints go by these names, so they must not change.
+    """
+
+    def flatten_with_keys(node: Any) -> tuple[Any, Any]:
+        children, static = node.tree_flatten()
+        keys = map(jax.tree_util.GetAttrKey, node._child_names())
+        return list(zip(keys, children, strict=True)), static
+
     cls.__module__ = "ranvier"
-    jax.tree_util.register_pytree_node_class(cls)
+    pytree: Any = cls
+    jax.tree_util.register_pytree_with_keys(
+        cls, flatten_with_keys, pytree.tree_unflatten, pytree.tree_flatten
+    )
     return cls

@@ -13,13 +13,14 @@ constexpr int64_t kBlock = 2048;  // Elements judged at a time; their flags stay
 
 template <class T>
 void judge(const T* elements, int64_t count, Reading reading, uint8_t* __restrict flags) {
-  if (reading == Reading::kEvents) {
-    for (int64_t i = 0; i < count; ++i) flags[i] = is_event(elements[i]);
-  } else if constexpr (kIsHalf<T>) {
-    for (int64_t i = 0; i < count; ++i) flags[i] = (elements[i].bits & 0x7fffU) != 0;
-  } else {
-    for (int64_t i = 0; i < count; ++i) flags[i] = elements[i] != 0;
+  // A graded event that the thread flushes to zero is silent, as it is where kernels read it.
+  if constexpr (std::is_floating_point_v<T>) {
+    if (reading == Reading::kNonzero) {
+      for (int64_t i = 0; i < count; ++i) flags[i] = elements[i] != 0;
+      return;
+    }
   }
+  for (int64_t i = 0; i < count; ++i) flags[i] = is_event(elements[i]);
 }
 
 void set_bit(const ActiveMask& mask, int64_t vector, int64_t neuron) {

@@ -1,6 +1,9 @@
 #include "engine/any_rows.h"
 
+#include <utility>
+
 #include "ranvier/cpu/isa.h"
+#include "ranvier/error.h"
 
 namespace ranvier::cpu::detail {
 namespace {
@@ -27,24 +30,43 @@ int64_t wrap(T value, int64_t slots) {
   }
 }
 
-/// The vectorised way to find targets in a ring. False, with nothing written, unless all delays lie
-/// from 0 to `slots`. `neurons` may be `places`.
 template <class T>
-bool place_in_ring(const T* delays, const int32_t* neurons, int64_t count, int64_t now,
-                   int64_t slots, int64_t block, int32_t* places) {
-  return with_isa([=](auto /*isa*/) {
-    uint32_t longest = 0;
+[[noreturn, gnu::cold]] void refuse_delays(const MatrixRef& matrix, int64_t first) {
+  const T* delays = static_cast<const T*>(matrix.delays.data);
+  while (std::cmp_greater_equal(+delays[first], matrix.shortest_delay) &&
+         std::cmp_less_equal(+delays[first], matrix.delay_limit())) {
+    ++first;
+  }
+  throw InvalidArgument(ranvier::detail::concat(
+      "delays[", first, "] is ", +delays[first], "; a ring of ", matrix.slots,
+      " slots holds delays from ", matrix.shortest_delay, " to ", matrix.delay_limit(),
+      " steps. Lengthen the ring, or correct the delay."));
+}
+
+/// Finds the targets of `count` entries in the ring, after checking their delays. `neurons` may be
+/// `places`.
+template <class T>
+void place_in_ring(const MatrixRef& matrix, int64_t first, int64_t count, int64_t now,
+                   const int32_t* neurons, int32_t* places) {
+  using Unsigned = std::conditional_t<(sizeof(T) > 4), uint64_t, uint32_t>;
+  const T* delays = static_cast<const T*>(matrix.delays.data) + first;
+  const auto shortest = static_cast<Unsigned>(matrix.shortest_delay);
+  const auto choices = static_cast<Unsigned>(matrix.delay_limit() + 1 - matrix.shortest_delay);
+  const auto slots = static_cast<uint32_t>(matrix.slots);
+  const auto block = static_cast<uint32_t>(matrix.cols / matrix.slots);
+  const bool is_sound = with_isa([=](auto /*isa*/) {
+    Unsigned furthest = 0;  // Delays below the shortest become huge.
     for (int64_t k = 0; k < count; ++k) {
-      longest = std::max(longest, static_cast<uint32_t>(+delays[k]));
+      furthest = std::max<Unsigned>(furthest, static_cast<Unsigned>(+delays[k]) - shortest);
     }
-    if (longest > slots) return false;
+    if (count > 0 && furthest >= choices) return false;
     for (int64_t k = 0; k < count; ++k) {
       const uint32_t slot = static_cast<uint32_t>(now) + static_cast<uint32_t>(+delays[k]);
-      const uint32_t wrapped = std::min(slot, slot - static_cast<uint32_t>(slots));
-      places[k] = static_cast<int32_t>(wrapped * static_cast<uint32_t>(block)) + neurons[k];
+      places[k] = static_cast<int32_t>(std::min(slot, slot - slots) * block) + neurons[k];
     }
     return true;
   });
+  if (!is_sound) refuse_delays<T>(matrix, first);
 }
 
 }  // namespace
@@ -115,14 +137,7 @@ const int32_t* AnyRows<Sum>::convert_targets(int64_t first, int64_t count, int32
     return wrap(*static_cast<const T*>(matrix_.step.data), slots);
   });
   visit_integer(matrix_.delays.dtype, [&]<class T>(TypeTag<T>) {
-    const T* delays = static_cast<const T*>(matrix_.delays.data) + first;
-    if constexpr (sizeof(T) <= 4) {
-      if (place_in_ring(delays, neurons, count, now, slots, block, buffer)) return;
-    }
-    for (int64_t k = 0; k < count; ++k) {
-      const int64_t slot = now + wrap(delays[k], slots);
-      buffer[k] = static_cast<int32_t>((slot < slots ? slot : slot - slots) * block + neurons[k]);
-    }
+    place_in_ring<T>(matrix_, first, count, now, neurons, buffer);
   });
   return buffer;
 }

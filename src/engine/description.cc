@@ -73,6 +73,9 @@ void check_structure(const MatrixRef& matrix) {
   if (matrix.delays.present()) {
     require(format <= Format::kFixed, "delays need compressed or fixed rows.");
     require(matrix.slots > 0 && matrix.cols % matrix.slots == 0, "slots must divide cols.");
+    require(matrix.shortest_delay >= 0 && matrix.shortest_delay <= matrix.delay_limit() + 1 &&
+                matrix.delay_limit() <= matrix.slots,
+            "shortest_delay and longest_delay must lie from 0 to slots.");
     check_integers("delays", matrix.delays);
     check_integers("step", matrix.step);
   }

@@ -99,7 +99,8 @@ class alignas(kCacheLine) CpuLoop::Run {
       task.value = &plan_.values[task.stage->values.back()];
       task.function = loop.functions_[k];
       task.scratch = {scratch + loop.scratch_offsets_[k], scratch + loop.scratch_offsets_[k + 1]};
-      task.function == nullptr ? set_up_product(task) : set_up_loop(task);
+      if (task.stage->is_generated()) set_up_loop(task);
+      if (task.stage->kind == Stage::Kind::kProduct) set_up_product(task);
     }
     for (Task& task : tasks_) {
       if (task.value->is_tally) set_up_tally(task);
@@ -117,7 +118,13 @@ class alignas(kCacheLine) CpuLoop::Run {
       for (const Moving& array : moving_) slots_[array.slot] = array.start + step * array.bytes;
       for (Task& task : tasks_) {
         if (turn > 0 && !task.stage->varies) continue;
-        task.function == nullptr ? run_product(task, turn) : run_loop(task, turn);
+        if (task.function != nullptr) {
+          run_loop(task, turn);
+        } else if (task.stage->kind == Stage::Kind::kProduct) {
+          run_product(task, turn);
+        } else {
+          run_check(*task.value);
+        }
       }
       for (const auto& [spare, carry] : alternating_) std::swap(slots_[spare], slots_[carry]);
       if (is_governed && (turn + 1) % kGovernedSteps == 0) {
@@ -130,10 +137,15 @@ class alignas(kCacheLine) CpuLoop::Run {
   }
 
  private:
-  struct Binding {
-    ArrayRef* array;
+  /// Where an array starts: a slot, and bytes into it.
+  struct Start {
     int slot;
     int64_t offset;
+  };
+
+  struct Binding {
+    ArrayRef* array;
+    Start start;
   };
 
   /// A tally whose events a pass writes into that slot, for this step or one later.
@@ -208,16 +220,24 @@ class alignas(kCacheLine) CpuLoop::Run {
     if (stage.varies && task.shares > 1) most_work_ = std::max(most_work_, work);
   }
 
+  /// Of a value in memory, or of an inlined window on one.
+  Start start_of(int id) const {
+    const Value& value = plan_.values[id];
+    if (!value.is_inlined) return {value.slot, 0};
+    return {plan_.values[value.operands[0]].slot, value.layout.offset * size_of(value.dtype)};
+  }
+
+  uint8_t* address_of(Start start) const {
+    return static_cast<uint8_t*>(slots_[start.slot]) + start.offset;
+  }
+
   void set_up_product(Task& task) const {
     const Value& value = *task.value;
     task.product = product_of(value);
     if (value.is_cleared) std::memset(slots_[value.slot], 0, plan_.slots[value.slot].bytes);
     size_t position = value.has_base() ? 1 : 0;
     for (ArrayRef* array : arrays_of(task.product)) {
-      const Value& operand = plan_.values[value.operands[position++]];
-      const Value& stored = operand.is_inlined ? plan_.values[operand.operands[0]] : operand;
-      const int64_t offset = operand.is_inlined ? operand.layout.offset : 0;
-      task.bindings.push_back({array, stored.slot, offset * size_of(operand.dtype)});
+      task.bindings.push_back({array, start_of(value.operands[position++])});
     }
     bind(task);
   }
@@ -274,9 +294,7 @@ class alignas(kCacheLine) CpuLoop::Run {
   }
 
   void bind(Task& task) const {
-    for (const Binding& binding : task.bindings) {
-      binding.array->data = static_cast<std::byte*>(slots_[binding.slot]) + binding.offset;
-    }
+    for (const Binding& binding : task.bindings) binding.array->data = address_of(binding.start);
     task.product.result = slots_[task.value->slot];
   }
 
@@ -292,6 +310,12 @@ class alignas(kCacheLine) CpuLoop::Run {
       report_nan(error);
       std::memset(task.product.result, 0xff, task.value->bytes());
     }
+  }
+
+  void run_check(const Value& check) const {
+    const Value& judged = plan_.values[check.operands[1]];
+    check.requirement.check(address_of(start_of(check.operands[0])),
+                            address_of(start_of(check.operands[1])), judged.dtype, judged.size);
   }
 
   void run_loop(const Task& task, int64_t turn) const {

@@ -24,6 +24,10 @@ void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
     if (plan.values[stage.values[0]].is_tally) out << ", counting events";
     return;
   }
+  if (stage.kind == Stage::Kind::kCheck) {
+    out << "check of " << plan.values[stage.values[0]].requirement.name;
+    return;
+  }
   constexpr const char* kKinds[] = {"pass over ", "reduction of ", "scatter of "};
   std::set<int> read;
   size_t written = stage.clears.size();
@@ -57,7 +61,7 @@ std::string describe(const Plan& plan) {
       out << "  -- barrier --\n";
     }
     if (stage.varies) {
-      passes += stage.kind == Stage::Kind::kProduct ? 0 : 1;
+      passes += stage.is_generated() ? 1 : 0;
       barriers += previous == nullptr || previous->level != stage.level ? 1 : 0;
     }
     describe_stage(out << "  ", plan, stage);

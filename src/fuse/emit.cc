@@ -263,7 +263,7 @@ std::string emit_cpu(const Plan& plan) {
   std::string source = "#include \"ranvier/fuse/cpu_loops.h\"\n\nnamespace ranvier::fuse {\n\n";
   std::string table;
   for (size_t k = 0; k < plan.stages.size(); ++k) {
-    if (plan.stages[k].kind == Stage::Kind::kProduct) continue;
+    if (!plan.stages[k].is_generated()) continue;
     const std::string name = cat({"stage_", to_string(k)});
     source += cpu_function(plan, plan.stages[k], name);
     table += cat({"functions[", to_string(k), "] = ranvier::fuse::", name, ";\n"});

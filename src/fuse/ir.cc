@@ -118,6 +118,8 @@ bool is_sound(const Node& node, const std::vector<Node>& nodes) {
       return k == count && node.dtype == product.result_dtype &&
              node.size == product.groups * product.result_size();
     }
+    case Op::kCheck:
+      return count == 2 && is(0, DType::kBool, operand(1).size) && node.requirement.trial_size > 0;
     default:
       return count == 0 && node.op <= Op::kBlank;
   }

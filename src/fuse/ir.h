@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/requirement.h"
 #include "ranvier/product.h"
 
 namespace ranvier::fuse {
@@ -47,6 +48,7 @@ enum class Op : uint8_t {
   kScatter,   ///< (base, indices, x): each x in turn is merged by `function`, unless outside.
   kReduce,    ///< (x, identity): `function` along the middle axis of (outer, length, inner).
   kProduct,   ///< (base if it accumulates, then its `arrays_of`).
+  kCheck,     ///< (flags, x): no result. On a CPU it throws unless all flags are set.
 };
 
 struct Function {
@@ -73,6 +75,7 @@ struct Node {
   /// Whether a bad index makes the product NaN instead of an error, which in one shard of a program
   /// would leave the others waiting.
   bool fails_as_nan = false;
+  cpu::Requirement requirement;  ///< Of a check.
 
   bool is_argument() const { return op <= Op::kSliced; }
   /// Whether an element needs only the same element of its local operands.

@@ -40,7 +40,7 @@ struct Value : Node {
 };
 
 struct Stage {
-  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct };
+  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct, kCheck };
 
   Kind kind = Kind::kPass;
   bool varies = false;
@@ -53,6 +53,9 @@ struct Stage {
   std::vector<int> clears;
   /// Tallies that it reads.
   std::vector<int> tallies;
+
+  /// Whether its code is generated. The library holds that of the others.
+  bool is_generated() const { return kind != Kind::kProduct && kind != Kind::kCheck; }
 };
 
 /// An array in memory. The first slots are those of the program's arguments.

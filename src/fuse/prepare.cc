@@ -41,12 +41,14 @@ Program simplify(Program program) {
   return program;
 }
 
-/// For each node, the last live one that uses it: -1 for none, and past the end for a result.
-std::vector<int> last_users(const Program& program) {
+/// For each node, the last live one that uses it: -1 for none, and past the end for a result or
+/// a check. A GPU cannot raise an error, and drops the checks.
+std::vector<int> last_users(const Program& program, Backend backend) {
   const int count = static_cast<int>(program.nodes.size());
   std::vector<int> last(count, -1);
   for (const int result : program.results) last[result] = count;
   for (int id = count - 1; id >= 0; --id) {
+    if (program.nodes[id].op == Op::kCheck && backend == Backend::kCpu) last[id] = count;
     if (last[id] < 0) continue;
     for (const int operand : program.nodes[id].operands)
       last[operand] = std::max(last[operand], id);
@@ -112,7 +114,7 @@ void list_reads(std::vector<Value>& values) {
 
 Plan prepare(const Program& given, Backend backend) {
   const Program program = simplify(given);
-  const std::vector<int> last_user = last_users(program);
+  const std::vector<int> last_user = last_users(program, backend);
   Plan plan{.backend = backend, .carries = program.carries()};
   std::vector<int> renamed(program.nodes.size());
   for (int id = 0; id < std::ssize(program.nodes); ++id) {

@@ -27,11 +27,12 @@ bool needs_stage(const Value& value) { return value.op > Op::kBlank && !value.is
 Stage::Kind kind_of(const Value& value) {
   if (value.op == Op::kReduce) return Stage::Kind::kReduction;
   if (value.op == Op::kScatter) return Stage::Kind::kScatter;
+  if (value.op == Op::kCheck) return Stage::Kind::kCheck;
   return value.op == Op::kProduct ? Stage::Kind::kProduct : Stage::Kind::kPass;
 }
 
 int64_t visited_by(const Value& value, const std::vector<Value>& values) {
-  if (value.op == Op::kReduce) return values[value.operands[0]].size;
+  if (value.op == Op::kReduce || value.op == Op::kCheck) return values[value.operands[0]].size;
   const bool is_partial = value.op == Op::kUpdate || value.op == Op::kScatter;
   return is_partial ? values[value.operands[1]].size : value.size;
 }
@@ -81,11 +82,14 @@ std::vector<int> find_levels(const std::vector<Value>& values, const Edges& edge
     for_each_user(
         id, [&](int user, int gap) { levels[user] = std::max(levels[user], levels[id] + gap); });
   }
+  const int deepest = count > 0 ? std::ranges::max(levels) : 0;
   for (int id = count - 1; id >= 0; --id) {
-    if (!values[id].is_pointwise()) continue;
-    int latest = count;
+    // A check goes last if it can, so that it draws nothing into a pass of its own.
+    const bool is_check = values[id].op == Op::kCheck;
+    if (!values[id].is_pointwise() && !is_check) continue;
+    int latest = is_check ? deepest + 1 : count + 1;
     for_each_user(id, [&](int user, int gap) { latest = std::min(latest, levels[user] - gap); });
-    if (latest < count) levels[id] = latest;
+    if (latest <= count) levels[id] = latest;
   }
   return levels;
 }

@@ -78,6 +78,11 @@ class Reader {
     return {words.begin(), words.end()};
   }
 
+  std::string text() {
+    const Words bytes = list();
+    return {bytes.begin(), bytes.end()};
+  }
+
   fuse::Node node() {
     fuse::Node node{.op = static_cast<fuse::Op>(word()),
                     .dtype = static_cast<DType>(word()),
@@ -95,6 +100,7 @@ class Reader {
       for (ArrayRef* array : fuse::arrays_of(node.product))
         array->group_stride = group_strides.word();
     }
+    if (node.op == fuse::Op::kCheck) node.requirement = {text(), text(), word()};
     return node;
   }
 

@@ -12,16 +12,15 @@ namespace {
 struct Signature {
   int64_t primitive, format, rows, cols, entries, weight_kind;
   int64_t groups, batch, batch_axis, row_reading, col_reading;
-  int64_t places, slots, accumulate, result;
+  int64_t places, slots, shortest_delay, longest_delay, accumulate, result;
   int64_t indices, indptr, weights, row_indices, generator, permutation, delays, step;
   int64_t by_row, by_col, active_rows, active_count, bounds;
-  int64_t whole_cols, whole_fan_out;  ///< Left out unless the matrix is a shard.
+  int64_t whole_cols, whole_fan_out;
 };
 
 Signature decode(std::span<const int64_t> fields) {
   Signature signature{};
-  if (fields.size_bytes() != sizeof(signature) &&
-      fields.size_bytes() != offsetof(Signature, whole_cols)) {
+  if (fields.size_bytes() != sizeof(signature)) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }
   std::memcpy(&signature, fields.data(), fields.size_bytes());
@@ -51,7 +50,9 @@ Product assemble(const Signature& s, NextArray next_array) {
                                    .step = array(s.step),
                                    .slots = s.slots,
                                    .whole_cols = s.whole_cols,
-                                   .whole_fan_out = s.whole_fan_out},
+                                   .whole_fan_out = s.whole_fan_out,
+                                   .shortest_delay = s.shortest_delay,
+                                   .longest_delay = s.longest_delay},
                         .by_row = {array(s.by_row), static_cast<Reading>(s.row_reading)},
                         .by_col = {array(s.by_col), static_cast<Reading>(s.col_reading)},
                         .result_dtype = static_cast<DType>(s.result),

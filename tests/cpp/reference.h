@@ -150,7 +150,7 @@ class Case {
       matrix.permutation = store({place_}, r.offset);
     }
     if (r.slots > 0) {
-      delays_ = draw_groups(entries, [&] { return static_cast<double>(below(21) - 5); });
+      delays_ = draw_groups(entries, [&] { return static_cast<double>(below(r.slots + 1)); });
       step_ = draw_groups(1, [&] { return static_cast<double>(below(2001) - 1000); });
       matrix.delays = store(delays_, DType::kInt16);
       matrix.step = store(step_, DType::kInt32);
@@ -174,14 +174,15 @@ class Case {
     Groups raw = draw_groups(size * r.batch, [&]() -> double {
       if (reading == Reading::kValues) return number();
       if (static_cast<double>(below(10000)) < r.activity * 10000) {
+        if (is_floating(dtype) && reading == Reading::kEvents && below(8) == 0) return NAN;
+        if (has_sign && below(4) == 0) return -1;
         return dtype == DType::kBool ? 1 : static_cast<double>(1 + below(3));
       }
-      if (is_floating(dtype) && reading == Reading::kEvents && below(8) == 0) return NAN;
-      return has_sign && below(4) == 0 && r.activity > 0 ? -1 : 0;
+      return below(4) == 0 ? -0.0 : 0.0;
     });
     meaning = raw;
     for (Values& array : meaning) {
-      for (double& value : array) value = is_binary(reading) ? (value > 0 ? 1 : 0) : value;
+      for (double& value : array) value = is_binary(reading) ? (value != 0 ? 1 : 0) : value;
     }
     if (!is_packed(reading)) return {store(raw, dtype), reading};
     const bool by_neuron = reading == Reading::kBits;

@@ -5,21 +5,18 @@
 
 namespace ranvier {
 
-/// True, or a value above zero. NaN is no event. Floats are judged by their bits, so that a
+/// Any value but zero, NaN included. Floats are judged by their bits without the sign, so that a
 /// subnormal value is an event whether or not the thread flushes subnormals to zero.
 template <class T>
 RANVIER_HOST_DEVICE bool is_event(T value) {
-  // Positive numbers, infinity included, have the bit patterns from 1 to that of infinity.
-  if constexpr (kIsSame<T, Float16>) {
-    return static_cast<uint16_t>(value.bits - 1) < 0x7c00U;
-  } else if constexpr (kIsSame<T, BFloat16>) {
-    return static_cast<uint16_t>(value.bits - 1) < 0x7f80U;
+  if constexpr (kIsHalf<T>) {
+    return (value.bits & 0x7fffU) != 0;
   } else if constexpr (kIsSame<T, float>) {
-    return bit_cast<uint32_t>(value) - 1 < 0x7f800000U;
+    return bit_cast<uint32_t>(value) << 1 != 0;
   } else if constexpr (kIsSame<T, double>) {
-    return bit_cast<uint64_t>(value) - 1 < 0x7ff0000000000000U;
+    return bit_cast<uint64_t>(value) << 1 != 0;
   } else {
-    return value > T{0};
+    return value != T{0};
   }
 }
 

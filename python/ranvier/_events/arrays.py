@@ -4,17 +4,28 @@ import abc
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import numpy as np
 
 from ranvier import _units
 from ranvier._errors import MathError
 from ranvier._ops import checked
 from ranvier._ops.arguments import split_array
+from ranvier._ops.plain import is_event
 from ranvier._ops.spec import Operand, Reading
 from ranvier._pytree import public_pytree
 
 if TYPE_CHECKING:
     from ranvier._events.packed import BitPackedBinary
+
+
+@jax.custom_jvp
+def _indicator(value: jax.Array) -> jax.Array:
+    """1 for an event and 0 otherwise, with the derivative that events have in products."""
+    return is_event(value).astype(value.dtype)
+
+
+_indicator.defjvps(lambda tangent, *_: tangent)
 
 
 class Events:
@@ -44,6 +55,13 @@ class Events:
         """How the engine reads these events, when a 2-D batch lies that way."""
         return Operand(self._value, Reading.EVENTS)
 
+    def _counted(self) -> Any:
+        """What each element counts as in a product, in the type of the value."""
+        if self.dtype == bool:
+            return self._value
+        with jax.ensure_compile_time_eval():
+            return _units.linear(_indicator, self._value)
+
     def _times_array(self, matrix: Any, *, events_first: bool) -> Any:
         if hasattr(matrix, "_multiply"):  # One of Ranvier's matrices.
             return NotImplemented
@@ -56,7 +74,7 @@ class Events:
         where = f"{name} @ array" if events_first else f"array @ {name}"
         if self.ndim not in (1, 2):
             raise MathError(f"{where}: the events have shape {self.shape}; expected 1 or 2 axes.")
-        layout, weights = checked.dense(where, unwrap(matrix))
+        layout, weights = checked.dense(where, counted(matrix))
         x = self._operand(not events_first)
         return checked.product(
             where, layout, weights, x, on_rows=events_first, batch_last=not events_first
@@ -71,7 +89,8 @@ class Events:
         return self._times_array(matrix, events_first=False)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._value, dtype, copy=copy)
+        """What the elements count as. SciPy, pandas and others multiply by this."""
+        return np.array(self._counted(), dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(value={self._value}, dtype={getattr(self, 'dtype', None)})"
@@ -80,6 +99,11 @@ class Events:
 def unwrap(value: Any) -> Any:
     """The JAX array or quantity that a wrapper or an array-like holds."""
     return value._value if isinstance(value, Events) else _units.restore(*split_array(value))
+
+
+def counted(value: Any) -> Any:
+    """As `unwrap`, but spikes give 0 and 1 whatever their size."""
+    return value._counted() if isinstance(value, Events) else unwrap(value)
 
 
 def as_operand(x: Any, reading: Reading, batch_last: bool = False) -> Operand:
@@ -132,6 +156,9 @@ class EventRepresentation(Events, abc.ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.value = state["value"]
 
+    def _child_names(self) -> tuple[str, ...]:
+        return ("value",)
+
     def tree_flatten(self) -> tuple[Sequence[Any], Any]:
         return (self._value,), None
 
@@ -144,7 +171,7 @@ class EventRepresentation(Events, abc.ABC):
 
 @public_pytree
 class BinaryArray(EventRepresentation):
-    """Spikes. `True` or a value above 0 is an event, and its size is not used.
+    """Spikes. Any value but zero is an event, and its size is not used.
 
     The derivative by float events is that of the linear product, at silent positions too, which
     is what surrogate-gradient training needs.
@@ -163,3 +190,6 @@ class WeightedArray(EventRepresentation):
 
     def _operand(self, batch_last: bool) -> Operand:
         return Operand(self._value, Reading.NONZERO)
+
+    def _counted(self) -> Any:
+        return self._value

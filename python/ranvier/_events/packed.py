@@ -75,6 +75,9 @@ class BitPackedBinary(EventRepresentation):
         packed = tuple(self._packed[axis].transpose(tuple(order)) for axis in order)
         return self.tree_unflatten(None, (value, *packed))
 
+    def _child_names(self) -> tuple[str, ...]:
+        return ("value", *(f"packed_{axis}" for axis in range(len(self._packed))))
+
     def tree_flatten(self) -> tuple[Sequence[Any], Any]:
         return (self._value, *self._packed), None
 
@@ -178,6 +181,9 @@ class CompactBinary(Events):
     def __reduce__(self) -> tuple[Any, ...]:
         leaves, sizes = self.tree_flatten()
         return type(self), (*leaves, *sizes)
+
+    def _child_names(self) -> tuple[str, ...]:
+        return "packed", "active_ids", "n_active", "value"
 
     def tree_flatten(self) -> tuple[Sequence[Any], Any]:
         leaves = (self._packed, self._active_ids, self._n_active, self._value)

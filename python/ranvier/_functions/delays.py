@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import _units
-from ranvier._events.arrays import Events, as_operand, unwrap
+from ranvier._events.arrays import WeightedArray, as_operand, unwrap
 from ranvier._functions.products import Backend, Shape
-from ranvier._ops import checked, products, reorder, structure
+from ranvier._ops import checked, products, reorder, structure, traced
 from ranvier._ops.arguments import (
     as_array,
     check_floating,
@@ -26,6 +26,13 @@ from ranvier._ops.spec import Array, Operand, Reading
 from ranvier._pytree import public_pytree
 
 
+def _rule(slots: int) -> str:
+    return (
+        f"a ring of {slots} slots holds delays from 1 to {slots - 1} steps. Lengthen the ring, or "
+        "correct the delay."
+    )
+
+
 def _delays(where: str, delays: Any, entries: int, slots: int) -> Any:
     """One delay per entry. 0 would land in the slot being read, and `slots` on a nearer step."""
     array = structure.integers(where, "delays", delays)
@@ -33,10 +40,7 @@ def _delays(where: str, delays: Any, entries: int, slots: int) -> Any:
     if not is_traced(array):
         values = np.asarray(array).ravel()
         if (bad := np.flatnonzero((values < 1) | (values >= slots))).size:
-            raise ValueError(
-                f"{where}: delays[{bad[0]}] is {values[bad[0]]}; a ring of {slots} slots holds "
-                f"delays from 1 to {slots - 1} steps. Lengthen the ring, or correct the delay."
-            )
+            raise ValueError(f"{where}: delays[{bad[0]}] is {values[bad[0]]}; {_rule(slots)}")
     if array.shape != (entries,):
         array = (jnp if is_traced(array) else np).full(entries, array.reshape(()))
     return as_array(array)
@@ -65,7 +69,7 @@ def csr_delay_deliver(
         events: (m,).
         data, indices, indptr, shape: an (m, n) CSR matrix.
         delays: whole steps, from 1 to slots - 1: one per synapse, or one for all. Traced delays
-            are not checked, and wrap around the ring.
+            are checked where a spike reads them, as traced indices are.
         t: the current step, an integer.
         weighted: whether the events' values count; by default, as their wrapper says.
     """
@@ -74,10 +78,12 @@ def csr_delay_deliver(
     weights, weight_unit = split_array(data)
     check_floating(where, "data", weights)
     check_weights(where, "data", weights, (conn.entries,))
-    if weighted is None or not isinstance(events, Events):
-        x = as_operand(events, Reading.NONZERO if weighted else Reading.EVENTS)
-    else:
-        x = Operand(unwrap(events), Reading.NONZERO if weighted else Reading.EVENTS)
+    if weighted is False and isinstance(events, WeightedArray):
+        raise ValueError(
+            f"{where}: weighted=False would drop the values of a WeightedArray. Leave it out, or "
+            "pass a BinaryArray."
+        )
+    x = Operand(unwrap(events), Reading.NONZERO) if weighted else as_operand(events, Reading.EVENTS)
     x, event_unit = checked.check_operand(where, "events", x, conn.rows, (1,), False)
     initial, unit = split_array(ring)
     check_floating(where, "ring", initial)
@@ -101,7 +107,9 @@ def csr_delay_deliver(
         if is_traced(step)
         else as_array(int(np.asarray(step).item()) % slots),
     )
-    result = products.multiply(conn, weights, x, push=True, backend=backend, initial=initial)
+    result = products.multiply(
+        conn, weights, x, push=True, backend=backend, initial=initial, longest_delay=slots - 1
+    )
     return _units.restore(result, unit)
 
 
@@ -140,14 +148,18 @@ class CSRDelayLayout:
             f"{where}: rows x n_slots", (conn.rows * operator.index(n_slots), 0)
         )
         delays = _delays(where, delays, conn.entries, n_slots)
+        if is_traced(delays):
+            fits = (delays >= 1) & (delays <= min(n_slots - 1, jnp.iinfo(delays.dtype).max))
+            # No kernel accepts a delay of 0.
+            delays = jnp.where(
+                traced.require(f"{where}: delays", delays, fits, _rule(n_slots)), delays, 0
+            )
         rows, cols = reorder.coordinates(conn)
         if is_traced(delays, rows):
             delays, cols = jnp.asarray(delays), jnp.asarray(cols)
         else:
             delays = np.asarray(delays)
-        starts, perm = reorder.sort_by_key(
-            rows * n_slots + delays.astype(np.int32) % n_slots, cells
-        )
+        starts, perm = reorder.sort_by_key(rows * n_slots + delays.astype(np.int32), cells)
         arrays = (
             cols[perm],
             conn.indptr,
@@ -191,15 +203,11 @@ class CSRDelayLayout:
             ring, events, *arrays, t, shape=self.shape, weighted=weighted, backend=backend
         )
 
+    def _child_names(self) -> tuple[str, ...]:
+        return "data", "indices", "indptr", "delays", "delay_ptr", "perm"
+
     def tree_flatten(self) -> tuple[Sequence[Any], Shape]:
-        return (
-            self.data,
-            self.indices,
-            self.indptr,
-            self.delays,
-            self.delay_ptr,
-            self.perm,
-        ), self.shape
+        return tuple(getattr(self, name) for name in self._child_names()), self.shape
 
     @classmethod
     def tree_unflatten(cls, shape: Shape, children: Sequence[Any]) -> Self:

@@ -10,7 +10,7 @@ from ranvier._errors import ShapeError
 from ranvier._events.arrays import unwrap
 from ranvier._functions.products import Shape
 from ranvier._ops import checked, reorder, structure
-from ranvier._ops.arguments import as_array, matrix_shape
+from ranvier._ops.arguments import as_array, is_traced, matrix_shape
 from ranvier._ops.plain import is_event
 from ranvier._ops.spec import Operand
 
@@ -27,6 +27,32 @@ def _leaves(where: str, name: str, tree: Any, length: int) -> Any:
         return array
 
     return jax.tree.map(check, tree)
+
+
+def _evaluate(rule: Callable[..., Any], active: Any, *arguments: Any) -> Any:
+    """`rule` on every synapse. The caller drops the results of the silent ones.
+
+    Their cotangents are then zero, but zero times an infinite slope is NaN. So they take the
+    arguments of an active synapse; and if there is none, what the rule closes over is held fixed.
+    """
+    if active.size == 0:
+        return jax.vmap(rule)(*arguments)
+    first = jnp.argmax(active)
+
+    def of_active(leaf: Any) -> Any:
+        stand_in = jax.lax.stop_gradient(jnp.asarray(leaf)[first])
+        return jnp.where(active.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, stand_in)
+
+    def if_any_active(array: Any) -> Any:
+        if not is_traced(array) or not jnp.issubdtype(array.dtype, jnp.inexact):
+            return array
+        return jnp.where(active[first], array, jax.lax.stop_gradient(array))
+
+    arguments = jax.tree.map(of_active, arguments)
+    closed, shapes = jax.make_jaxpr(jax.vmap(rule), return_shape=True)(*arguments)
+    constants = [if_any_active(array) for array in closed.consts]
+    results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))
 
 
 def _apply(
@@ -53,14 +79,14 @@ def _apply(
             ("pre_vals", "post_vals"), values, shape, ends, strict=True
         )
     )
-    new = jax.vmap(rule, (0, 0, 0, None))(state, pre, post, params)
+    active = is_event(events.value)[ends[side]]
+    new = _evaluate(lambda *each: rule(*each, params), active, state, pre, post)
     trees: list[Any] = [jax.tree.structure(tree) for tree in (new, state)]
     if trees[0] != trees[1]:
         raise TypeError(
             f"{where}: the rule returned {trees[0]}; expected the structure of "
             f"edge_state, {trees[1]}."
         )
-    active = is_event(events.value)[ends[side]]
 
     def choose(after: Any, before: Any) -> Any:
         if after.shape != before.shape:

@@ -39,6 +39,7 @@ class Op(enum.IntEnum):
     SCATTER = 9
     REDUCE = 10
     PRODUCT = 11
+    CHECK = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -208,6 +209,10 @@ class Graph:
             return base
         axes = list(zip(x.shape, strides, strict=True))
         return self.add(Op.UPDATE, base.shape, x.dtype, [base, x, shift], offset=offset, axes=axes)
+
+    def check(self, flags: Value, x: Value, name: str, rule: str, trial_size: int) -> None:
+        tail = [*_listed(name.encode()), *_listed(rule.encode()), trial_size]
+        self.add(Op.CHECK, (), flags.dtype, [flags, x], tail=tail)
 
     def scatter(self, name: str, base: Value, indices: Value, x: Value) -> Value:
         function = _function(name, x.dtype)

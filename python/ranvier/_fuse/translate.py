@@ -55,12 +55,18 @@ def _bitpack(graph: Graph, out: Any, x: Value) -> Value:
     return graph.reduce("bit_or", graph.map("select", bits.reshape(shape), 0, masks), [2], 0)
 
 
+def _check(graph: Graph, out: Any, is_good: Value, values: Value, **wording: Any) -> Value:
+    graph.check(is_good, values, **wording)
+    return is_good
+
+
 _RULES: dict[str, arithmetic.Rule] = {
     **arithmetic.RULES,
     **indexing.RULES,
     **dict.fromkeys(_IDENTITIES, lambda graph, out, *operands, **_: list(operands)),
     "ranvier_product": _product,
     "ranvier_bitpack": _bitpack,
+    "ranvier_check": _check,
 }
 
 

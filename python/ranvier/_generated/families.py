@@ -11,6 +11,7 @@ from ranvier import _units
 from ranvier._errors import UnsupportedOperationError
 from ranvier._generated.matrix import JITCMatrix
 from ranvier._matrices.base import Binary
+from ranvier._ops import traced
 from ranvier._ops.arguments import is_traced, split_array
 from ranvier._ops.spec import WeightKind
 from ranvier._pytree import public_pytree
@@ -124,13 +125,18 @@ class JITCUniformMatrix(_DrawnWeights):
             raise ValueError(f"{where}: low is {low}, above high, {high}. Exchange them.")
 
     def __abs__(self) -> Self:
-        """Bounds of opposite signs are refused; traced ones give NaN."""
+        """Bounds of opposite signs are refused."""
         low, high = (_units.split(bound)[0] for bound in self._parameters)
         with jax.ensure_compile_time_eval():
-            straddles = jnp.sign(low) * jnp.sign(high) < 0
-        if not is_traced(straddles) and straddles:
+            is_one_sided = jnp.sign(low) * jnp.sign(high) >= 0
+        if is_traced(is_one_sided):
+            name = f"abs of a {type(self).__name__}: low"
+            rule = "high has the opposite sign. Use tocsr() or todense() first."
+            lows = jnp.broadcast_to(low, is_one_sided.shape)
+            is_one_sided = traced.require(name, lows, is_one_sided, rule)
+        elif not is_one_sided:
             raise self._refuse("abs, between bounds of opposite signs,")
-        return self.apply(lambda bound: abs(bound) * jnp.where(straddles, jnp.nan, 1.0))
+        return self.apply(lambda bound: abs(bound) * jnp.where(is_one_sided, 1.0, jnp.nan))
 
 
 class JITCNormalMatrix(_DrawnWeights):

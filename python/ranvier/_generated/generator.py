@@ -76,7 +76,7 @@ def generator_of(where: str, prob: Any, seed: Any) -> Any:
 
 
 def refuse_bad(generator: Any, weights: jax.Array) -> jax.Array:
-    """`weights`, or NaN if a traced probability is bad: only the CPU's kernels can raise."""
+    """`weights`, or NaN if a traced probability is bad and the kernels cannot raise."""
     if not is_traced(generator):
         return weights
     bits = generator[2]

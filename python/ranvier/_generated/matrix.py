@@ -154,19 +154,14 @@ class JITCMatrix(DataRepresentation):
 
     # As a pytree and a pickle
 
-    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
-        buffers, static_buffers = self._flatten_buffers()
-        children = (*self._parameters, self.prob, self.seed, self._structure, buffers)
-        return children, (self.shape, self.corder, self.backend, static_buffers)
+    def _take_apart(self) -> tuple[dict[str, Any], Any]:
+        children = {name: getattr(self, name) for name in (*self._attributes, "prob", "seed")}
+        prepared = {} if self._structure is None else {"structure": self._structure}
+        return children | prepared, self.corder
 
-    @classmethod
-    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
-        matrix = object.__new__(cls)
-        matrix.shape, matrix.corder, matrix.backend, static_buffers = aux_data
-        *parameters, matrix.prob, matrix.seed, matrix._structure, buffers = children
-        matrix.__dict__.update(zip(cls._attributes, parameters, strict=True))
-        matrix._unflatten_buffers(buffers, static_buffers)
-        return matrix
+    def _put_together(self, children: dict[str, Any], static: Any) -> None:
+        self.corder, self._structure = static, children.pop("structure", None)
+        vars(self).update(children)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"prepared": bool(self._structure)}

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -33,6 +33,11 @@ def _operator(fn: Binary, *, reverse: bool = False) -> Callable[[Any, Any], Any]
 
 def _is_leaf_data(value: Any) -> bool:
     return all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(value))
+
+
+def is_array_like(value: Any) -> bool:
+    """Leaves may also be placeholders, such as masks, shardings or a checkpoint's options."""
+    return all(hasattr(value, name) for name in ("shape", "dtype", "size"))
 
 
 class DataRepresentation(Root):
@@ -106,7 +111,9 @@ class DataRepresentation(Root):
             self.backend is not None and f"backend={self.backend!r}",
             bool(self.buffers) and f"buffers={list(self.buffers)}",
         ]
-        start = f"{getattr(plain, 'dtype', plain)}{list(self.shape)}, nse={nse}"
+        start = (
+            f"{plain.dtype if is_array_like(plain) else repr(plain)}{list(self.shape)}, nse={nse}"
+        )
         return f"{type(self).__name__}({', '.join(map(str, filter(None, [start, *notes])))})"
 
     def block_until_ready(self) -> Self:
@@ -134,16 +141,38 @@ class DataRepresentation(Root):
             raise ValueError(f"There is no buffer {name!r}; add it with register_buffer.")
         self.register_buffer(name, value)
 
-    def _flatten_buffers(self) -> tuple[dict[str, Any], tuple[tuple[str, Any], ...]]:
-        """The buffers that are leaves, and those that are static."""
-        leaves = self.buffers
-        return leaves, tuple((name, leaves.pop(name)) for name in sorted(self._static_buffers))
+    # As a pytree. A kind of matrix supplies `_take_apart` and `_put_together`.
 
-    def _unflatten_buffers(self, leaves: dict[str, Any], static: Any) -> None:
-        values = {**leaves, **dict(static)}
-        self._buffers = dict.fromkeys(values)
-        self._static_buffers = frozenset(dict(static))
-        self.__dict__.update(values)
+    def _take_apart(self) -> tuple[dict[str, Any], Any]:
+        """Its own children by name, and what is static about it besides the shape and backend."""
+        raise self._lacks("flattening")
+
+    def _put_together(self, children: dict[str, Any], static: Any) -> None:
+        """The inverse. The children may be any objects, so it must not look at them."""
+        raise self._lacks("unflattening")
+
+    def _child_names(self) -> tuple[str, ...]:
+        own, buffers, *_ = self.tree_flatten()[1]
+        return (*own, *buffers)
+
+    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
+        own, static = self._take_apart()
+        buffers = dict(sorted(self.buffers.items()))
+        static_buffers = tuple((name, buffers.pop(name)) for name in sorted(self._static_buffers))
+        aux_data = tuple(own), tuple(buffers), static, static_buffers, self.shape, self.backend
+        return (*own.values(), *buffers.values()), aux_data
+
+    @classmethod
+    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
+        matrix = object.__new__(cls)
+        own, names, static, static_buffers, matrix.shape, matrix.backend = aux_data
+        children = tuple(children)
+        matrix._put_together(dict(zip(own, children, strict=False)), static)
+        buffers = dict(zip(names, children[len(own) :], strict=True)) | dict(static_buffers)
+        matrix._buffers = dict.fromkeys(buffers)
+        matrix._static_buffers = frozenset(dict(static_buffers))
+        vars(matrix).update(buffers)
+        return matrix
 
     # Products
 

@@ -1,6 +1,6 @@
 """A plain matrix with the interface of the sparse ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -65,17 +65,11 @@ class Dense(DataRepresentation):
     def __repr__(self) -> str:
         return self._described(self.data, self.nse)
 
-    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
-        buffers, static_buffers = self._flatten_buffers()
-        return (self.data, buffers), (self.shape, self.backend, static_buffers)
+    def _take_apart(self) -> tuple[dict[str, Any], Any]:
+        return {"data": self.data}, None
 
-    @classmethod
-    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
-        matrix = object.__new__(cls)
-        matrix.data = children[0]
-        matrix.shape, matrix.backend, static_buffers = aux_data
-        matrix._unflatten_buffers(children[1], static_buffers)
-        return matrix
+    def _put_together(self, children: dict[str, Any], static: Any) -> None:
+        self.data = children["data"]
 
     def _multiply(self, where: str, x: Operand, *, from_rows: bool) -> Any:
         data, unit = _units.split(self.data)
@@ -129,7 +123,7 @@ class Dense(DataRepresentation):
         parts = index if isinstance(index, tuple) else (index,)
         key = tuple(np.asarray(part) if isinstance(part, list) else part for part in parts)
         if is_traced(*key):
-            return _units.linear(lambda data: data.at[key].get(mode="fill"), self.data)
+            return _units.linear(lambda data: slicing.take_traced(data, key), self.data)
         np.broadcast_to(False, self.shape)[key]  # Refuses an index that JAX would clamp.
         return self.data[key]
 

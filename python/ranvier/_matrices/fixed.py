@@ -89,7 +89,8 @@ class FixedNumConn(StoredMatrix):
         is_entry = np.arange(num_conn) < counts[:, None]
         indices = xp.where(is_entry, xp.pad(first, [(0, 0), (0, num_conn - first.shape[1])]), 0)
         data = from_dense.zero_unless(is_entry, dense[np.arange(len(dense))[:, None], indices])
-        data = from_dense.refuse_if_traced(data, (counts > num_conn).any())
+        name = f"{where}: the count of connections"
+        data = from_dense.refuse_if_traced(data, name, counts, num_conn, "num_conn")
         shape = dense.shape[::-1] if cls._flipped else dense.shape
         return cls(_units.restore(data, unit), indices, shape=shape, backend=backend)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ranvier import _units
 from ranvier._errors import ShapeError
+from ranvier._ops import traced
 from ranvier._ops.arguments import is_traced, split_array
 
 
@@ -34,15 +35,16 @@ def zero_unless(is_entry: Any, values: Any) -> Any:
     return where(is_entry, values, np.zeros((), values.dtype))
 
 
-def refuse_if_traced(values: Any, too_many: Any) -> Any:
-    """Compiled code cannot raise, so entries that did not fit make every weight NaN."""
-    if not is_traced(too_many):
+def refuse_if_traced(values: Any, name: str, counts: Any, room: int, keyword: str) -> Any:
+    """Where a traced count above `room` cannot be refused, it makes every weight NaN."""
+    if not is_traced(counts):
         return values
     if not jnp.issubdtype(values.dtype, jnp.inexact):
         raise TypeError(
             "fromdense: a traced matrix must be floating-point; convert it with astype."
         )
-    return jnp.where(too_many, jnp.nan, values)
+    rule = f"{keyword} is only {room}. Pass a larger one."
+    return jnp.where(traced.require(name, counts, counts <= room, rule).all(), values, jnp.nan)
 
 
 def nonzero_entries(
@@ -69,6 +71,6 @@ def nonzero_entries(
         found = zip(np.nonzero(mask), last, strict=True)
         rows, cols = (np.concatenate([axis, np.full(nse - count, end)]) for axis, end in found)
     values = zero_unless(xp.arange(nse) < count, dense[rows, cols])
-    values = refuse_if_traced(values, count > nse)
+    values = refuse_if_traced(values, f"{where}: the count of non-zeros", count, nse, "nse")
     shape = dense.shape[::-1] if flipped else dense.shape
     return _units.restore(values, unit), rows.astype(np.int32), cols.astype(np.int32), shape

@@ -8,6 +8,7 @@ import numpy as np
 
 from ranvier import _units
 from ranvier._matrices.base import DataRepresentation
+from ranvier._ops import traced
 from ranvier._ops.arguments import is_traced
 from ranvier._ops.checked import row_selector
 
@@ -15,15 +16,16 @@ from ranvier._ops.checked import row_selector
 def positions(index: Any, size: int, axis: str = "row") -> Any:
     """Non-negative integers for an int, list, array, mask or slice along one axis.
 
-    A traced index cannot be refused; one that is out of range becomes `size`.
+    Where a traced index that is out of range cannot be refused, it becomes `size`.
     """
     if is_traced(index):
         if index.dtype.kind not in "iu":
             raise IndexError(f"A traced {axis} index must hold integers, not {index.dtype}.")
-        if index.dtype.kind == "u":
-            index = jnp.minimum(index, min(size, jnp.iinfo(index.dtype).max))
-        index = index.astype(int)
-        return jnp.where((index < -size) | (index >= size), size, index % max(size, 1))
+        limits = jnp.iinfo(index.dtype)
+        is_inside = (index >= max(-size, limits.min)) & (index <= min(max(size - 1, 0), limits.max))
+        rule = f"expected {-size} <= value < {size}."
+        is_inside = traced.require(f"The {axis} index", index, is_inside & (size > 0), rule)
+        return jnp.where(is_inside, index.astype(int) % max(size, 1), size)
     if isinstance(index, slice):
         return np.arange(*index.indices(size))
     array = np.asarray(index)
@@ -35,6 +37,20 @@ def positions(index: Any, size: int, axis: str = "row") -> Any:
     if outside.any():
         raise IndexError(f"The {axis} index {array[outside][0]} is out of range for size {size}.")
     return array.astype(np.int64) % max(size, 1)
+
+
+def take_traced(array: jax.Array, key: tuple[Any, ...]) -> jax.Array:
+    """`array[key]` of two axes, with checks where JAX would clamp or fill."""
+    checked, axis = [], 0
+    for position, part in enumerate(key):
+        if part is Ellipsis:
+            axis = 2 - sum(later is not None for later in key[position + 1 :])
+        elif part is not None:
+            if axis < 2 and not isinstance(part, slice):
+                part = positions(part, array.shape[axis], ("row", "column")[axis])
+            axis += 1
+        checked.append(part)
+    return array.at[tuple(checked)].get(mode="fill")
 
 
 def _rows(matrix: DataRepresentation, rows: Any) -> Any:

@@ -12,7 +12,7 @@ from ranvier import _units
 from ranvier._errors import ShapeError
 from ranvier._events.arrays import as_operand, unwrap
 from ranvier._matrices import slicing
-from ranvier._matrices.base import Binary, DataRepresentation, same_kind_of_data
+from ranvier._matrices.base import Binary, DataRepresentation, is_array_like, same_kind_of_data
 from ranvier._ops import checked, reorder
 from ranvier._ops.arguments import as_array, check_weights, is_traced, split_array
 from ranvier._ops.layout import Layout, Static
@@ -21,6 +21,14 @@ from ranvier._ops.spec import Connectivity, Format, Operand, Reading
 if TYPE_CHECKING:
     from ranvier._matrices.compressed import CSC, CSR
     from ranvier._matrices.coordinate import COO
+
+
+# Each format's index arrays by their public names, and their fields in a Connectivity.
+_INDEX_ARRAYS = {
+    Format.COMPRESSED: {"indices": "indices", "indptr": "indptr"},
+    Format.FIXED: {"indices": "indices"},
+    Format.COORDINATE: {"col": "indices", "row": "row_indices"},
+}
 
 
 def unpack(where: str, names: Sequence[str], first: Any, *rest: Any) -> Sequence[Any]:
@@ -87,9 +95,9 @@ class StoredMatrix(DataRepresentation):
         return has_forward and self._layout.reverse is not None
 
     def __repr__(self) -> str:
-        if not hasattr(self.data, "dtype") or not hasattr(self._conn.indices, "size"):
-            return f"{type(self).__name__}({self.data!r}, shape={self.shape})"
         weight = _units.split(self.data)[0]
+        if not is_array_like(weight) or not is_array_like(self._conn.indices):
+            return f"{type(self).__name__}({weight!r}, shape={self.shape})"
         is_shared = weight.size == 1 and self.nse != 1
         is_known = isinstance(weight, jax.Array) and not (is_traced(weight) or weight.is_deleted())
         return self._described(
@@ -102,21 +110,26 @@ class StoredMatrix(DataRepresentation):
 
     # As a pytree and a pickle
 
-    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
-        buffers, static_buffers = self._flatten_buffers()
-        static = Static(self._layout) if self._is_static else None
-        children = (self.data, None if self._is_static else self._layout, buffers)
-        return children, (self.shape, self.backend, self._flags, static, static_buffers)
+    def _take_apart(self) -> tuple[dict[str, Any], Any]:
+        layout, children = self._layout, {"data": self.data}
+        if self._is_static:
+            return children, (self._flags, Static(layout))
+        fields = _INDEX_ARRAYS[layout.conn.format]
+        children |= {name: getattr(layout.conn, field) for name, field in fields.items()}
+        indexes = {"forward_index": layout.forward, "reverse_index": layout.reverse}
+        children |= {name: index for name, index in indexes.items() if index is not None}
+        return children, (self._flags, layout.conn.format)
 
-    @classmethod
-    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
-        matrix = object.__new__(cls)
-        matrix.shape, matrix.backend, matrix._flags, static, static_buffers = aux_data
-        matrix.data, layout, buffers = children
-        matrix._is_static = static is not None
-        matrix._layout = layout if static is None else static.layout
-        matrix._unflatten_buffers(buffers, static_buffers)
-        return matrix
+    def _put_together(self, children: dict[str, Any], static: Any) -> None:
+        self.data = children["data"]
+        self._flags, structure = static
+        self._is_static = isinstance(structure, Static)
+        if self._is_static:
+            self._layout = structure.layout
+            return
+        arrays = {field: children[name] for name, field in _INDEX_ARRAYS[structure].items()}
+        conn = Connectivity(structure, *self._sides(), **arrays)
+        self._layout = Layout(conn, children.get("forward_index"), children.get("reverse_index"))
 
     def __getstate__(self) -> dict[str, Any]:
         own = {"layout": self._layout.to_plain(), "flags": self._flags, "static": self._is_static}

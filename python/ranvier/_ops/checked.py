@@ -131,6 +131,20 @@ def row_selector(rows: Any, count: int) -> Operand:
     return Operand(jnp.asarray(rows)[:, None] == jnp.arange(count)[None], Reading.EVENTS)
 
 
+def _refuse_exchanged(where: str, spikes: Operand, trace: Any) -> None:
+    """On pre the spikes come first, and on post the trace, so the two are easily exchanged."""
+    if hasattr(trace, "_operand"):  # A wrapper of events.
+        cause = f"the trace is a {type(trace).__name__}"
+    elif split_array(trace)[0].dtype == bool and split_array(spikes.value)[0].dtype != bool:
+        cause = "the trace is boolean, and the spikes are not"
+    else:
+        return
+    raise DTypeError(
+        f"{where}: {cause}. Check the order of the arguments; if it is right, pass the trace as a "
+        "plain floating-point array."
+    )
+
+
 def update(
     where: str,
     layout: Layout,
@@ -155,6 +169,7 @@ def update(
     if spikes.reading == Reading.NONZERO:
         raise TypeError(f"{where}: plasticity takes spikes, not graded events; pass a BinaryArray.")
     spiking, traced = (conn.rows, conn.cols) if on_rows else (conn.cols, conn.rows)
+    _refuse_exchanged(where, spikes, trace)
     spikes, _ = check_operand(where, "the spikes", spikes, spiking, (1,), False)
     values, _ = check_operand(
         where, "the trace", Operand(_units.in_unit(trace, unit)), traced, (1,), False

@@ -51,11 +51,12 @@ class Layout:
         if from_rows not in built:
             rows, cols = reorder.coordinates(self.conn)
             sizes = (self.conn.rows, self.conn.cols)
-            built[from_rows] = (
+            index = (
                 reorder.compress(rows, cols, *sizes)
                 if from_rows
                 else reorder.compress(cols, rows, *sizes[::-1])
             )
+            built[from_rows] = reorder.with_places_of(self.conn, index)
         return built[from_rows]
 
     def indexed(self) -> "Layout":

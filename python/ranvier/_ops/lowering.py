@@ -27,10 +27,10 @@ def signature(spec: Spec, arrays: Arrays) -> np.ndarray:
     """Field for field, `Signature` of src/xla/product_call.cc."""
     sizes = (spec.primitive, spec.format, spec.rows, spec.cols, spec.entries, spec.weight_kind)
     operands = (spec.groups, spec.batch, spec.batch_last, spec.row_reading, spec.col_reading)
-    options = (spec.places, spec.slots, "initial" in arrays, _DTYPES.index(spec.dtype.name))
+    result = ("initial" in arrays, _DTYPES.index(spec.dtype.name))
+    options = (spec.places, spec.slots, *spec.delay_range, *result)
     dtypes = (_DTYPES.index(arrays[n].dtype.name) if n in arrays else -1 for n in ENGINE_ARRAYS)
-    whole = spec.whole if spec.whole[0] else ()
-    return np.array([*sizes, *operands, *options, *dtypes, *whole], np.int64)
+    return np.array([*sizes, *operands, *options, *dtypes, *spec.whole], np.int64)
 
 
 def _scratch_bytes(platform: str, fields: np.ndarray) -> int:

@@ -14,8 +14,8 @@ from ranvier._ops.spec import Array, Arrays, Format, Primitive, Reading, Spec, W
 def is_event(x: Array) -> Array:
     """As the engine's `is_event`. Floats are judged by their bits: XLA flushes subnormals."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
-        return x if x.dtype == bool else x > 0
-    return (jax.lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}") > 0) & ~jnp.isnan(x)
+        return x if x.dtype == bool else x != 0
+    return jax.lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}") << 1 != 0
 
 
 def clip(values: Array, bounds: Array) -> Array:
@@ -65,7 +65,9 @@ def _entries(spec: Spec, arrays: Arrays) -> tuple[Array, Array, Array]:
         row = arrays["row_indices"]
         sound &= _within(row, spec.rows)
     if "delays" in arrays:
-        slot = arrays["step"].astype(int) % spec.slots + arrays["delays"].astype(int) % spec.slots
+        delays, (shortest, longest) = arrays["delays"], spec.delay_range
+        sound &= _within(delays, longest + 1) & jnp.all(delays >= shortest)
+        slot = arrays["step"].astype(int) % spec.slots + delays.astype(int)
         col = slot % spec.slots * block + col.astype(int)
     if "permutation" in arrays:
         sound &= _within(arrays["permutation"], spec.places or spec.entries)

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad, batching
 
 from ranvier._custom import placement
@@ -83,6 +84,26 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Spec) -> tupl
     return [result], [total]
 
 
+@jax.custom_jvp
+def _times_where_reached(product: Array, cotangent: Array) -> Array:
+    """Their product, which is 0 where no event arrived, even under an infinite or NaN cotangent."""
+    return jnp.where(product != 0, product * cotangent, 0)
+
+
+def _times_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+    """The derivative by events is that of the linear product, at silent positions too."""
+    (product, cotangent), (d_product, d_cotangent) = primals, tangents
+    total = jnp.zeros_like(product * cotangent)
+    if not isinstance(d_product, SymbolicZero):
+        total += d_product * cotangent
+    if not isinstance(d_cotangent, SymbolicZero):
+        total += _times_where_reached(product, d_cotangent)
+    return _times_where_reached(product, cotangent), total
+
+
+_times_where_reached.defjvp(_times_jvp, symbolic_zeros=True)
+
+
 def _coefficient_cotangent(spec: Spec, arrays: Arrays) -> Array:
     """The derivative by a shared weight, or by the two coefficients of generated weights.
 
@@ -95,7 +116,9 @@ def _coefficient_cotangent(spec: Spec, arrays: Arrays) -> Array:
     inputs = _without(arrays, result)
     products = [bind(wide, {**inputs, "weights": jnp.asarray(unit[None])}) for unit in basis]
     cotangent = arrays[result].astype(spec.sum_dtype)
-    return jnp.stack([jnp.sum(p * cotangent, axis=(1, 2)) for p in products], axis=1)
+    return jnp.stack(
+        [jnp.sum(_times_where_reached(p, cotangent), (1, 2)) for p in products], axis=1
+    )
 
 
 def _cotangent(spec: Spec, arrays: Arrays, name: str, dtype: np.dtype) -> Array:

@@ -67,7 +67,9 @@ def _padded(conn: Connectivity, x: Operand, batch_last: bool = False) -> Operand
 
 
 # These are jitted so that an eager call is one dispatch.
-@functools.partial(jax.jit, static_argnames=("push", "batch_last", "kind", "backend"), inline=True)
+@functools.partial(
+    jax.jit, static_argnames=("push", "batch_last", "kind", "backend", "longest_delay"), inline=True
+)
 def multiply(
     conn: Connectivity,
     weights: Array,
@@ -78,6 +80,7 @@ def multiply(
     kind: WeightKind | None = None,
     backend: str | None = None,
     initial: Array | None = None,
+    longest_delay: int = 1,
 ) -> Array:
     """x W if `push`, else W x, plus `initial` (push only).
 
@@ -85,6 +88,7 @@ def multiply(
         conn, weights: the matrix. Weights may have any shape with the right size.
         x: (neurons,), (batch, neurons), or (neurons, batch) if `batch_last`.
         kind: by default shared if there is one weight, and per synapse otherwise.
+        longest_delay: that `conn` may have, if it has delays.
 
     Events give the weights' type; values are promoted with them.
     """
@@ -104,6 +108,8 @@ def multiply(
         batch=x.value.shape[int(batch_last)] if is_batch else 1,
         batch_last=batch_last and is_batch,
         held_as=() if initial is None else initial.shape,
+        # A shard's padding may have delays of 0. Its other entries were checked when it was built.
+        delay_range=(1 - conn.padding_rows, longest_delay),
         backend=backend,
         **{"row_reading" if push else "col_reading": x.reading},
     )

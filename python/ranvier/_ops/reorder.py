@@ -87,6 +87,17 @@ def compress(rows: Any, cols: Any, row_count: int, col_count: int) -> Connectivi
     return jax.tree.map(as_array, conn)
 
 
+def with_places_of(conn: Connectivity, index: Connectivity) -> Connectivity:
+    """An index that leads to the entries of `conn`, made to lead on to their weights."""
+    if conn.permutation is None:
+        return index
+    with jax.ensure_compile_time_eval():
+        places = conn.permutation[index.permutation]
+    return dataclasses.replace(
+        index, permutation=places, places=conn.places, distinct=conn.distinct
+    )
+
+
 def in_own_order(conn: Connectivity) -> Connectivity:
     """`conn` for weights that have been put in its order."""
     return dataclasses.replace(conn, permutation=None, distinct=False)

@@ -158,6 +158,7 @@ class Spec:
     batch_last: bool = False
     places: int = 0
     slots: int = 1
+    delay_range: tuple[int, int] = (0, 1)  # The shortest and the longest that are allowed.
     distinct: bool = False
     backend: str | None = None
     held_as: tuple[int, ...] = ()  # The shape that the caller gives one group's "initial".

@@ -1,15 +1,15 @@
 """brainevent's tiled CSR. Ranvier needs no tiles: this is a CSR matrix with its reverse index."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from ranvier import _units
-from ranvier._events import WeightedArray
 from ranvier._matrices import CSC, CSR, DataRepresentation
 from ranvier._matrices.base import Binary
 from ranvier._ops.spec import Operand, Reading
@@ -36,17 +36,19 @@ def _graded_gradient(where: str, matrix: Any, events: Any, from_rows: bool) -> A
     def product(matrix: Any, events: Any) -> Any:
         return times(matrix, Operand(events, Reading.EVENTS))
 
-    @product.defjvp
     def derivative(primals: Any, tangents: Any) -> Any:
         (matrix, events), (d_matrix, d_events) = primals, tangents
-        by_events = times(matrix, Operand(d_events, Reading.VALUES))
-        by_weights = times(
-            matrix._replace(data=d_matrix.data), WeightedArray(events)._operand(False)
-        )
-        return product(matrix, events), by_events + _units.linear(
-            lambda plain: plain.astype(by_events.dtype), by_weights
-        )
+        result = product(matrix, events)
+        # An operand that does not move adds no term: zero times an infinite weight is NaN.
+        terms = []
+        if not isinstance(_units.split(d_events)[0], SymbolicZero):
+            terms.append(times(matrix, Operand(d_events, Reading.VALUES)))
+        if not isinstance(_units.split(d_matrix.data)[0], SymbolicZero):
+            moved = matrix._replace(data=d_matrix.data)
+            terms.append(times(moved, Operand(events, Reading.NONZERO)))
+        return result, sum(terms, jax.tree.map(jnp.zeros_like, result)).astype(result.dtype)
 
+    product.defjvp(derivative, symbolic_zeros=True)
     return product(matrix, events)
 
 
@@ -148,18 +150,16 @@ class TCSR(DataRepresentation):
     def __repr__(self) -> str:
         return f"TCSR({self._matrix!r})"
 
-    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
-        buffers, static = self._flatten_buffers()
-        options = self.backend, self.binary_backend, self.backward_algorithm
-        return (self._matrix, buffers), (self.shape, *options, static)
+    def _take_apart(self) -> tuple[dict[str, Any], Any]:
+        children, static = self._matrix.tree_flatten()
+        options = self.binary_backend, self.backward_algorithm
+        # The inner matrix's buffers stay apart from this one's.
+        names = [*static[0], *(f"source_{name}" for name in static[1])]
+        return dict(zip(names, children, strict=True)), (type(self._matrix), static, options)
 
-    @classmethod
-    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
-        new = object.__new__(cls)
-        new.shape, new.backend, new.binary_backend, new.backward_algorithm, static = aux_data
-        new._matrix, buffers = children
-        new._unflatten_buffers(buffers, static)
-        return new
+    def _put_together(self, children: dict[str, Any], static: Any) -> None:
+        inner, inner_static, (self.binary_backend, self.backward_algorithm) = static
+        self._matrix = inner.tree_unflatten(inner_static, children.values())
 
     def __getstate__(self) -> dict[str, Any]:
         """Public names only, so that a pickle outlives any change inside."""

@@ -12,7 +12,7 @@ from ranvier import _units
 from ranvier._custom import placement
 from ranvier._errors import DTypeError, ShapeError
 from ranvier._generated.generator import seed_words
-from ranvier._ops import structure
+from ranvier._ops import structure, traced
 from ranvier._ops.arguments import MAX_NEURONS, as_array, check_shape, is_traced
 from ranvier.simulation import _draws
 from ranvier.simulation._time import Clock, whole
@@ -22,10 +22,15 @@ _MOST_MEAN = 2.0**40
 _BOUNDS = (0.25, 3.0, _draws.SMALL_MEAN, _MOST_MEAN)
 
 
-def _numbers(where: str, name: str, value: Any) -> Any:
+def _numbers(where: str, name: str, value: Any, verdicts: list[Any]) -> Any:
+    """`value` as uint32. If it is traced and may not fit, `verdicts` gains where it does."""
     array = structure.integers(where, name, value)
     if not is_traced(array):
         structure.check_range(where, name, np.atleast_1d(array), 2**32)
+    elif not np.can_cast(array.dtype, np.uint32):
+        fits = (array >= 0) & (array <= min(2**32 - 1, jnp.iinfo(array.dtype).max))
+        rule = "expected 0 <= value < 2**32."
+        verdicts.append(traced.require(f"{where}: {name}", array, fits, rule))
     return array.astype(np.uint32)
 
 
@@ -34,8 +39,9 @@ def _threefry(*words: Any) -> Any:
     return threefry2x32_p.bind(*placement.vary(arrays, arrays))
 
 
-def _words(where: str, seed: Any, clock: Clock, neurons: Any, stream: Any) -> Any:
-    """Two random uint32 for each neuron."""
+def _words(where: str, seed: Any, clock: Clock, neurons: Any, stream: Any) -> tuple[Any, list[Any]]:
+    """Two random uint32 for each neuron, and the verdicts on traced numbers."""
+    verdicts: list[Any] = []
     if not isinstance(clock, Clock):
         raise DTypeError(f"{where}: clock is {clock!r}; expected a Clock.")
     check_shape(where, "clock", clock.low, ())
@@ -47,12 +53,20 @@ def _words(where: str, seed: Any, clock: Clock, neurons: Any, stream: Any) -> An
     if np.ndim(neurons) == 0:
         ids = jnp.arange(whole(where, "neurons", neurons, 0, MAX_NEURONS), dtype=np.uint32)
     else:
-        ids = _numbers(where, "neurons", neurons)
-    stream = _numbers(where, "stream", stream)
+        ids = _numbers(where, "neurons", neurons, verdicts)
+    stream = _numbers(where, "stream", stream, verdicts)
     check_shape(where, "stream", stream, ())
     with jax.ensure_compile_time_eval():
-        first, second = _threefry(*seed_words(where, seed), stream, np.uint32(0))
-    return _threefry(first, second ^ clock.high, clock.low, ids)
+        first, second = _threefry(*seed_words(where, seed), stream, stream ^ stream)
+    # Under vmap, JAX's Threefry needs both counter words mapped if one is: hence the two zeros.
+    step = clock.low ^ (ids ^ ids) if is_traced(neurons) else clock.low
+    return _threefry(first, second ^ clock.high, step, ids), verdicts
+
+
+def _judged(draws: jax.Array, verdicts: list[Any]) -> jax.Array:
+    for is_good in verdicts:
+        draws = traced.or_nan(is_good, draws)
+    return draws
 
 
 def normal(seed: Any, clock: Clock, neurons: Any, *, stream: Any = 0) -> jax.Array:
@@ -66,7 +80,8 @@ def normal(seed: Any, clock: Clock, neurons: Any, *, stream: Any = 0) -> jax.Arr
 
     All but a count of neurons may be traced.
     """
-    return _normal(_words("normal", seed, clock, neurons, stream)[1])
+    (_, word), verdicts = _words("normal", seed, clock, neurons, stream)
+    return _judged(_normal(word), verdicts)
 
 
 @jax.jit
@@ -97,10 +112,10 @@ def poisson(
         mean: the expected events in this step, the rate times dt. One for all, or one each.
         at_most: a bound on `mean`. A low one makes a traced mean cheaper, and changes no count.
 
-    A mean that is negative, NaN or above the bound is refused, or gives NaN if it is traced.
+    A mean that is negative, NaN or above the bound is refused.
     """
     where = "poisson"
-    word = _words(where, seed, clock, neurons, stream)[0]
+    (word, _), verdicts = _words(where, seed, clock, neurons, stream)
     if is_traced(at_most) or np.ndim(at_most) or not 0 <= at_most <= _MOST_MEAN:
         raise ValueError(f"{where}: at_most is {at_most}; expected an untraced number to 2**40.")
     bound = np.float32(at_most)
@@ -117,15 +132,13 @@ def poisson(
     with np.errstate(over="ignore"):
         mean = mean.astype(np.float32).reshape(() if mean.size == 1 else mean.shape)
     is_good = (mean >= 0) & (mean <= bound)
+    rule = f"expected 0 to {at_most:g} a step."
     if not is_known:
-        return jnp.where(
-            is_good,
-            _counts(word, jax.lax.stop_gradient(mean), True, float(bound)),
-            np.float32(np.nan),
-        )
+        counts = _counts(word, jax.lax.stop_gradient(mean), True, float(bound))
+        return _judged(counts, [*verdicts, traced.require(f"{where}: mean", mean, is_good, rule)])
     if not is_good.all():
         at = int(np.argmin(is_good))
         name = f"mean[{at}]" if mean.ndim else "mean"
-        raise ValueError(f"{where}: {name} is {mean.flat[at]}; expected 0 to {at_most:g} a step.")
+        raise ValueError(f"{where}: {name} is {mean.flat[at]}; {rule}")
     most = next(limit for limit in _BOUNDS if mean.max(initial=0) <= limit)
-    return _counts(word, mean, bool((mean <= _draws.SMALL_MEAN).any()), most)
+    return _judged(_counts(word, mean, bool((mean <= _draws.SMALL_MEAN).any()), most), verdicts)

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import _units
+from ranvier._ops import traced
 from ranvier._ops.arguments import is_traced
+
+_RULE = "expected a time above 0."
 
 
 def _exprel(xp: Any, x: Any) -> Any:
@@ -45,7 +48,7 @@ def propagators(dt: Any, tau_m: Any, tau_syn: Any) -> Propagators:
     """The factors of one step of `dt`. They are smooth where the time constants are equal.
 
     Arguments broadcast. Concrete ones are worked in float64, and numbers give Python floats. Traced
-    ones can be differentiated, and give NaN unless they are above 0.
+    ones can be differentiated. All must be above 0.
     """
     dt, unit = _units.split(dt)
     given = {
@@ -56,11 +59,13 @@ def propagators(dt: Any, tau_m: Any, tau_syn: Any) -> Propagators:
     xp: Any = jnp if is_traced(*jax.tree.leaves(given)) else np
     for name, value in given.items():
         if is_traced(*jax.tree.leaves(value)):
-            given[name] = jnp.where(jnp.asarray(value) > 0, jnp.asarray(value), np.nan)
+            time = jnp.asarray(value)
+            is_good = traced.require(f"propagators: {name}", time, time > 0, _RULE)
+            given[name] = jnp.where(is_good, time, np.nan)
             continue
         array = np.asarray(value, np.float64)
         if not (array > 0).all():
-            raise ValueError(f"propagators: {name} is {value}; expected a time above 0.")
+            raise ValueError(f"propagators: {name} is {value}; {_RULE}")
         given[name] = array if array.ndim else float(array)
     a, b = (xp.asarray(given["dt"] / given[name]) for name in ("tau_m", "tau_syn"))
     # Either order gives the same function; this one cannot overflow.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._errors import DTypeError, ShapeError
-from ranvier._events.arrays import as_operand, unwrap
+from ranvier._events.arrays import as_operand, counted
 from ranvier._matrices.compressed import CSR
 from ranvier._matrices.fixed import FixedNumPerPre
-from ranvier._ops import checked, products, structure
+from ranvier._ops import checked, products, structure, traced
 from ranvier._ops.arguments import (
     MAX_NEURONS,
     as_array,
@@ -29,7 +29,7 @@ from ranvier.simulation._time import whole
 
 
 def _plain(where: str, name: str, value: Any) -> jax.Array:
-    array, unit = split_array(unwrap(value))
+    array, unit = split_array(counted(value))
     if unit is not None:
         raise DTypeError(f"{where}: {name} has the unit {unit}; a queue holds plain numbers.")
     return array
@@ -86,7 +86,8 @@ class Queue:
     Attributes:
         ring: (max_delay, *shape). Row (head + d) % max_delay is due in d steps.
         head: int32; the row that was popped last.
-        overflowed: whether `add` has met a traced delay that did not fit, and dropped its values.
+        overflowed: whether `add` has met a traced delay that did not fit, where it could not raise.
+            The next `pop` of a floating-point queue then gives NaN.
     """
 
     ring: jax.Array
@@ -144,7 +145,8 @@ class Queue:
         if is_traced(delay):
             delay = delay if delay.dtype.itemsize >= 4 else delay.astype(np.int32)
             fits = (delay >= 1) & (delay <= self.max_delay)
-            values, overflowed = jnp.where(fits, values, jnp.zeros_like(values)), overflowed | ~fits
+            fits = traced.require(f"{where}: delay", delay, fits, self._rule())
+            values, overflowed = traced.or_nan(fits, values), overflowed | ~fits
             row = self._row(jnp.where(fits, delay, 1).astype(np.int32))
         else:
             row = self._row(self._fitting(where, "delay", int(delay)))
@@ -172,15 +174,23 @@ class Queue:
             conn, cols=self.ring.size, slots=self.max_delay, delays=synapses.delays, step=self.head
         )
         ring = products.multiply(
-            conn, weights, x, push=True, backend=synapses.matrix.backend, initial=self.ring
+            conn,
+            weights,
+            x,
+            push=True,
+            backend=synapses.matrix.backend,
+            initial=self.ring,
+            longest_delay=self.max_delay,
         )
         return dataclasses.replace(self, ring=ring)
 
+    def _rule(self) -> str:
+        return (
+            f"this queue holds delays from 1 to {self.max_delay} steps. Give Queue.empty a longer "
+            "max_delay; with no delay, use the values directly."
+        )
+
     def _fitting(self, where: str, name: str, delay: int) -> int:
         if not 1 <= delay <= self.max_delay:
-            remedy = "Give Queue.empty a longer max_delay." if delay > 0 else "Use it directly."
-            raise ValueError(
-                f"{where}: {name} is {delay}; this queue holds delays from 1 to {self.max_delay} "
-                f"steps. {remedy}"
-            )
+            raise ValueError(f"{where}: {name} is {delay}; {self._rule()}")
         return delay

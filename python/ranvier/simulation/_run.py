@@ -6,8 +6,7 @@ import importlib.util
 import operator
 import os
 import sys
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, cast
 
 import jax
@@ -121,14 +120,22 @@ def _bar(length: int, progress: bool | None) -> Iterator[Callable[[int], Any]]:
         yield bar.update
 
 
-def _report_overflow(state: Any) -> None:
-    for path, queue in jax.tree.leaves_with_path(state, lambda x: isinstance(x, Queue)):
-        if isinstance(queue, Queue) and np.any(queue.overflowed):
-            warnings.warn(
-                f"run: the queue state{jax.tree_util.keystr(path)} has dropped values whose traced "
-                f"delay was not from 1 to {queue.max_delay} steps. Give it a longer max_delay.",
-                RuntimeWarning,
-                stacklevel=3,
+def _overflows(state: Any) -> dict[str, Queue]:
+    """By their paths, the queues that have met a bad traced delay and could not raise."""
+    nodes = jax.tree.leaves_with_path(state, lambda x: isinstance(x, Queue))
+    return {
+        jax.tree_util.keystr(path): queue
+        for path, queue in nodes
+        if isinstance(queue, Queue) and jnp.any(queue.overflowed)
+    }
+
+
+def _refuse_overflow(state: Any, earlier: Collection[str], done: int) -> None:
+    for path, queue in _overflows(state).items():
+        if path not in earlier:
+            raise ValueError(
+                f"run: after step {done}, the queue state{path} was given a delay that does not "
+                f"fit; {queue._rule()}"
             )
 
 
@@ -192,6 +199,7 @@ def run(
     # One assignment moves both on, so they agree wherever Ctrl-C strikes.
     reached = 0, _settled(state, (xs, arrays))
     del state
+    earlier_overflows = set(_overflows(reached[1]))
     try:
         for steps in {min(chunk, length), length % chunk} - {0}:
             advance.lower(arrays, reached[1], rows(xs, 0, steps), steps).compile()
@@ -205,11 +213,10 @@ def run(
                 state, ys = jax.block_until_ready(
                     advance(arrays, state, rows(xs, done, steps), steps)
                 )
+                _refuse_overflow(state, earlier_overflows, done)
                 jax.tree.map(np.copyto, rows(outputs, done, steps), ys)
                 reached = done + steps, state
                 update(steps)
     except KeyboardInterrupt:
         raise Interrupted(reached[1], rows(outputs, 0, reached[0]), reached[0]) from None
-    finally:
-        _report_overflow(reached[1])
     return state, outputs

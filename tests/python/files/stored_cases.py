@@ -76,7 +76,7 @@ def version_1_simulation():
     sim, csr = rv.simulation, matrices()[0]
     delayed = sim.DelayedMatrix.build(csr, np.array([2, 1, 1, 3]))
     queue = sim.Queue.empty(4, 3).pop()[0].send(jnp.array([True, False, True]), delayed)
-    recordings = [sim.record(DENSE, neurons) for neurons in (slice(1, None, 2), [3, 0, 1])]
+    recordings = [sim.record(DENSE > 0, neurons) for neurons in (slice(1, None, 2), [3, 0, 1])]
     return [sim.Clock.at(2**40 + 5), queue, delayed, *recordings]
 
 

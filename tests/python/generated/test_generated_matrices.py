@@ -112,8 +112,8 @@ def test_functions_use_the_matrix_of_their_arguments(family, transpose, corder):
         (("jitX",), expected),
         (("jitXmv", x[:, 0]), expected @ x[:, 0]),
         (("jitXmm", x), expected @ x),
-        (("binary_jitXmv", x[:, 0]), expected @ (x[:, 0] > 0)),
-        (("binary_jitXmm", x), expected @ (x > 0)),
+        (("binary_jitXmv", x[:, 0]), expected @ (x[:, 0] != 0)),
+        (("binary_jitXmm", x), expected @ (x != 0)),
         (("jitXmv_dt2t", y), (entries * (y if transpose else y[:, None]))[entries != 0]),
     ]
     results = jax.jit(lambda: [call(*arguments) for arguments, _ in cases])()
@@ -145,7 +145,7 @@ def test_gradients_reach_the_parameters_and_not_the_probability(family):
     gradient = jax.jit(jax.grad(loss, allow_int=True))(make(family))
     *by_parameters, by_prob, _ = jax.tree.leaves(gradient)
     basis = [reference(family, parameters=tuple(unit)) for unit in np.eye(len(by_parameters))]
-    close(by_parameters, [(x > 0) @ w @ y + (w * cotangent).sum() for w in basis])
+    close(by_parameters, [(x != 0) @ w @ y + (w * cotangent).sum() for w in basis])
     assert by_prob == 0
 
 

@@ -78,7 +78,7 @@ def seeds(quick, exhaustive):
 @jax.custom_jvp
 def indicator(x):
     """1 at the events, and the derivative of the identity."""
-    return (x > 0).astype(x.dtype)
+    return (x != 0).astype(x.dtype)
 
 
 indicator.defjvp(lambda primals, tangents: (indicator(*primals), *tangents))
@@ -131,11 +131,11 @@ class Case:
         return self.numbers(*lead, *self.weight_shape)
 
     def operand(self, *lead):
-        """Silent, sparse or fully active; -1 is no event, and 0.5 and 2 are one each."""
+        """Silent, sparse or fully active; -1, 0.5 and 2 are one event each."""
         shape = (*lead, *self.operand_shape)
         activity = self.random.choice([0, 0.1, 0.4, 0.4, 1])
-        silent = self.random.choice([0, 0, 0, -1], shape)
-        active = self.random.choice([0.5, 1, 2], shape)
+        silent = self.random.choice([0, 0, 0, -0.0], shape)
+        active = self.random.choice([0.5, 1, 2, -1], shape)
         return np.where(self.random.random(shape) < activity, active, silent)
 
     def matrix(self, data, arrays=None):
@@ -161,7 +161,7 @@ class Case:
 
     def reference(self, data, x):
         if self.form not in ("values", "weighted"):
-            x = (x > 0).astype(float) if isinstance(x, np.ndarray) else indicator(x)
+            x = (x != 0).astype(float) if isinstance(x, np.ndarray) else indicator(x)
         return x @ self.dense(data) if self.left else self.dense(data) @ x
 
     def cast(self, *arrays):

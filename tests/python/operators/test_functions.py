@@ -52,7 +52,7 @@ def test_each_function_is_the_dense_product(family, transpose):
     keywords = {"transpose": transpose} | ({} if "dense" in family else {"shape": SHAPE})
     for suffix, x, wrong in [("mv", batch[:, 0], batch), ("mm", batch, batch[:, 0])]:
         function, args = getattr(rv, family.format(suffix)), FAMILIES[family](x)
-        want = dense @ ((x > 0) if "binary" in family else x)
+        want = dense @ ((x != 0) if "binary" in family else x)
         np.testing.assert_array_equal(function(*args, x, **keywords), want)
         with pytest.raises(AssertionError, match="has shape"):
             function(*args, wrong, **keywords)
@@ -65,10 +65,10 @@ def test_keywords_that_existing_scripts_pass():
     keywords = {"shape": SHAPE, "transpose": True}
     for backend in ("numba", "warp", "pallas", "cuda_raw", "cusparse", "jax_raw"):
         got = rv.binary_csrmv(*CSR, x, **keywords, backend=backend, workspace=object())
-        np.testing.assert_array_equal(got, (x > 0) @ DENSE)
+        np.testing.assert_array_equal(got, (x != 0) @ DENSE)
     np.testing.assert_array_equal(rv.binary_csrmv(*CSR, x, **keywords, weighted=True), x @ DENSE)
     for wrap in (rv.BinaryArray, rv.BitPackedBinary, rv.CompactBinary.compacy_only_vector):
-        np.testing.assert_array_equal(rv.fcnmv(*FCN, wrap(x), **keywords), (x > 0) @ DENSE)
+        np.testing.assert_array_equal(rv.fcnmv(*FCN, wrap(x), **keywords), (x != 0) @ DENSE)
     with pytest.raises(AssertionError, match="has type int32"):
         rv.binary_csrmv(INDICES.ravel(), *CSR[1:], x, **keywords)
     with pytest.raises(ValueError, match=r"indices\[0\] is 4294967297"):
@@ -149,12 +149,12 @@ def test_packing_and_listing(backend, device):
             for axis, words in enumerate(rv.BitPackedBinary(on_device).packed):
                 last = np.ascontiguousarray(np.moveaxis(np.asarray(words), axis, -1))
                 bits = np.unpackbits(last.view(np.uint8), -1, bitorder="little")
-                want = np.moveaxis(x > 0, axis, -1)
+                want = np.moveaxis(x != 0, axis, -1)
                 assert last.shape[-1] == -(-shape[axis] // 32) and bits.sum() == want.sum()
                 np.testing.assert_array_equal(bits[..., : shape[axis]], want)
             if x.ndim < 3:
                 events = rv.CompactBinary.from_array(on_device)
-                rows = np.flatnonzero(x > 0 if x.ndim == 1 else (x > 0).any(1))
+                rows = np.flatnonzero(x != 0 if x.ndim == 1 else (x != 0).any(1))
                 assert events.n_active.tolist() == [len(rows)]
                 np.testing.assert_array_equal(events.active_ids[: len(rows)], rows)
     finally:
@@ -167,11 +167,9 @@ def test_event_wrappers():
     for cls in (rv.BinaryArray, rv.BitPackedBinary):
         events = cls(rv.BinaryArray(x.tolist()))
         assert (events.shape, events.ndim, events.size, len(events)) == ((2, 3), 2, 6, 2)
-        np.testing.assert_array_equal(
-            [events.value, list(events), events[:], np.asarray(events)], [x] * 4
-        )
-        np.testing.assert_array_equal(events @ dense, (x > 0) @ dense)
-        np.testing.assert_array_equal(dense @ events, dense @ (x > 0))
+        np.testing.assert_array_equal([events.value, list(events), events[:]], [x] * 3)
+        np.testing.assert_array_equal(events @ dense, (x != 0) @ dense)
+        np.testing.assert_array_equal(dense @ events, dense @ (x != 0))
         events.value = -x
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(events)) @ dense, (x < 0) @ dense)
         with pytest.raises(rv.MathError, match=r"shape \(1, 2, 3\)"):
@@ -181,11 +179,11 @@ def test_event_wrappers():
     assert isinstance(rv.BinaryArray(x).T, jax.Array)
     packed = rv.BinaryArray(x).bitpack().T
     assert isinstance(packed, rv.BitPackedBinary) and packed.original_shape == (3, 2)
-    np.testing.assert_array_equal(packed.dot(dense.T), (x.T > 0) @ dense.T)
+    np.testing.assert_array_equal(packed.dot(dense.T), (x.T != 0) @ dense.T)
     for wrap in (rv.BitPackedBinary.from_array, rv.CompactBinary.from_array):
         stacked = jax.vmap(wrap)(jnp.asarray(x))
-        np.testing.assert_array_equal(dense @ stacked, dense @ (x > 0))
-        np.testing.assert_array_equal(jax.vmap(lambda e: e @ dense)(stacked), (x > 0) @ dense)
+        np.testing.assert_array_equal(dense @ stacked, dense @ (x != 0))
+        np.testing.assert_array_equal(jax.vmap(lambda e: e @ dense)(stacked), (x != 0) @ dense)
     with pytest.raises(ValueError, match="bit_width"):
         rv.CompactBinary.from_array(x, 16)
     with pytest.raises(ValueError, match=r"expected \(L,\)"):

@@ -53,7 +53,8 @@ def test_fromdense_pads_refuses_and_traces(name):
         cls.fromdense(DENSE, **{keyword: few})
     with pytest.raises(ValueError, match=keyword):
         jax.jit(cls.fromdense)(DENSE)
-    assert np.isnan(jax.jit(lambda dense: cls.fromdense(dense, **{keyword: few}).data)(DENSE)).all()
+    with pytest.raises(jax.errors.JaxRuntimeError, match=f"{keyword} is only {few}"):
+        jax.jit(lambda dense: cls.fromdense(dense, **{keyword: few}))(DENSE).block_until_ready()
     for shape in [(0, 3), (3, 0), (2, 2)]:
         empty = cls.fromdense(np.zeros(shape))
         assert_array_equal(

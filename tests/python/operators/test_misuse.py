@@ -113,15 +113,8 @@ def test_sorted_coordinates_can_be_carried_and_donated():
 
 
 @pytest.mark.parametrize("name", ["CSR", "Dense"])
-def test_a_traced_index_out_of_range_gives_nan(name):
+def test_an_index_out_of_range_is_refused(name):
     matrix = MATRICES[name]
-
-    @jax.jit
-    def pick(i):
-        return matrix[i], matrix[0, i], matrix[:, i], matrix[i, 0]
-
-    for index in (-6, 7):
-        assert all(np.isnan(result).all() for result in pick(index))
     for key in [(..., 9), (None, 9), np.array([[7]])]:
         with pytest.raises(IndexError):
             matrix[key]

@@ -67,7 +67,7 @@ def test_each_function_equals_its_method():
     pre, post = np.array([1, 0, -1, 2, 0.0]), np.array([0, 1, 1, 0]) > 0
     x, y = random.integers(9, size=5).astype(np.float32), random.integers(9, size=4)
     on_pre, on_post = (pre, y, 2, 11), (x, post, 2, 11)
-    after_pre = np.clip(dense + np.outer(pre > 0, y), 2, 11)
+    after_pre = np.clip(dense + np.outer(pre != 0, y), 2, 11)
     after_post = np.clip(dense + np.outer(x, post), 2, 11)
     csr, csc, coo = (cls.fromdense(dense) for cls in (rv.CSR, rv.CSC, rv.COO))
     by_pre, by_post = rv.FixedNumPerPre.fromdense(dense), rv.FixedNumPerPost.fromdense(dense)
@@ -94,7 +94,7 @@ def test_each_function_equals_its_method():
     assert coo.update_on_pre(rv.BinaryArray(pre), y, 2, 11, inplace=True) is None
     np.testing.assert_array_equal(coo.todense(), after_pre)
     per_synapse = csr.update_on_pre(pre, y, w_max=csr.data + 1)
-    np.testing.assert_array_equal(per_synapse.todense(), dense + np.outer(pre > 0, y > 0))
+    np.testing.assert_array_equal(per_synapse.todense(), dense + np.outer(pre != 0, y > 0))
     with pytest.raises(ValueError, match="one for each synapse"):
         csr.apply(jnp.mean).update_on_pre(pre, y)
     with pytest.raises(ValueError, match="holds 0 more than once"):
@@ -175,7 +175,7 @@ def test_a_users_rule_runs_on_the_synapses_of_spiking_neurons():
     def rule(w, pre, post, rate):
         return w + rate * pre * post["a"]
 
-    assert matrix.apply_on_pre(rule, [-1, 1], **values).tolist() == [1, 2, 83, 124]
+    assert matrix.apply_on_pre(rule, [0, -1], **values).tolist() == [1, 2, 83, 124]
     on_post = jax.jit(lambda m: m.apply_on_post(rule, np.array([0, 0, 1]), **values))
     assert on_post(matrix).tolist() == [1, 62, 3, 124]
     with pytest.raises(TypeError, match="structure of edge_state"):

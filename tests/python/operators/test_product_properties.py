@@ -134,7 +134,7 @@ def test_every_event_form_meets_generated_matrices(seed, device):
         matrix = cls((*parameters, 0.3, seed), shape=case.shape, corder=seed % 4 < 2)
         dense = np.asarray(matrix.todense(), float)
         got, pullback = jax.vjp(lambda x: case.times(matrix, x), *case.cast(x))
-        counted = x if case.form in ("values", "weighted") else x > 0
+        counted = x if case.form in ("values", "weighted") else x != 0
         want = counted @ dense if case.left else dense @ counted
         by_x = want @ dense.T if case.left else dense.T @ want
         case.check((got, *pullback(*case.cast(want))), (want, by_x), roundings=16)

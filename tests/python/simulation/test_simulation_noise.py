@@ -108,10 +108,10 @@ def test_a_part_of_the_neurons_draws_its_own_numbers(drawn):
         counts = sim.poisson(seed, clock, ids, mean, stream=stream, at_most=2.5)
         return counts, sim.normal(seed, clock, ids, stream=stream)
 
-    ids, means = np.array([19_999, 3, 77, 5, 6, 7]), np.array([2.32] * 3 + [-1, np.nan, 2.6])
+    ids, means = np.array([19_999, 3, 77]), np.full(3, 2.32)
     key = np.array([SEED >> 32, SEED % 2**32], "u4")
     counts, draws = part(key, sim.Clock.at(START + 4), ids, 5, means)
-    np.testing.assert_array_equal(counts, [*drawn[0][4, ids[:3]], np.nan, np.nan, np.nan])
+    np.testing.assert_array_equal(counts, drawn[0][4, ids])
     np.testing.assert_array_equal(draws, drawn[1][4, ids])
     assert (part(key, sim.Clock.at(START + 4), ids, 6, means)[1] != draws).all()
 

@@ -56,14 +56,14 @@ def test_everything_arrives_on_time(scan, x64):
         return scan(step, (sim.Queue.empty(20, 7), sim.Queue.empty(33, 3, bool)), xs)
 
     with jax.enable_x64(x64):
-        (_, axons), (due, arrived) = jax.vmap(trial)(SPIKES, np.array([3, 4], np.int8))
+        (_, axons), (due, arrived) = jax.vmap(trial)(SPIKES, np.array([3, 1], np.int8))
     for k, spikes in enumerate(SPIKES):
         parts = map(arrivals, [spikes] * 3, [*MATRICES, MATRICES[0]], [*DELAYS, 7])
         np.testing.assert_array_equal(due[k], sum(parts))
     before = np.pad(SPIKES, [(0, 0), (3, 0), (0, 0)])
     np.testing.assert_array_equal(arrived[0], before[0, 2:-1] | before[0, :-3])
     np.testing.assert_array_equal(arrived[1], before[1, 2:-1])
-    assert axons.overflowed.tolist() == [False, True]
+    assert not axons.overflowed.any()
 
 
 def test_long_delays_and_gradients():

@@ -1,5 +1,6 @@
 """Long runs: however they are cut, threaded or interrupted, the spikes are the same."""
 
+import dataclasses
 import os
 import signal
 import subprocess
@@ -108,13 +109,13 @@ def test_each_run_sees_what_its_step_closes_over_now():
         assert sim.run(step, 0.0, length=3, fuse=False)[0] == 3 * drive
 
 
-def test_an_overflow_is_reported():
-    def step(queue, delay):
-        return queue.add(1.0, delay).pop()
+def test_an_overflow_that_the_step_could_not_raise_stops_the_run():
+    def step(queue, overflows):
+        return dataclasses.replace(queue, overflowed=queue.overflowed | overflows), None
 
-    with pytest.warns(RuntimeWarning, match="not from 1 to 2 steps"):
-        _, due = sim.run(step, sim.Queue.empty((), 2), np.array([2, 3, 0, 1]), fuse=False)
-    assert due.tolist() == [0, 1, 0, 1]
+    queue, overflows = sim.Queue.empty((), 2), np.arange(6) == 3
+    with pytest.raises(ValueError, match="after step 2, the queue state was given a delay"):
+        sim.run(step, queue, overflows, chunk=2, fuse=False)
 
 
 def test_refusals():

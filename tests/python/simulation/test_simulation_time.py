@@ -96,7 +96,6 @@ def by_matrix_exponential(tau_syn):
 def test_propagators_are_the_matrix_exponential():
     for tau in TAUS:
         np.testing.assert_allclose(sim.propagators(0.1, 10, tau), by_matrix_exponential(tau), 1e-12)
-    assert np.isnan(jax.jit(lambda tau: sim.propagators(0.1, 10, tau).g_to_v)(-1.0))
 
 
 def test_propagators_have_smooth_derivatives():

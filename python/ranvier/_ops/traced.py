@@ -1,0 +1,76 @@
+"""The refusal of a bad value that is traced, and so known only when the program runs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import batching
+
+from ranvier import _native
+from ranvier._custom import placement
+from ranvier._custom.primitive import KernelPrimitive
+from ranvier._ops import backends
+from ranvier._ops.spec import Array
+
+
+def require(name: str, values: Any, is_good: Any, rule: str) -> Array:
+    """`is_good`, which judges each of `values`. Where it is False, the caller must give NaN.
+
+    On a CPU, a program that uses the result raises "<name>[3] is -1; <rule>" first. A GPU could
+    not without waiting, and one shard of a program would leave the others waiting.
+    """
+    values = jax.lax.stop_gradient(jnp.asarray(values))
+    return _bind(jnp.asarray(is_good), values, name=name, rule=rule, trial_size=values.size)
+
+
+def or_nan(is_good: Any, values: Any) -> Array:
+    """`values`, with NaN where `is_good` is False. Integers have no NaN, and get 0."""
+    filling = np.nan if jnp.issubdtype(values.dtype, jnp.inexact) else 0
+    return jnp.where(is_good, values, np.asarray(filling, values.dtype))
+
+
+def _bind(is_good: Array, values: Array, **params: Any) -> Array:
+    mesh = jax.sharding.get_abstract_mesh()
+    is_shard = bool(mesh.manual_axes) and mesh.size > 1
+    if is_shard or values.size == 0 or placement.is_sharded_by_type([is_good, values]):
+        return is_good
+    return check_p.bind(is_good, values, **params)[0]
+
+
+def _trace(
+    platform: str | None, is_good: Array, values: Array, *, trial_size: int, **text: Any
+) -> list[Array]:
+    if platform != "cpu":
+        return [is_good]
+    target = _native.ffi_target("ranvier_cpu_check", "cpu")
+    call = jax.ffi.ffi_call(target, jax.ShapeDtypeStruct(is_good.shape, bool))
+    with jax.enable_x64():  # No type may be narrowed now.
+        return [call(is_good, values, trial_size=np.array([trial_size], np.int64), **text)]
+
+
+def _trace_spread(platform: str | None, is_good: Array, values: Array, **params: Any) -> Any:
+    """In a program that XLA partitions, only values that every device has whole can raise."""
+    if platform != "cpu":
+        return [is_good]
+    raising = functools.partial(_trace, platform, **params)
+
+    def own_share(flags: Array, own: Array) -> list[Array]:
+        return raising(flags, own) if own.shape == values.shape else [flags]
+
+    dims = tuple(f"axis{axis}" for axis in range(values.ndim))
+    return placement.by_compiler("", raising, own_share, [is_good, values], [dims] * 2, [dims])
+
+
+def _batch(args: Sequence[Array], axes: Sequence[Any], **params: Any) -> tuple[Any, list[int]]:
+    pairs = zip(args, axes, strict=True)
+    leading = (x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs)
+    return [_bind(*jnp.broadcast_arrays(*leading), **params)], [0]
+
+
+check_p = KernelPrimitive("ranvier_check")
+check_p.def_outputs(lambda is_good, values, **_: [is_good])
+batching.primitive_batchers[check_p] = _batch
+backends.register(check_p, _trace, _trace_spread)
