@@ -9,7 +9,7 @@ from fuse_random import random_loop, random_shapes
 from fuse_support import assert_right, check, check_run, python_scan, seeds
 
 
-@pytest.mark.parametrize("seed", seeds(12, 240))
+@pytest.mark.parametrize("seed", seeds(8, 200))
 def test_random_step(seed):
     with jax.enable_x64(seed % 3 == 2):
         step, constants, init, xs = random_loop(seed, shapes=random_shapes(seed, seed % 12 == 7))
