@@ -43,6 +43,7 @@ def check(python: str, source: str | Path) -> None:
         rate = json.loads(report)["rate_hz"]
         if not 19 <= rate <= 24:
             sys.exit(f"From {source}, the demo fires at {rate} Hz.")
+        run(site / "bin/ranvier", "doctor", "--check", cwd=folder, **variables)
         (folder / "script.py").write_text(SCRIPT)
         run(site / "bin/ranvier", "run", "script.py", cwd=folder, **variables)
         print(f"{source} works under {python}")

@@ -7,10 +7,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import numpy.typing as npt
 
 from ranvier import _native
+from ranvier._errors import CUDANotInstalledError
 
 # Where the pip wheels of CUDA 13 and 12 put NVRTC, under the namespace package `nvidia`.
 _WHEEL_LIBRARIES = ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12")
@@ -43,6 +45,20 @@ def unavailable_reason() -> str | None:
     reason = _native.Strings()
     _unavailable_reason(ctypes.byref(reason))
     return _native.read_strings(reason)[0] or None
+
+
+def usable_gpu() -> jax.Device:
+    """JAX's first NVIDIA GPU. Raises, with the remedy, unless the native kernels can run there."""
+    if reason := unavailable_reason():
+        raise CUDANotInstalledError(reason)
+    try:
+        return jax.devices("cuda")[0]
+    # JAX fails an assertion if it is told to use CUDA alone and finds no GPU.
+    except (RuntimeError, AssertionError) as error:
+        raise CUDANotInstalledError(
+            "The driver has a GPU, but JAX does not use it. Install jax[cuda12] or jax[cuda13], "
+            f"and unset JAX_PLATFORMS or add cuda to it. {error}"
+        ) from error
 
 
 def _size_from(function: Any, signature: npt.NDArray[np.int64], option: int) -> int:

@@ -6,6 +6,7 @@ replacement. Voltages are in mV, conductances in units of the leak, and a step i
 
 import argparse
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ranvier
+from ranvier._cli import references
 from ranvier._cli.network import Network, excitatory_count, four_to_one
 
 MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.
@@ -74,6 +76,29 @@ def step(matrices: tuple[Any, Any], state: State, library: Any = ranvier) -> Sta
     spikes = v >= -50
     refractory = jnp.where(spikes, REFRACTORY_STEPS, jnp.maximum(state.refractory - 1, 0))
     return State(jnp.where(spikes, -60, v), ge, gi, refractory, spikes)
+
+
+def record(
+    scan: Callable[..., Any],
+    steps: int,
+    matrices: tuple[Any, Any],
+    state: State,
+    library: Any = ranvier,
+) -> tuple[State, jax.Array]:
+    """The last state, and each step's spikes."""
+
+    def advance(state: State, _: None) -> tuple[State, jax.Array]:
+        state = step(matrices, state, library)
+        return state, state.spikes
+
+    return scan(advance, state, length=steps)
+
+
+def verify(matrices: tuple[Any, Any], first: State, last: State, spikes: Any) -> float:
+    """Raises unless what `record` gave follows the definition. Gives the voltages' error."""
+    targets = np.concatenate([matrix.indices for matrix in matrices])
+    v = references.follow_coba(targets, first, np.asarray(spikes))
+    return references.error_of(last.v, v, 1e-5, "the last voltage")
 
 
 def _step(matrices: tuple[Any, Any], state: Any, arrived: jax.Array) -> tuple[Any, jax.Array]:
