@@ -1,4 +1,4 @@
-"""Times Ranvier beside the peer: same inputs, results compared first, runs interleaved."""
+"""Times Ranvier beside the peer or plain JAX: same inputs, results checked, runs interleaved."""
 
 import importlib.util
 import statistics
@@ -9,16 +9,24 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from benchmarks import floor
+from benchmarks import floor, plain
 
 import ranvier
+from ranvier._cli import references
 
 RUNS = 5
+TOLERANCE = 1e-4
 
 Record = dict[str, Any]
 Program = Callable[[], Any]
 # Given a library, a function and its arguments.
 Workload = Callable[[Any], tuple[Callable[..., Any], tuple[Any, ...]]]
+# Given a workload's compiled function and arguments, raises unless an independent reference agrees.
+Verify = Callable[[Callable[..., Any], tuple[Any, ...]], None]
+
+
+class Skipped(Exception):
+    """Why a row has nothing to measure here."""
 
 
 def on_gpu() -> bool:
@@ -37,8 +45,45 @@ class Targets(NamedTuple):
     gpu_bar: float
     gpu_goal: float
 
-    def here(self) -> Record:
+    def here(self, has_its_peer: bool = True) -> Record:
+        """They are ratios to the row's peer, and say nothing of one to plain JAX."""
+        if not has_its_peer:
+            return {"bar": None, "goal": None}
         return dict(zip(("bar", "goal"), self[2:] if on_gpu() else self[:2], strict=True))
+
+
+class Baseline(NamedTuple):
+    """What plain JAX does in the peer's absence. The fastest of its `libraries` counts."""
+
+    workload: Workload
+    steps: int
+    verify: Verify
+    libraries: dict[str, plain.Library] = plain.SPARSE
+
+
+def last_steps(workload: Workload, steps: int, entries: float, verify: Verify) -> Baseline:
+    """For a workload whose last argument holds the inputs of its steps."""
+    steps = plain.steps_for(entries, steps)
+
+    def shortened(library: Any) -> Any:
+        function, (*args, xs) = workload(library)
+        return function, (*args, jax.tree.map(lambda x: x[-steps:], xs))
+
+    return Baseline(shortened, steps, verify)
+
+
+def by_last_input(reference: Callable[[np.ndarray], Any]) -> Verify:
+    """For `in_scan`, whose result must be `reference(x)` of the last x, in float64."""
+
+    def verify(run: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        matrix, xs = args
+        if not xs[-1].any():  # Its result would show nothing, so end on a step that has an event.
+            xs = jax.numpy.roll(xs, -1 - xs.reshape(len(xs), -1).any(1).argmax(), 0)
+        result, expected = run(matrix, xs), reference(np.asarray(xs[-1], np.float64))
+        for pair in zip(jax.tree.leaves(result), jax.tree.leaves(expected), strict=True):
+            references.error_of(*pair, TOLERANCE)
+
+    return verify
 
 
 def in_scan(step: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -52,9 +97,11 @@ def in_scan(step: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return loop
 
 
-def compile_for(workload: Workload, library: Any) -> Program:
+def compile_for(workload: Workload, library: Any, verify: Verify | None = None) -> Program:
     function, args = workload(library)
     compiled = jax.jit(function).lower(*args).compile()
+    if verify is not None:
+        verify(compiled, args)
     return lambda: jax.block_until_ready(compiled(*args))
 
 
@@ -67,8 +114,6 @@ def seconds(program: Program) -> float:
 
 def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Program]]:
     """The peer in each configuration that runs."""
-    if not has_peer():
-        return
     import brainevent
 
     backends = ("cuda_raw", "cusparse") if on_gpu() else ("numba", "numba, parallel")
@@ -88,6 +133,18 @@ def _peer_programs(workloads: dict[str, Workload]) -> Iterable[tuple[str, Progra
     brainevent.config.clear_backends()
 
 
+def _plain_programs(baseline: Baseline) -> Iterable[tuple[str, Program]]:
+    """Each form that runs, and gives the right result."""
+    for form, library in baseline.libraries.items():
+        try:
+            with warnings.catch_warnings(action="ignore"), jax.default_matmul_precision("highest"):
+                program = compile_for(baseline.workload, library, baseline.verify)
+        except Exception as error:
+            print(f"  plain JAX's {form} cannot run: {repr(error)[:200]}")
+        else:
+            yield f"plain JAX, {form}", program
+
+
 def fastest_of(programs: dict[str, Program]) -> str:
     """One trial of each, and two more of those that come close."""
     times = {name: seconds(program) for name, program in programs.items()}
@@ -99,7 +156,7 @@ def fastest_of(programs: dict[str, Program]) -> str:
 
 def agree(ours: Any, theirs: Any) -> None:
     for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4 * float(np.abs(b).max()))
+        np.testing.assert_allclose(a, b, rtol=TOLERANCE, atol=TOLERANCE * float(np.abs(b).max()))
 
 
 def compare(
@@ -108,33 +165,37 @@ def compare(
     steps: int,
     targets: Targets,
     work: floor.Work,
+    verify: Verify,
+    baseline: Baseline,
     *,
     check: Callable[[Any, Any], None] = agree,
     peer_forms: dict[str, Workload] | None = None,
 ) -> Record:
-    """Microseconds a step, for Ranvier and for the peer's fastest configuration.
+    """Microseconds a step, for Ranvier and for the fastest form of the peer or else of plain JAX.
 
     Args:
         work: what a step cannot avoid.
         check: raises unless Ranvier's result and the peer's agree.
         peer_forms: other ways in which the peer can do the same work, by name.
     """
-    ours = compile_for(workload, ranvier)
-    peers = dict(_peer_programs({"": workload, **(peer_forms or {})}))
+    ours = compile_for(workload, ranvier, verify)
+    peers = dict(_peer_programs({"": workload, **(peer_forms or {})})) if has_peer() else {}
+    others = peers or dict(_plain_programs(baseline))
     programs, fastest = [ours], None
+    if others:
+        fastest = fastest_of(others)
+        programs.append(others[fastest])
     if peers:
-        fastest = fastest_of(peers)
-        check(ours(), peers[fastest]())
-        programs.append(peers[fastest])
+        check(ours(), programs[1]())
     ours()
     runs = [[seconds(program) for program in programs] for _ in range(RUNS)]
-    times = [statistics.median(each) / steps * 1e6 for each in zip(*runs, strict=True)]
+    times = [statistics.median(each) * 1e6 for each in zip(*runs, strict=True)]
     return {
         "name": name,
         "unit": "us",
-        "ranvier": times[0],
-        "peer": times[1] if peers else None,
+        "ranvier": times[0] / steps,
+        "peer": times[1] / (steps if peers else baseline.steps) if others else None,
         "peer_configuration": fastest,
         "floor": None if on_gpu() else work.microseconds(),
-        **targets.here(),
+        **targets.here(bool(peers)),
     }

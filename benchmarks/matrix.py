@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from benchmarks.harness import on_gpu
 
 
@@ -32,6 +33,21 @@ def csr(library: Any) -> Any:
 def fixed(library: Any) -> Any:
     side, _ = sizes()
     return library.FixedNumPerPre(_arrays(), shape=(side, side))
+
+
+@functools.cache
+def reference() -> scipy.sparse.csr_array:
+    """The matrix in float64, with its entries in the same order."""
+    side, length = sizes()
+    weights, indices = (np.ravel(array) for array in _arrays())
+    arrays = weights.astype(np.float64), indices, np.arange(side + 1, dtype=np.int32) * length
+    return scipy.sparse.csr_array(arrays, shape=(side, side))
+
+
+def pushed(x: np.ndarray, w: scipy.sparse.csr_array) -> np.ndarray:
+    """`x @ w` by SciPy, which then skips the zeros of x."""
+    product = scipy.sparse.csr_array(np.atleast_2d(x)) @ w
+    return product.toarray().reshape(*x.shape[:-1], -1)
 
 
 def events(activity: float, *shape: int) -> jax.Array:

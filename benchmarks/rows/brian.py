@@ -113,6 +113,5 @@ def _compare(neurons: int, steps: int) -> harness.Record:
 
 def measure() -> list[harness.Record]:
     if importlib.util.find_spec("brian2") is None:
-        print("  Brian2 is missing: pip install brian2")
-        return []
+        raise harness.Skipped("Brian2 is missing: pip install brian2")
     return [_compare(neurons, steps) for neurons, steps, _ in fused.SIZES]

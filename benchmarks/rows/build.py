@@ -1,5 +1,6 @@
-"""Row C: the cold build of a ten-line kernel, against brainevent, and loading it from the cache."""
+"""Row C: the cold build of a ten-line kernel, and loading it from the cache."""
 
+import importlib
 import itertools
 import statistics
 import tempfile
@@ -65,28 +66,43 @@ def _load_twice(package: Any, loader: str, source: str) -> tuple[float, float]:
     return times[0], times[1]
 
 
-def _compare(label: str, loader: str, source: str) -> list[dict[str, Any]]:
-    if not harness.has_peer():
-        return []
-    import brainevent
+def _plain_milliseconds() -> float:
+    """For XLA to compile the same function. Each is a new one, so no cache holds it."""
+    v, shift = np.arange(1000, dtype=np.float32), next(_serial)
+    start = time.perf_counter()
+    compiled = jax.jit(lambda v, drive: 0.5 * v + drive + shift).lower(v, v).compile()
+    taken = time.perf_counter() - start
+    np.testing.assert_array_equal(compiled(v, v), 1.5 * v + shift)
+    return 1e3 * taken
 
-    runs = [
-        (*_load_twice(ranvier, loader, source), _load_twice(brainevent, loader, source)[0])
-        for _ in range(RUNS + 1)
-    ]
+
+def _compare(label: str, loader: str, source: str) -> list[dict[str, Any]]:
+    def theirs() -> float:
+        if not harness.has_peer():
+            return _plain_milliseconds()
+        return _load_twice(importlib.import_module("brainevent"), loader, source)[0]
+
+    try:
+        runs = [(*_load_twice(ranvier, loader, source), theirs()) for _ in range(RUNS + 1)]
+    except ranvier.NvccNotFoundError:
+        raise harness.Skipped("nvcc was not found") from None
     cold, cached, peer = map(statistics.median, zip(*runs[1:], strict=True))
-    rows = [
-        (f"Cold build of a {label} kernel", cold, peer, harness.Targets(5, 10, 2, 5)),
-        (
-            f"Cached load of a {label} kernel, against our own cold build",
-            cached,
-            cold,
-            harness.Targets(10, 10, 10, 10),
-        ),
-    ]
     return [
-        {"name": name, "unit": "ms", "ranvier": ours, "peer": theirs, **targets.here()}
-        for name, ours, theirs, targets in rows
+        {
+            "name": f"Cold build of a {label} kernel",
+            "unit": "ms",
+            "ranvier": cold,
+            "peer": peer,
+            **({} if harness.has_peer() else {"peer_configuration": "plain JAX, jit"}),
+            **harness.Targets(5, 10, 2, 5).here(harness.has_peer()),
+        },
+        {
+            "name": f"Cached load of a {label} kernel, against our own cold build",
+            "unit": "ms",
+            "ranvier": cached,
+            "peer": cold,
+            **harness.Targets(10, 10, 10, 10).here(),
+        },
     ]
 
 

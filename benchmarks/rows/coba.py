@@ -1,12 +1,14 @@
 """Row A: the COBA network in `lax.scan`."""
 
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from benchmarks import floor, harness
+from benchmarks import floor, harness, plain
 
+import ranvier
 from ranvier._cli import coba
 
 # The first 50 ms are a transient, with fewer spikes than follow.
@@ -43,18 +45,38 @@ def same_activity(ours: coba.State, theirs: coba.State) -> None:
     assert 0.05 < recent[0] < 0.2, "the network does not fire at about 22 Hz"
 
 
-def measure() -> list[harness.Record]:
-    return [
-        harness.compare(
-            f"COBA in scan, {neurons:,} neurons",
-            functools.partial(workload, neurons, steps),
-            steps,
-            targets,
-            work(neurons),
-            check=same_activity,
-        )
-        for neurons, steps, targets in SIZES
-    ]
+def _verify(scan: Callable[..., Any], steps: int, library: Any, run: Any, args: Any) -> None:
+    """NumPy checks each spike of the same loop with a record; the timed one must be as active."""
+
+    def record(matrices: Any, state: coba.State) -> Any:
+        return coba.record(scan, steps, matrices, state, library)
+
+    last, spikes = jax.jit(record)(*args)
+    coba.verify(coba.build(len(last.v), 0)[0], args[1], last, spikes)
+    same_activity(run(*args), last)
+
+
+def compare(
+    name: str, ours: harness.Workload, scan: Callable[..., Any], size: tuple[Any, ...]
+) -> harness.Record:
+    """`ours` runs in `scan`, at a size as in SIZES."""
+    neurons, steps, targets = size
+    few = plain.steps_for(neurons * coba.FAN_OUT, steps)
+    baseline = harness.Baseline(
+        functools.partial(workload, neurons, few),
+        few,
+        functools.partial(_verify, jax.lax.scan, few, plain.Library("BCOO")),
+    )
+    verify = functools.partial(_verify, scan, steps, ranvier)
+    title = f"COBA in {name}, {neurons:,} neurons"
+    return harness.compare(
+        title, ours, steps, targets, work(neurons), verify, baseline, check=same_activity
+    )
+
+
+def measure() -> Iterator[harness.Record]:
+    for size in SIZES:
+        yield compare("scan", functools.partial(workload, *size[:2]), jax.lax.scan, size)
 
 
 measure_gpu = measure

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from benchmarks import floor, harness, matrix
+import numpy as np
+from benchmarks import floor, harness, matrix, plain
 
 
 def measure() -> list[harness.Record]:
@@ -16,7 +17,12 @@ def measure() -> list[harness.Record]:
         harness.Targets(1.5, 2.5, 1.2, 2),
         floor.Work(weights.nbytes, weights.nbytes / 100),
     )
-    return [harness.compare("spikes @ dense, 1% active", workload, len(spikes), targets, work)]
+    verify = harness.by_last_input(lambda x: x @ np.asarray(weights, np.float64))
+    # A dense product reads an entry some ten times faster than a sparse one.
+    baseline = harness.last_steps(workload, len(spikes), weights.size / 10, verify)
+    baseline = baseline._replace(libraries={"dense": plain.Library("dense")})
+    name = "spikes @ dense, 1% active"
+    return [harness.compare(name, workload, len(spikes), targets, work, verify, baseline)]
 
 
 measure_gpu = measure

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 from benchmarks import harness
 from benchmarks.rows import coba as in_scan
 
@@ -39,27 +41,23 @@ def workload(neurons: int, steps: int, library: Any) -> Any:
 
 def _first_result_seconds() -> float:
     with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "RANVIER_CACHE_DIR": cache}
+        environment = os.environ | {
+            "RANVIER_CACHE_DIR": cache,
+            "JAX_PLATFORMS": jax.config.jax_platforms,
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # This process holds most of a GPU's memory.
+        }
         return float(
             subprocess.check_output([sys.executable, "-c", _FIRST_RESULT], env=environment)
         )
 
 
-def measure() -> list[harness.Record]:
+def measure() -> Iterator[harness.Record]:
     print(
         f"  the first result on a cold cache takes {_first_result_seconds():.2f} s; the bar is 3 s"
     )
-    return [
-        harness.compare(
-            f"COBA in fused_scan, {neurons:,} neurons",
-            functools.partial(workload, neurons, steps),
-            steps,
-            targets,
-            in_scan.work(neurons),
-            check=in_scan.same_activity,
-        )
-        for neurons, steps, targets in SIZES
-    ]
+    for size in SIZES:
+        ours = functools.partial(workload, *size[:2])
+        yield in_scan.compare("fused_scan", ours, ranvier.fused_scan, size)
 
 
 measure_gpu = measure

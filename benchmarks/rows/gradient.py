@@ -5,7 +5,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from benchmarks import floor, harness, matrix
+from benchmarks import floor, harness, matrix, plain
+
+
+def _reference(x: np.ndarray) -> Any:
+    w = matrix.reference()
+    y = matrix.pushed(x, w)
+    by_y, targets = 2 * y / y.size, w.indices.reshape(matrix.sizes())
+    by_weights = np.zeros(targets.shape)
+    for events, cotangent in zip(x != 0, by_y, strict=True):
+        by_weights[events] += cotangent[targets[events]]
+    return (y**2).mean(), (by_weights.ravel(), (w @ by_y.T).T)
 
 
 def measure() -> list[harness.Record]:
@@ -24,9 +34,12 @@ def measure() -> list[harness.Record]:
     entries = math.prod(matrix.sizes())
     work = floor.Work(12 * entries, 8 * entries, 4 * entries)
     targets = harness.Targets(2, 5, 1.2, 3)
-    return [
-        harness.compare("Value and gradient, batch of 32", workload, len(spikes), targets, work)
-    ]
+    verify = harness.by_last_input(_reference)
+    baseline = harness.last_steps(workload, len(spikes), 32 * entries, verify)
+    # JAX's own CSR gives a wrong gradient by the weights of a transposed product.
+    baseline = baseline._replace(libraries={"sparse.BCOO": plain.Library("BCOO")})
+    name = "Value and gradient, batch of 32"
+    return [harness.compare(name, workload, len(spikes), targets, work, verify, baseline)]
 
 
 measure_gpu = measure

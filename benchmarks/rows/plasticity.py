@@ -2,10 +2,15 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
-from benchmarks import floor, harness, matrix
+import numpy as np
+import scipy.sparse
+from benchmarks import floor, harness, matrix, plain
+
+from ranvier._cli import references
 
 # Enough to dwarf the one copy that each run makes of the weights it is given.
 STEPS = 400
@@ -37,18 +42,34 @@ def _work(on_pre: bool, is_clipped: bool) -> floor.Work:
     return floor.Work((4 + index_bytes) * entries, read, updated)
 
 
-def measure() -> list[harness.Record]:
-    return [
-        harness.compare(
-            f"Plasticity on {side}, {kind}",
-            functools.partial(_workload, side == "pre", bounds),
-            STEPS,
-            harness.Targets(3, 10, 1.5, 5),
-            _work(side == "pre", kind == "clipped"),
-        )
-        for side in ("pre", "post")
-        for kind, bounds in [("clipped", (0.0, 1.0)), ("unbounded", (None, None))]
-    ]
+def _verify(on_pre: bool, bounds: tuple[Any, Any], run: Any, args: tuple[Any, ...]) -> None:
+    """The weights start within the bounds, so only those that change need a clip."""
+    w = matrix.reference()
+    places = scipy.sparse.csr_array((np.arange(w.nnz), w.indices, w.indptr), w.shape)
+    by_neuron, data = places if on_pre else places.T.tocsr(), w.data.copy()
+    for spikes, trace in zip(*map(np.asarray, args[-1]), strict=True):
+        active = by_neuron[np.flatnonzero(spikes)]
+        changed = data[active.data] + trace[active.indices]
+        data[active.data] = changed if bounds[0] is None else np.clip(changed, *bounds)
+    references.error_of(run(*args), data, harness.TOLERANCE)
+
+
+def measure() -> Iterator[harness.Record]:
+    for side in ("pre", "post"):
+        for kind, bounds in [("clipped", (0.0, 1.0)), ("unbounded", (None, None))]:
+            workload = functools.partial(_workload, side == "pre", bounds)
+            verify = functools.partial(_verify, side == "pre", bounds)
+            # It gets several steps on a CPU too, to outweigh its copy of the weights.
+            baseline = harness.last_steps(workload, STEPS, math.prod(matrix.sizes()) / 10, verify)
+            yield harness.compare(
+                f"Plasticity on {side}, {kind}",
+                workload,
+                STEPS,
+                harness.Targets(3, 10, 1.5, 5),
+                _work(side == "pre", kind == "clipped"),
+                verify,
+                baseline._replace(libraries={"elementwise": plain.Library("CSR")}),
+            )
 
 
 measure_gpu = measure

@@ -17,7 +17,10 @@ def measure() -> list[harness.Record]:
     entries = math.prod(matrix.sizes())
     work = floor.Work(12 * entries, (8 + 64) * entries / 100)
     targets = harness.Targets(2.5, 4, 1.2, 2)
-    return [harness.compare("W @ spikes, 1% active", workload, len(spikes), targets, work)]
+    verify = harness.by_last_input(lambda x: matrix.reference() @ x)
+    baseline = harness.last_steps(workload, len(spikes), entries, verify)
+    name = "W @ spikes, 1% active"
+    return [harness.compare(name, workload, len(spikes), targets, work, verify, baseline)]
 
 
 measure_gpu = measure

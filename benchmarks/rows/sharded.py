@@ -26,6 +26,7 @@ from ranvier.sharding import _exchange
 
 NETWORKS = {"coba": (coba, 25), "brunel": (brunel, 1)}
 STEPS = 600
+CHECKED_STEPS = 100
 
 
 def _whole(network: Any) -> harness.Program:
@@ -35,6 +36,25 @@ def _whole(network: Any) -> harness.Program:
 
     program, args = jax.jit(run), (network.params, network.start())
     return lambda: jax.block_until_ready(program(*args))
+
+
+def _check_against_plain_jax(network: Any) -> None:
+    """The spikes of the first steps, before chaos has had time to part two right runs."""
+
+    def spikes(scan: Any) -> np.ndarray:
+        def run(params: Any, carry: Any) -> Any:
+            advance = type(network)(**{**vars(network), "params": params}).advance
+            return scan(advance, carry, length=CHECKED_STEPS)[1]
+
+        return np.asarray(jax.jit(run)(network.params, network.start()))
+
+    ours = spikes(ranvier.fused_scan)
+    ranvier.config.set_backend("cpu", "jax_raw")
+    try:
+        theirs = spikes(jax.lax.scan)
+    finally:
+        ranvier.config.clear_backends()
+    assert (ours != theirs).sum() < 0.01 * theirs.sum(), "the spikes are not those of plain JAX"
 
 
 def _sharded(network: Any) -> tuple[harness.Program, dict[str, float]]:
@@ -64,6 +84,8 @@ def _records(name: str) -> Iterator[harness.Record]:
     for devices in range(5):
         mesh = sharding.Partition.even(devices, devices).mesh if devices else None
         network = module.network(argparse.Namespace(scale=scale, seed=0, g=5, eta=2, mesh=mesh))
+        if not devices:
+            _check_against_plain_jax(network)
         where = f"on {devices} of 4 devices" if devices else "unsharded"
         label = f"{network.title}, {network.neurons:,} neurons, {where}"
         programs[label], figures[label] = _sharded(network) if devices else (_whole(network), {})
@@ -83,7 +105,8 @@ def _one_of_many(packed: bool) -> Iterator[harness.Record]:
     neurons, steps = 512 * 20_000, 15
     matrix = sharding.fixed_fan_out((neurons, 20_000), 2, 1, seed=0)
     random = np.random.default_rng(0)
-    words = jnp.stack([ranvier.bitpack(random.random(neurons) < 1e-3, 0) for _ in range(steps)])
+    spikes = [random.random(neurons) < 1e-3 for _ in range(steps)]
+    words = jnp.stack([ranvier.bitpack(fired, 0) for fired in spikes])
 
     def read(*args: Any) -> Any:
         return (
@@ -101,7 +124,9 @@ def _one_of_many(packed: bool) -> Iterator[harness.Record]:
     def program() -> Any:
         return jax.block_until_ready(sharding.on_shards(epoch, matrix, total, words))
 
-    program()
+    targets = np.asarray(ranvier.random.fixed_fan_out(matrix.shape, 2, seed=0).indices)
+    expected = sum(np.bincount(targets[fired].ravel(), minlength=20_000) for fired in spikes)
+    np.testing.assert_array_equal(program().gather(), expected)
     seconds = statistics.median(harness.seconds(program) for _ in range(harness.RUNS))
     name = (
         f"Input from {neurons:,} neurons to one device of 512, {'packed' if packed else 'as bool'}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from benchmarks import floor, harness, matrix
 
 
@@ -57,6 +58,12 @@ def _workload(point: Point, xs: Any, library: Any) -> Any:
     return harness.in_scan(step), (library.CSR(arrays, shape=(point.side,) * 2), xs)
 
 
+def _reference(point: Point, x: np.ndarray) -> np.ndarray:
+    data, indices, indptr = map(np.asarray, _arrays(point.side, point.length, point.skew))
+    w = scipy.sparse.csr_array((data.astype(np.float64), indices, indptr), (point.side,) * 2)
+    return w @ x if point.pulled else x @ w
+
+
 def _compare(point: Point) -> harness.Record:
     visited = 1 if point.pulled else point.activity
     work = floor.push(point.side, point.length, visited, point.batch)
@@ -68,7 +75,10 @@ def _compare(point: Point) -> harness.Record:
     # A whole tile of a batch can be added at once.
     work = work._replace(added=min(work.added, point.side * point.length))
     workload = functools.partial(_workload, point, xs)
-    return harness.compare(", ".join(changes), workload, steps, harness.Targets(1, 1, 1, 1), work)
+    verify = harness.by_last_input(functools.partial(_reference, point))
+    baseline = harness.last_steps(workload, steps, point.side * point.length * point.batch, verify)
+    targets = harness.Targets(1, 1, 1, 1)
+    return harness.compare(", ".join(changes), workload, steps, targets, work, verify, baseline)
 
 
 def measure() -> Iterator[harness.Record]:
