@@ -19,6 +19,15 @@ Dims = tuple[str | None, ...]
 Call = Callable[..., Sequence[Any]]
 MeshAxes = dict[str, tuple[str, ...]]  # For each name, the axes of the mesh that share it out.
 
+# True while `ranvier.sharding` traces a function of a whole network. It is part of jit's keys.
+whole_network = jax.make_user_context(False)
+
+
+def is_one_shard() -> bool:
+    """Whether what is being traced runs on one of several devices, which may wait for it."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return bool(mesh.manual_axes) and mesh.size > 1
+
 
 def varying_axes(avals: Sequence[Any]) -> frozenset[Any]:
     """The axes of an enclosing `shard_map` along which any of the values differs."""

@@ -24,7 +24,7 @@ from ranvier._ops.spec import (
 
 def _spec(conn: Connectivity, primitive: Primitive, dtype: Any, **fields: Any) -> Spec:
     backends.check(fields["backend"])
-    sizes = (conn.format, conn.rows + conn.padding_rows, conn.cols, conn.entries)
+    sizes = (conn.format, conn.rows, conn.cols, conn.entries)
     return Spec(
         primitive,
         *sizes,
@@ -50,20 +50,6 @@ def _vectors(name: str, x: Operand) -> Arrays:
     if not jnp.issubdtype(x.value.dtype, jnp.floating):
         return {name: grouped(x.words)}
     return {name: grouped(x.words), f"{name}_value": grouped(x.value)}
-
-
-def _padded(conn: Connectivity, x: Operand, batch_last: bool = False) -> Operand:
-    """An operand by row, with silence for the row of padding."""
-    if not conn.padding_rows:
-        return x
-    axis = 0 if batch_last else x.value.ndim - 1
-    value = jnp.pad(x.value, [(0, int(a == axis)) for a in range(x.value.ndim)])
-    if x.reading != Reading.BITS or axis != x.value.ndim - 1:
-        return Operand(value, x.reading if x.words is None else Reading.EVENTS)
-    last, bits = divmod(conn.rows, 32)
-    words = jnp.pad(x.words, [(0, 0)] * axis + [(0, int(bits == 0))])
-    words = jnp.where(jnp.arange(last + 1) < last, words, words & np.uint32(2**bits - 1))
-    return Operand(value, Reading.BITS, words)
 
 
 # These are jitted so that an eager call is one dispatch.
@@ -92,7 +78,7 @@ def multiply(
 
     Events give the weights' type; values are promoted with them.
     """
-    dtype, x = weights.dtype, _padded(conn, x, batch_last) if push else x
+    dtype = weights.dtype
     if x.reading == Reading.VALUES:
         dtype = jnp.result_type(weights, x.value)
         x = x if jnp.issubdtype(x.value.dtype, jnp.floating) else Operand(x.value.astype(dtype))
@@ -108,8 +94,7 @@ def multiply(
         batch=x.value.shape[int(batch_last)] if is_batch else 1,
         batch_last=batch_last and is_batch,
         held_as=() if initial is None else initial.shape,
-        # A shard's padding may have delays of 0. Its other entries were checked when it was built.
-        delay_range=(1 - conn.padding_rows, longest_delay),
+        delay_range=(1, longest_delay),
         backend=backend,
         **{"row_reading" if push else "col_reading": x.reading},
     )
@@ -141,7 +126,6 @@ def per_synapse(
     The result is flat and has the values' type. With `initial` it is added to that array, in
     place where XLA allows, and then clipped to the two `bounds`.
     """
-    by_row = _padded(conn, by_row)
     values = [x.value for x in (by_row, by_col) if x.reading == Reading.VALUES]
     spec = _spec(
         conn,

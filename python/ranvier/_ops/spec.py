@@ -81,11 +81,6 @@ class Connectivity:
             return self.rows * self.cols
         return 0 if self.indices is None else self.indices.size
 
-    @property
-    def padding_rows(self) -> int:
-        """A stored shard has a last row, beyond `rows`, which makes all shards one size."""
-        return int(self.whole[0] > 0 and self.format == Format.COMPRESSED)
-
     def arrays(self) -> Arrays:
         """The arrays that are present, whose shapes kernels can trust.
 
@@ -94,7 +89,7 @@ class Connectivity:
         flat = (self.entries,)
         fixed = (self.rows, self.entries // max(self.rows, 1))
         shapes = {
-            "indptr": (self.rows + self.padding_rows + 1,),
+            "indptr": (self.rows + 1,),
             "indices": fixed if self.format == Format.FIXED else flat,
             "generator": (5,) if self.whole[0] else (3,),
             "step": (),
@@ -114,7 +109,7 @@ class Connectivity:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class ShardConnectivity(Connectivity):
-    """One device's piece of a matrix."""
+    """A sharded matrix, whose products `ranvier.sharding` turns into those of its shards."""
 
     whole: tuple[int, int] = dataclasses.field(default=(0, 0), metadata=_STATIC)  # type: ignore[misc]
 

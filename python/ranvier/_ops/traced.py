@@ -33,8 +33,7 @@ def or_nan(is_good: Any, values: Any) -> Array:
 
 
 def _bind(is_good: Array, values: Array, **params: Any) -> Array:
-    mesh = jax.sharding.get_abstract_mesh()
-    is_shard = bool(mesh.manual_axes) and mesh.size > 1
+    is_shard = placement.is_one_shard() and not placement.whole_network.value
     if is_shard or values.size == 0 or placement.is_sharded_by_type([is_good, values]):
         return is_good
     return check_p.bind(is_good, values, **params)[0]

@@ -19,7 +19,7 @@ from ranvier._ops.arguments import (
     is_traced,
     matrix_shape,
 )
-from ranvier.sharding._matrix import Index, ShardedMatrix
+from ranvier.sharding._matrix import Index, ShardedMatrix, padded_size
 from ranvier.sharding._neurons import (
     Over,
     Partition,
@@ -56,18 +56,14 @@ def assemble(
             f"{where}: the devices' synapses differ in kind. All need the same shared weight, or "
             "arrays of weights of one type; and all or none have delays."
         )
-    # Two, so that weights for each synapse are never taken for a shared one.
-    size = max(int(counts.max()), 2)
+    size = padded_size(counts.tolist())
     offsets = structure.offset_dtype(where, size)
 
-    def place(arrays: Iterator[Any], dtype: Any) -> jax.Array:
-        padded = (
-            np.pad(
-                a.astype(dtype, copy=False), (0, size - a.size), "edge" if a.size else "constant"
-            )
+    def place(arrays: Iterator[Any], dtype: Any, padding: int = 0) -> jax.Array:
+        return neurons._place(
+            np.pad(a.astype(dtype, copy=False), (0, size - a.size), constant_values=padding)
             for a in arrays
         )
-        return neurons._place(padded)
 
     plain = [np.asarray(_units.in_unit(shard.weights, unit)) for shard in shards]
     weights = place(iter(plain), plain[0].dtype) if plain[0].ndim else as_array(plain[0])
@@ -75,12 +71,13 @@ def assemble(
         place((shard.indices for shard in shards), np.int32),
         neurons._place(np.append(shard.indptr, size).astype(offsets) for shard in shards),
     )
-    sizes = neurons, (rows, neurons.neurons), int(counts.sum())
-    matrix = ShardedMatrix(_units.restore(weights, unit), index, None, None, *sizes, backend)
+    sizes = neurons, (rows, neurons.neurons), tuple(counts.tolist())
+    matrix = ShardedMatrix(_units.restore(weights, unit), index, None, *sizes, backend)
     if shards[0].delays is None:
         return matrix
     most = int(longest.max())
-    return DelayedMatrix(matrix, place((s.delays for s in shards), np.min_scalar_type(most)), most)
+    delays = place((shard.delays for shard in shards), np.min_scalar_type(most), padding=1)
+    return DelayedMatrix(matrix, delays, most)
 
 
 def shard_of(where: str, rows: int, own: range, edges: Sequence[Any]) -> Shard:
@@ -170,8 +167,5 @@ def indexed(sharded: Any) -> Any:
 
 
 def generated(matrix: JITCMatrix, neurons: Partition) -> ShardedMatrix:
-    origin = neurons._place(
-        np.array(neurons.bounds[k : k + 1], np.uint32) for k in neurons._local()
-    )
     bare = matrix._replace(_structure=None)
-    return ShardedMatrix(bare, None, None, origin, neurons, matrix.shape, 0, matrix.backend)
+    return ShardedMatrix(bare, None, None, neurons, matrix.shape, (0,), matrix.backend)

@@ -9,19 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._errors import DTypeError, ShapeError
-from ranvier._fuse.scan import fused_scan
+from ranvier._ops import packing
 from ranvier._ops.arguments import MAX_NEURONS
 from ranvier.sharding import _exchange
+from ranvier.sharding._control import scan_to_fuse
 from ranvier.sharding._neurons import Partition, ShardedArray
-from ranvier.sharding._shards import (
-    is_part,
-    mapped,
-    only_partition,
-    partition_of,
-    unwrap,
-    vary,
-    wrap,
-)
+from ranvier.sharding._shards import mapped, only_partition
 from ranvier.simulation._time import whole
 
 
@@ -60,9 +53,8 @@ def scan(
     """Steps a sharded network, and exchanges its spikes once per delay.
 
     Args:
-        step: `step(params, state, arrived, x)` gives `(state, spikes, y)`. It sees one device's
-            shards, as under `on_shards`. `spikes` are those of its slots. `arrived` holds all
-            neurons' spikes of one delay before.
+        step: `step(params, state, arrived, x)` gives `(state, spikes, y)`. It sees the whole
+            network, as under `on_shards`. `arrived` holds the spikes of one delay before.
         params: what no step changes.
         init: the state, and the spikes in flight: at first, `silence(neurons, delay)`.
         xs, length, fallback: as for `fused_scan`.
@@ -97,75 +89,59 @@ def scan(
         lengths.add(whole(where, "length", length, 0, 2**31 - 1))
     if len(lengths) != 1 or None in lengths:
         raise ShapeError(f"{where}: length and the first axes of xs are {lengths}; expected one.")
-    loop = jax.lax.scan if not fuse else _FUSED_OR_NOT if fallback else fused_scan
-    return _scan(_Run(step, neurons, loop, lengths.pop(), bool(packed)), params, state, flying, xs)
-
-
-_FUSED_OR_NOT = functools.partial(fused_scan, fallback=True)
+    run = _Run(step, neurons, lengths.pop(), bool(packed), bool(fuse), bool(fallback))
+    with jax.disable_jit(False):
+        return _scan(run, params, state, flying, xs)
 
 
 class _Run(NamedTuple):
     step: Callable[..., Any]
     neurons: Partition
-    loop: Any
     length: int
     keeps_words: bool
+    fuse: bool
+    fallback: bool
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _scan(run: _Run, *args: Any) -> Any:
-    return mapped(run.neurons, functools.partial(_epochs, run), *args)
+def _scan(run: _Run, params: Any, state: Any, flying: Any, xs: Any) -> Any:
+    epochs = functools.partial(_epochs, run)
+    return mapped(
+        "sharding.scan", run.neurons, epochs, (params, state, flying, xs), (state, flying)
+    )
 
 
-def _next_state(neurons: Partition, like: Any, state: Any) -> Any:
-    """`state`, with the types of the first one, `like`."""
-
-    def match(path: Any, before: Any, after: Any) -> Any:
-        if isinstance(before, ShardedArray):
-            return vary(neurons, after)
-        if partition_of(before) is None and neurons._varies(after):
-            raise ShapeError(
-                f"sharding.scan: state{jax.tree_util.keystr(path)} is whole on every device, but "
-                "the step makes it depend on one device's neurons. Shard it with "
-                "sharding.partition."
-            )
-        return after
-
-    return jax.tree.map_with_path(match, like, state, is_leaf=is_part)
-
-
-def _epochs(run: _Run, params: Any, like: Any, flying: Any, xs: Any) -> Any:
-    """On one device. No spike of an epoch arrives before it ends, so its steps need no exchange."""
-    step, neurons, loop, length, keeps_words = run
-    read = _exchange.as_events if keeps_words else _exchange.unpack
-    params, state, xs = unwrap((params, like, xs))
+def _epochs(run: _Run, params: Any, state: Any, flying: Any, xs: Any) -> Any:
+    """The unsharded loop. No spike of an epoch arrives before it ends, so its spikes are packed
+    together; and packing sharded spikes is what exchanges them."""
+    neurons, length = run.neurons.neurons, run.length
+    read = _exchange.as_events if run.keeps_words else _exchange.unpack
     delay, is_packed = len(flying), flying.dtype == np.uint32
     dtype = np.dtype(bool) if is_packed else flying.dtype
 
     def one_step(state: Any, inputs: Any) -> Any:
         arrived, x = inputs
-        arrived = read(arrived, neurons.neurons) if is_packed else arrived
-        results = step(params, state, arrived, x)
+        results = run.step(params, state, read(arrived, neurons) if is_packed else arrived, x)
         if not isinstance(results, tuple | list) or len(results) != 3:
             raise TypeError("sharding.scan: the step must return (state, spikes, output).")
         state, spikes, y = results
-        if (np.shape(spikes), getattr(spikes, "dtype", None)) != ((neurons.width,), dtype):
+        if (np.shape(spikes), getattr(spikes, "dtype", None)) != ((neurons,), dtype):
             raise ShapeError(
                 f"sharding.scan: the step's spikes are {spikes!r}; expected {dtype} for the "
-                f"device's {neurons.width} slots. The type is the one given to sharding.silence."
+                f"{neurons} neurons. The type is the one given to sharding.silence."
             )
-        return _next_state(neurons, like, state), (vary(neurons, spikes), y)
+        return state, (spikes, y)
 
     def epoch(carry: Any, xs: Any, steps: int = delay) -> Any:
         state, flying = carry
-        if steps == 1 and loop is jax.lax.scan:  # XLA would copy the state into a loop of one step.
+        if run.fuse:
+            state, (spikes, ys) = scan_to_fuse(one_step, state, (flying[:steps], xs), run.fallback)
+        elif steps > 1:
+            state, (spikes, ys) = jax.lax.scan(one_step, state, (flying[:steps], xs))
+        else:  # XLA would copy the state into a loop of one step.
             state, outputs = one_step(state, jax.tree.map(lambda x: x[0], (flying, xs)))
             spikes, ys = jax.tree.map(lambda y: jnp.asarray(y)[None], outputs)
-        else:
-            state, (spikes, ys) = loop(one_step, state, (flying[:steps], xs))
-        sent = (_exchange.exchange_bits if is_packed else _exchange.exchange_floats)(
-            neurons, spikes
-        )
+        sent = packing.pack(spikes, 1) if is_packed else _exchange.as_ones(spikes)
         return (state, jnp.concatenate([flying[steps:], sent])), ys
 
     count, rest = divmod(length, delay)
@@ -175,5 +151,4 @@ def _epochs(run: _Run, params: Any, like: Any, flying: Any, xs: Any) -> Any:
     if rest:
         carry, last = epoch(carry, jax.tree.map(lambda x: x[length - rest :], xs), rest)
         ys = jax.tree.map(lambda *y: jnp.concatenate(y), ys, last)
-    state = jax.tree.unflatten(jax.tree.structure(like), jax.tree.leaves(carry[0]))
-    return (state, carry[1]), wrap("sharding.scan", neurons, ys)
+    return carry, ys

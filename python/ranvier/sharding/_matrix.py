@@ -3,11 +3,14 @@
 Each device holds compressed rows for all presynaptic neurons, with its own slots as columns. Shards
 are padded to one number of entries by a last row, which never spikes. Leaves are the shards' flat
 arrays end to end, so inside `shard_map` they are the device's own.
+
+A step is traced with a *view*, whose leaves have the shapes of the unsharded matrix. _products.py
+turns its products into those of the shards.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -23,6 +26,7 @@ from ranvier._ops import checked, reorder
 from ranvier._ops.layout import Layout
 from ranvier._ops.spec import Format, Operand, Reading, ShardConnectivity
 from ranvier.sharding._neurons import Partition
+from ranvier.sharding._places import Extent, Kind, Place, filled
 
 
 class Index(NamedTuple):
@@ -31,15 +35,12 @@ class Index(NamedTuple):
     permutation: Any = None
 
 
-_STATIC = {"static": True}
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ShardedMatrix:
     """A matrix cut by postsynaptic neuron. `partition`, `from_edges` and the builders make one.
 
-    In a step or under `on_shards`, `x @ W` gives the device's own slots. Elsewhere it gives a
-    `ShardedArray`. The presynaptic side is always whole.
+    In a step or under `on_shards` it acts as the whole matrix. Elsewhere `x @ W` gives a
+    `ShardedArray`.
     """
 
     __module__ = "ranvier.sharding"
@@ -47,11 +48,11 @@ class ShardedMatrix:
     _weights: Any  # Of a generated matrix, that matrix.
     _rows: Index | None
     _columns: Index | None
-    _origin: Any  # Of a generated matrix, each device's first neuron.
-    partition: Partition = dataclasses.field(metadata=_STATIC)
-    shape: tuple[int, int] = dataclasses.field(metadata=_STATIC)
-    _entries: int = dataclasses.field(metadata=_STATIC)
-    backend: str | None = dataclasses.field(metadata=_STATIC)
+    partition: Partition
+    shape: tuple[int, int]
+    _counts: tuple[int, ...]  # Each device's synapses.
+    backend: str | None
+    _is_view: bool = False
 
     __array_ufunc__ = None
 
@@ -60,7 +61,10 @@ class ShardedMatrix:
 
     @property
     def data(self) -> Any:
-        """A shared weight, a generated matrix's parameters, or all shards' weights with padding."""
+        """A shared weight, a generated matrix's parameters, or a weight for each synapse.
+
+        Outside a step and `on_shards`, zeros pad each device's weights to one length.
+        """
         return self._weights if self._rows else self._weights.data
 
     @property
@@ -71,13 +75,16 @@ class ShardedMatrix:
     def nse(self) -> int:
         """The number of synapses on all devices together."""
         self._stored("nse")
-        return self._entries
+        return sum(self._counts)
 
     def with_data(self, data: Any) -> Self:
         """The same structure with other `data`, of the same shape, type and unit."""
         if self._rows is None:
             return dataclasses.replace(self, _weights=self._weights.with_data(data))
         data = same_kind_of_data("ShardedMatrix.with_data", self._weights, data)
+        if self._has_own_weights and self._synapses.is_padded and not self._is_view:
+            self._check_outside()
+            data = _units.linear(functools.partial(_tidy, self.partition, self._synapses), data)
         return dataclasses.replace(self, _weights=data)
 
     def __rmatmul__(self, x: Any) -> Any:
@@ -93,13 +100,13 @@ class ShardedMatrix:
     def update_on_pre(
         self, pre_spike: Any, post_trace: Any, w_min: Any = None, w_max: Any = None
     ) -> Self:
-        """As for other matrices. `pre_spike` is whole, and `post_trace` sharded."""
+        """As for other matrices."""
         return self._on_shards(_ON_PRE, pre_spike, post_trace, w_min, w_max)
 
     def update_on_post(
         self, pre_trace: Any, post_spike: Any, w_min: Any = None, w_max: Any = None
     ) -> Self:
-        """As for other matrices. `pre_trace` is whole, and `post_spike` sharded."""
+        """As for other matrices."""
         return self._on_shards(_ON_POST, post_spike, pre_trace, w_min, w_max)
 
     def build_weight_indices(self) -> Self:
@@ -145,27 +152,39 @@ class ShardedMatrix:
     def _on_shards(self, function: Callable[..., Any], *args: Any) -> Any:
         from ranvier.sharding._shards import on_shards
 
-        if self.partition._is_inside():
+        if self._is_view:
             return function(self, *args)
+        self._check_outside()
         return on_shards(function, self, *args)
 
-    def _specs(self) -> Self:
-        """This pytree, with the `PartitionSpec` of each leaf."""
-        specs = jax.tree.map(lambda x: self.partition._spec(x.ndim), self)
-        if self._rows is None or self._weights.ndim == 0:
-            shared = jax.tree.map(lambda _: jax.P(), self._weights)
-            return dataclasses.replace(specs, _weights=shared)
-        return specs
+    def _check_outside(self) -> None:
+        if self.partition._is_inside():
+            raise ShapeError(_NOT_PASSED)
 
-    def _check_inside(self, array: jax.Array, size: int) -> None:
-        if array.shape != (size,) or not self.partition._is_inside():
-            raise ShapeError(
-                "This ShardedMatrix is not one device's shard. Pass it among the params or the "
-                "state of sharding.scan, or as an argument of sharding.on_shards, not in a closure."
-            )
+    @property
+    def _synapses(self) -> Extent:
+        return Extent(Kind.SYNAPSES, sum(self._counts), padded_size(self._counts), self._counts)
+
+    @property
+    def _has_own_weights(self) -> bool:
+        return self._rows is not None and self._weights.shape[-1:] == self._rows.indices.shape[-1:]
+
+    def _places(self) -> list[Place | None]:
+        """For each leaf."""
+        rows, neurons, synapses = self.shape[0], self.partition, self._synapses
+        weights = len(jax.tree.leaves(self._weights))
+        extents = [synapses if self._has_own_weights else None] * weights
+        if self._rows:
+            extents += [synapses, Extent(Kind.ROW_OFFSETS, rows + 1, rows + 2)]
+        if self._columns:
+            offsets = Extent(Kind.COLUMN_OFFSETS, neurons.neurons + 1, neurons.width + 2)
+            extents += [synapses, offsets, synapses]
+        pairs = zip(extents, jax.tree.leaves(self), strict=True)
+        return [extent and Place(extent, leaf.ndim - 1) for extent, leaf in pairs]
 
     def _connectivity(self, index: Index, rows: int, cols: int) -> ShardConnectivity:
-        self._check_inside(index.indptr, rows + 2)
+        if not self._is_view:
+            raise ShapeError(_NOT_PASSED)
         return ShardConnectivity(
             Format.COMPRESSED,
             rows,
@@ -174,57 +193,76 @@ class ShardedMatrix:
             index.indptr,
             permutation=index.permutation,
             distinct=index.permutation is not None,
-            whole=(self.shape[1], self._entries // max(self.shape[0], 1)),
+            whole=(self.shape[1], self.nse // max(self.shape[0], 1)),
         )
 
     @property
     def _conn(self) -> ShardConnectivity:
-        return self._connectivity(self._stored("A delay"), self.shape[0], self.partition.width)
+        return self._connectivity(self._stored("A delay"), *self.shape)
 
     def _multiply(self, where: str, x: Operand) -> Any:
         if self._rows is not None:
             options: Any = {"on_rows": True, "batch_last": False, "backend": self.backend}
             return checked.product(where, Layout(self._conn), self._weights, x, **options)
-        self._check_inside(self._origin, 1)
-        drawn, width = self._weights._drawn(where), self.partition.width
-        origin = [jnp.zeros(1, np.uint32), self._origin]
-        sides = drawn.rows, width
-        if not self._weights.corder:
-            origin, sides = origin[::-1], (width, drawn.cols)
-        generator = jnp.concatenate([drawn.generator, *origin])
+        drawn = self._weights._drawn(where)
+        # Two more words will hold the shard's first row and column. In place of a fan-out, `whole`
+        # tells whether the generator's rows are the sharded side.
         conn = ShardConnectivity(
-            Format.GENERATED, *sides, generator=generator, whole=(max(drawn.cols, 1), 0)
+            Format.GENERATED,
+            drawn.rows,
+            drawn.cols,
+            generator=jnp.pad(drawn.generator, (0, 2)),
+            whole=(max(drawn.cols, 1), int(not self._weights.corder)),
         )
         return self._weights._multiply(where, x, from_rows=True, conn=conn)
 
 
-jax.tree_util.register_dataclass(ShardedMatrix)
+def _flatten(matrix: ShardedMatrix) -> tuple[Any, Any]:
+    """Optimisers' masks and other libraries' checkpoints go by these names."""
+    names = ("matrix" if matrix._rows is None else "data"), "rows", "columns"
+    children = matrix._weights, matrix._rows, matrix._columns
+    static = matrix.partition, matrix.shape, matrix._counts, matrix.backend, matrix._is_view
+    return list(zip(map(jax.tree_util.GetAttrKey, names), children, strict=True)), static
+
+
+jax.tree_util.register_pytree_with_keys(
+    ShardedMatrix, _flatten, lambda static, children: ShardedMatrix(*children, *static)
+)
+
+_NOT_PASSED = (
+    "This ShardedMatrix is not an argument of the function that uses it. Pass it among the params "
+    "or the state of sharding.scan, or to sharding.on_shards, not in a closure."
+)
+
+
+def padded_size(counts: Sequence[int]) -> int:
+    """At least two, so that weights for each synapse are never taken for a shared one."""
+    return max(*counts, 2)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _tidy(neurons: Partition, synapses: Extent, weights: jax.Array) -> jax.Array:
+    """With zeros as padding."""
+
+    def own(weights: jax.Array) -> jax.Array:
+        return filled(Place(synapses, weights.ndim - 1), jax.lax.axis_index(neurons._axis), weights)
+
+    spec = neurons._spec(weights.ndim)
+    return jax.shard_map(own, mesh=neurons.mesh, in_specs=spec, out_specs=spec)(weights)
 
 
 def rows_of(indptr: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
 
 
-def _check_whole(where: str, name: str, matrix: ShardedMatrix, value: Any) -> None:
-    """Its shape alone would not tell, if the matrix has as many rows as a device has slots."""
-    neurons = matrix.partition
-    if getattr(value, "shape", ())[-1:] == (neurons.width,) and neurons._varies(value):
-        raise ShapeError(
-            f"{where}: {name} has one device's {neurons.width} slots; expected all "
-            f"{matrix.shape[0]} presynaptic neurons. Use the spikes that have arrived, or gather()."
-        )
-
-
 def _product(matrix: ShardedMatrix, x: Any) -> Any:
-    _check_whole("x @ ShardedMatrix", "x", matrix, x)
     return matrix._multiply("x @ ShardedMatrix", as_operand(x, Reading.VALUES))
 
 
 def _update(on_pre: bool, matrix: ShardedMatrix, spikes: Any, trace: Any, *limits: Any) -> Any:
     where = f"ShardedMatrix.update_on_{'pre' if on_pre else 'post'}"
     matrix._stored(where)
-    _check_whole(where, "pre_spike" if on_pre else "pre_trace", matrix, spikes if on_pre else trace)
-    sides = matrix.partition.width, matrix.shape[0]
+    sides = matrix.shape[::-1]
     layout = Layout(
         matrix._conn, None, matrix._columns and matrix._connectivity(matrix._columns, *sides)
     )

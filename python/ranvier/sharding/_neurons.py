@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ranvier import _units
-from ranvier._custom.placement import varying_axes
 from ranvier._errors import DTypeError, ShapeError
 from ranvier._ops.arguments import MAX_NEURONS, is_traced
+from ranvier.sharding._places import Extent, Kind, Place, gathered, guarded, taken
 from ranvier.simulation._time import whole
 
 Over = Any  # A Partition, a mesh of one axis, or a number of devices.
@@ -51,7 +50,7 @@ class Partition:
     """Device k of `mesh` holds the neurons from `bounds[k]` up to `bounds[k + 1]`.
 
     Each device has `width` slots. Those past its own neurons are padding: they start as copies of
-    its last neuron, and their spikes are dropped.
+    its last neuron, and no result depends on them.
 
     Attributes:
         bounds: one more than there are devices, rising from 0 to the number of neurons.
@@ -89,9 +88,7 @@ class Partition:
     @functools.cached_property
     def width(self) -> int:
         """The slots of each device: the most neurons that one has, in whole words of 32."""
-        width = 32 * -(-max(self._counts) // 32)
-        # Or a whole array would pass for a device's slots, with every device reading its start.
-        return width + 32 * (width == self.neurons and self.mesh.size > 1)
+        return 32 * -(-max(self._counts) // 32)
 
     def build(self, values: Callable[[np.ndarray], Any]) -> Any:
         """Makes each device's part of an array where it lives.
@@ -120,7 +117,7 @@ class Partition:
         return jax.tree.map(joined, *parts, is_leaf=is_quantity)
 
     def owned(self) -> "ShardedArray":
-        """Whether each slot holds a neuron, and not padding."""
+        """Its `slots` tell which hold a neuron, and not padding."""
         counts = self._counts
         return ShardedArray(
             self._place(np.arange(self.width) < counts[k] for k in self._local()), self
@@ -133,6 +130,10 @@ class Partition:
     @property
     def _counts(self) -> tuple[int, ...]:
         return tuple(end - first for first, end in itertools.pairwise(self.bounds))
+
+    @property
+    def _extent(self) -> Extent:
+        return Extent(Kind.NEURONS, self.neurons, self.width, self._counts)
 
     def _local(self) -> list[int]:
         """The positions of this process's devices."""
@@ -148,14 +149,6 @@ class Partition:
 
     def _is_inside(self) -> bool:
         return self._axis in jax.sharding.get_abstract_mesh().manual_axes
-
-    def _varies(self, tree: Any) -> bool:
-        """Inside a shard, whether any leaf may differ between devices."""
-        return self._axis in varying_axes([jax.typeof(x) for x in jax.tree.leaves(tree)])
-
-    def _own(self, by_device: Sequence[int]) -> jax.Array:
-        """Inside a shard, its own element."""
-        return jnp.asarray(by_device, np.int32)[jax.lax.axis_index(self._axis)]
 
     def _join(self, parts: Sequence[jax.Array]) -> jax.Array:
         *lead, last = parts[0].shape
@@ -178,7 +171,10 @@ class Partition:
 
     def _gather(self, array: jax.Array) -> jax.Array:
         """All of an array that is sharded along its last axis, on every device."""
-        return _gather(self, array, (array.shape[-1] // self.mesh.size,) * self.mesh.size)
+        size = array.shape[-1] // self.mesh.size
+        return _gather(
+            self, array, Extent(Kind.NEURONS, array.shape[-1], size, (size,) * self.mesh.size)
+        )
 
     def _share(self, rows: Iterable[Any]) -> np.ndarray:
         """Each local device gives a vector of int64; every process gets all, as rows."""
@@ -217,22 +213,9 @@ def is_quantity(value: Any) -> bool:
     return _units.split(value)[1] is not None
 
 
-def trimmed(slots: jax.Array, counts: Sequence[int]) -> jax.Array:
-    """The first `counts[k]` of each device's slots, joined along the last axis."""
-    starts = itertools.count(0, slots.shape[-1] // len(counts))
-    return jnp.concatenate(
-        [slots[..., k : k + n] for k, n in zip(starts, counts, strict=False)], -1
-    )
-
-
 @functools.partial(jax.jit, static_argnums=(0, 2))
-def _gather(neurons: Partition, slots: jax.Array, counts: tuple[int, ...]) -> jax.Array:
-    def gather(own: jax.Array) -> jax.Array:
-        every = jax.lax.all_gather(
-            own, neurons._axis, axis=own.ndim - 1, tiled=True, to="invarying"
-        )
-        return trimmed(every, counts)
-
+def _gather(neurons: Partition, slots: jax.Array, extent: Extent) -> jax.Array:
+    gather = functools.partial(gathered, Place(extent, slots.ndim - 1), neurons._axis)
     spec = neurons._spec(slots.ndim)
     return jax.shard_map(gather, mesh=neurons.mesh, in_specs=spec, out_specs=jax.P())(slots)
 
@@ -240,8 +223,8 @@ def _gather(neurons: Partition, slots: jax.Array, counts: tuple[int, ...]) -> ja
 @functools.partial(jax.jit, static_argnums=0)
 def _cut(neurons: Partition, array: jax.Array) -> jax.Array:
     def cut(array: jax.Array) -> jax.Array:
-        first, end = neurons._own(neurons.bounds[:-1]), neurons._own(neurons.bounds[1:])
-        return array[..., jnp.minimum(first + jnp.arange(neurons.width), jnp.maximum(end - 1, 0))]
+        place, device = Place(neurons._extent, array.ndim - 1), jax.lax.axis_index(neurons._axis)
+        return guarded(place, device, taken(place, device, array))
 
     spec = neurons._spec(array.ndim)
     return jax.shard_map(cut, mesh=neurons.mesh, in_specs=jax.P(), out_specs=spec)(array)
@@ -249,7 +232,7 @@ def _cut(neurons: Partition, array: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ShardedArray:
-    """An array whose last axis is the neurons of a partition. A step sees its device's slots.
+    """An array whose last axis is the neurons of a partition. A step sees it as a plain array.
 
     Attributes:
         slots: (..., devices x width), sharded along the last axis. It is the pytree's one leaf.
@@ -270,8 +253,8 @@ class ShardedArray:
 
     def gather(self) -> Any:
         """The whole array, without padding, on every device. All processes must call it."""
-        counts = self.partition._counts
-        return _units.linear(lambda slots: _gather(self.partition, slots, counts), self._checked())
+        extent = self.partition._extent
+        return _units.linear(lambda slots: _gather(self.partition, slots, extent), self._checked())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.gather(), dtype, copy=copy)

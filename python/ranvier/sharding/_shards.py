@@ -1,16 +1,21 @@
-"""Functions that run on every device's own neurons, and the parts of their arguments."""
+"""Runs a function of the whole network on the shards of its arguments."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
-from ranvier import _units
-from ranvier._errors import ShapeError
+from ranvier._custom import placement
 from ranvier._matrices.base import DataRepresentation
+from ranvier.sharding import _faults
+from ranvier.sharding._device import Device, Value, is_float, report_gathers
 from ranvier.sharding._matrix import ShardedMatrix
 from ranvier.sharding._neurons import Partition, ShardedArray, is_quantity
+from ranvier.sharding._places import Kind, Place
+from ranvier.sharding._program import Program
+from ranvier.sharding._rules import RULES
 from ranvier.simulation import DelayedMatrix
 
 _MOST_AXES = 12
@@ -37,85 +42,115 @@ def only_partition(where: str, tree: Any) -> Partition:
     return found.pop()  # type: ignore[return-value]
 
 
-def _specs(neurons: Partition, tree: Any) -> list[Any]:
-    """A `PartitionSpec` for each leaf."""
-
-    def of(part: Any) -> Any:
-        if isinstance(part, ShardedMatrix):
-            return part._specs()
-        if isinstance(part, ShardedArray):
-            return neurons._spec(part.slots.ndim if neurons._is_inside() else part._checked().ndim)
-        if partition_of(part) is not None:
-            return part.matrix._specs(), neurons._spec(part.delays.ndim)
-        return [jax.P()] * len(jax.tree.leaves(part))
-
-    return jax.tree.leaves(list(map(of, jax.tree.leaves(tree, is_leaf=is_part))))
+def _places(part: Any) -> list[Place | None]:
+    """For each leaf."""
+    if isinstance(part, ShardedMatrix):
+        return part._places()
+    if isinstance(part, ShardedArray):
+        return [Place(part.partition._extent, jax.tree.leaves(part)[0].ndim - 1)]
+    if partition_of(part) is not None:
+        return [*part.matrix._places(), Place(part.matrix._synapses, part.delays.ndim - 1)]
+    return [None] * len(jax.tree.leaves(part))
 
 
-def unwrap(tree: Any) -> Any:
-    return jax.tree.map(
-        lambda x: x.slots if isinstance(x, ShardedArray) else x, tree, is_leaf=is_part
-    )
+def _viewed(part: Any, is_view: bool) -> Any:
+    """The part as a function sees it, or back from that. Its leaves stay as they are."""
+    if isinstance(part, ShardedArray):
+        return part._checked() if is_view else part
+    if isinstance(part, ShardedMatrix):
+        return dataclasses.replace(part, _is_view=is_view)
+    if partition_of(part) is not None:
+        return dataclasses.replace(part, matrix=_viewed(part.matrix, is_view))
+    return part
 
 
-def vary(neurons: Partition, tree: Any) -> Any:
-    def one(x: Any) -> Any:
-        return x if neurons._varies(x) else jax.lax.pcast(x, neurons._axis, to="varying")
-
-    return jax.tree.map(one, tree)
-
-
-def wrap(where: str, neurons: Partition, tree: Any) -> Any:
-    """Marks the results that differ between devices."""
-
-    def one(path: Any, part: Any) -> Any:
-        if partition_of(part) is not None or not neurons._varies(part):
-            return part
-        plain = _units.split(part)[0]
-        if not isinstance(plain, jax.Array) or plain.shape[-1:] != (neurons.width,):
-            raise ShapeError(
-                f"{where}: the output{jax.tree_util.keystr(path)} differs between devices, but its "
-                f"last axis is not their {neurons.width} slots. Return a value for each neuron, or "
-                "compute it from what all devices have, such as the spikes that have arrived."
-            )
-        return ShardedArray(part, neurons)
-
-    return jax.tree.map_with_path(one, tree, is_leaf=is_part)
+def _whole_type(array: Any, place: Place | None) -> Any:
+    if place is None:
+        return array
+    shape, is_weak = place.whole_shape(array.shape), jax.typeof(array).weak_type
+    return jax.ShapeDtypeStruct(shape, array.dtype, weak_type=is_weak)
 
 
-def mapped(neurons: Partition, function: Callable[..., Any], *args: Any) -> Any:
-    """`shard_map`, with the specs that sharded classes imply. Inside, they hold local leaves."""
-    leaves, in_tree = jax.tree.flatten(args)
+def _outputs(device: Device, parts: list[Any], values: list[Value], like: Any) -> Iterator[Any]:
+    """Each part as the caller gets it, and its values. The first ones are sharded as in `like`."""
+    models, remaining = jax.tree.leaves(like, is_leaf=is_part), iter(values)
+    for k, part in enumerate(parts):
+        own = [next(remaining) for _ in jax.tree.leaves(part)]
+        if k < len(models):
+            is_sharded = isinstance(models[k], ShardedArray)
+        elif is_part(part) and not is_quantity(part):
+            is_sharded = False
+        else:
+            place = device.own_if_made(own[0]).place
+            is_sharded = place == Place(device.neurons._extent, jax.numpy.ndim(own[0].array) - 1)
+        yield ShardedArray(part, device.neurons) if is_sharded else _viewed(part, False), own
+
+
+def _leaving(device: Device, value: Value, place: Place | None) -> Any:
+    if place is None:
+        return device.whole(value, is_expected=True)
+    own = device.moved(value, place)
+    return device.fill(place, own) if place.extent.kind == Kind.SYNAPSES and is_float(own) else own
+
+
+def mapped(
+    where: str, neurons: Partition, function: Callable[..., Any], args: Any, like: Any = ()
+) -> Any:
+    """`function(*args)`, as _device.py describes. Its first results are sharded as `like` is."""
+    views = jax.tree.map(lambda part: _viewed(part, True), args, is_leaf=is_part)
+    leaves, in_tree = jax.tree.flatten(views)
+    places = [place for part in jax.tree.leaves(args, is_leaf=is_part) for place in _places(part)]
     # Specs must be given before the results are known, so results are sorted into a list for each.
-    out_specs = [jax.P(), *map(neurons._spec, range(1, _MOST_AXES + 1))]
-    found: list[Any] = []
+    specs = [jax.P(), *map(neurons._spec, range(1, _MOST_AXES + 1))]
+    checks: list[_faults.Check] = []
+    out_places: list[Place | None] = []
+    out_trees: list[Any] = []
 
-    def local(*leaves: Any) -> list[list[Any]]:
-        results = function(*jax.tree.unflatten(in_tree, leaves))
-        flat, tree = jax.tree.flatten(results)
-        kinds = [len(spec) for spec in _specs(neurons, results)]
-        found[:] = tree, kinds
-        pairs = list(zip(flat, kinds, strict=True))
-        return [[x for x, kind in pairs if kind == k] for k in range(len(out_specs))]
+    def spec_number(place: Place | None) -> int:
+        return 0 if place is None else place.dim + 1
 
-    in_specs = tuple(_specs(neurons, args))
-    lists = jax.shard_map(local, mesh=neurons.mesh, in_specs=in_specs, out_specs=out_specs)(*leaves)
+    def on_device(*arrays: Any) -> list[Any]:
+        with placement.whole_network(True):
+            closed, shapes = jax.make_jaxpr(
+                lambda *whole: function(*jax.tree.unflatten(in_tree, whole)), return_shape=True
+            )(*map(_whole_type, arrays, places))
+        device = Device(neurons, jax.lax.axis_index(neurons._axis), RULES, checks, _faults.none())
+        pairs = zip(arrays, places, strict=True)
+        values = device.run(closed, [Value(device.guard(p, x) if p else x, p) for x, p in pairs])
+        parts, structure = jax.tree.flatten(shapes, is_leaf=is_part)
+        outputs = list(_outputs(device, parts, values, like))
+        out_trees.append(jax.tree.structure(jax.tree.unflatten(structure, [x for x, _ in outputs])))
+        out_places.extend(place for part, _ in outputs for place in _places(part))
+        results = [_leaving(device, x, place) for x, place in zip(values, out_places, strict=True)]
+        return [*results, _faults.agreed(device)]
+
+    def local(*arrays: Any) -> tuple[list[list[Any]], jax.Array]:
+        program = Program.of(on_device, *arrays)
+        report_gathers(where, program)
+        *results, fault = map(jax.numpy.asarray, program(*arrays))
+        pairs = list(zip(results, map(spec_number, out_places), strict=True))
+        return [[x for x, number in pairs if number == k] for k in range(len(specs))], fault
+
+    in_specs = tuple(specs[spec_number(place)] for place in places)
+    run = jax.shard_map(local, mesh=neurons.mesh, in_specs=in_specs, out_specs=(specs, jax.P()))
+    lists, fault = run(*leaves)
     each = list(map(iter, lists))
-    return jax.tree.unflatten(found[0], [next(each[kind]) for kind in found[1]])
+    results = [next(each[spec_number(place)]) for place in out_places]
+    if checks:
+        results = _faults.raise_before(results, checks, fault)
+    return jax.tree.unflatten(out_trees[0], results)
 
 
 def on_shards(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, compiled, on each device's own neurons.
+    """`function(*args)` of the unsharded arguments, compiled, with each device doing its share.
 
-    A `ShardedArray` comes in as the device's slots, and a result with those slots on its last axis
-    goes out as one. Sharded matrices act as their own shard; all else is whole.
+    The function sees a `ShardedArray` as a plain array of all neurons. A result that has the
+    neurons on its last axis, and depends on a sharded argument, goes out as a `ShardedArray`.
     """
-    return _on_shards(function, only_partition("sharding.on_shards", args), *args)
+    with jax.disable_jit(False):
+        return _on_shards(function, only_partition("sharding.on_shards", args), *args)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _on_shards(function: Callable[..., Any], neurons: Partition, *args: Any) -> Any:
-    def local(*args: Any) -> Any:
-        return wrap("sharding.on_shards", neurons, function(*unwrap(args)))
-
-    return mapped(neurons, local, *args)
+    return mapped("sharding.on_shards", neurons, function, args)

@@ -8,9 +8,11 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import ranvier as rv
+from ranvier import sharding
 
 DEVICES = 4
 
@@ -45,6 +47,21 @@ def on_four_devices(test):
 def mesh_of(devices, kind="Auto"):
     types = (getattr(jax.sharding.AxisType, kind),)
     return jax.sharding.Mesh(np.array(jax.devices()[:devices]), ("x",), axis_types=types)
+
+
+def gathered(tree):
+    kinds = sharding.ShardedArray, sharding.ShardedMatrix
+    is_sharded = lambda x: isinstance(x, kinds)  # noqa: E731
+    return jax.tree.map(lambda x: x.gather() if is_sharded(x) else x, tree, is_leaf=is_sharded)
+
+
+def unsharded(step, params, state, flying, xs, loop=jax.lax.scan):
+    def one(carry, x):
+        state, spikes, y = step(params, carry[0], carry[1][0], x)
+        return (state, jnp.concatenate([carry[1][1:], spikes[None]])), y
+
+    (state, _), ys = loop(one, (state, flying), xs)
+    return state, ys
 
 
 def collectives(compiled):

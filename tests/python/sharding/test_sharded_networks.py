@@ -10,19 +10,21 @@ import jax.numpy as jnp
 import manual
 import numpy as np
 import pytest
-from sharding_support import assert_close, assert_equal, collectives, mesh_of, on_four_devices
+from sharding_support import (
+    assert_close,
+    assert_equal,
+    collectives,
+    gathered,
+    mesh_of,
+    on_four_devices,
+    unsharded,
+)
 
 import ranvier as rv
 from ranvier import sharding, simulation
 
 N = 301
 COUNTS = [pytest.param(n, marks=() if n == 3 else pytest.mark.slow) for n in (1, 2, 3, 4)]
-
-
-def gathered(tree):
-    kinds = sharding.ShardedArray, sharding.ShardedMatrix
-    is_sharded = lambda x: isinstance(x, kinds)  # noqa: E731
-    return jax.tree.map(lambda x: x.gather() if is_sharded(x) else x, tree, is_leaf=is_sharded)
 
 
 def skewed(rows=N, seed=0):
@@ -168,15 +170,6 @@ def step(params, state, arrived, drive):
 
 
 DRIVE = np.linspace(0.1, 0.15, 120, dtype="f")
-
-
-def unsharded(step, params, state, flying, xs, loop=jax.lax.scan):
-    def one(carry, x):
-        state, spikes, y = step(params, carry[0], carry[1][0], x)
-        return (state, jnp.concatenate([carry[1][1:], spikes[None]])), y
-
-    (state, _), ys = loop(one, (state, flying), xs)
-    return state, ys
 
 
 @functools.cache
@@ -337,16 +330,13 @@ def test_what_is_not_supported_says_what_is(tmp_path):
         "outside jit": lambda: jax.jit(sharding.partition, static_argnums=1)(skewed(), 2),
         "rise from 0": lambda: sharding.Partition((0, 5, 3), 2),
         "partition the transpose": lambda: W @ ones,
-        "all 301 presynaptic": lambda: v @ W,
         "sharded already": lambda: sharding.partition((W, ones), 3),
         "key_data": lambda: sharding.partition(jax.random.split(jax.random.key(0), N), W.partition),
         "silence out of": scan(None, flying=sharding.partition(ones[None], W.partition)),
         "one Partition": scan(None, sharding.partition(ones, sharding.Partition.even(N, 2))),
         r"silence\(301": scan(None, flying=sharding.silence(40)),
         "not in a closure": scan(lambda _, v, arrived, x: (arrived @ W, v > 0, None)),
-        "a value for each neuron": scan(lambda W, v, arrived, x: (v, v > 0, v.sum())),
         "expected bool": scan(lambda W, v, arrived, x: (v, v, None)),
-        "Shard it": scan(lambda W, s, arrived, x: ((s[0], s[0].sum()), s[0] > 0, None), (v, 0.0)),
         r"function of \(pre": lambda: sharding.fixed_total((2, 2), 2, 2, seed=0, weight=[1, 2]),
         r"post\[0\] is 3": edges([0], [3], 1.0),
         r"pre\[0\] is 2": edges([2], [0], 1.0),
@@ -360,16 +350,12 @@ def test_what_is_not_supported_says_what_is(tmp_path):
 
 
 @on_four_devices
-def test_slots_and_whole_arrays_of_one_size_are_told_apart():
-    ones = np.ones(32, "f")
-    square = sharding.partition(rv.CSR.fromdense(np.outer(ones, ones)), 2)
-    with pytest.raises(ValueError, match="trace"):
-        square.update_on_pre(ones, ones)
-    W, v = sharding.partition((rv.CSR.fromdense(np.ones((32, 64), "f")), np.ones(64, "f")), 2)
-    assert W.partition.width == W.shape[0]
-    for call in (lambda: v @ W, lambda: W.update_on_pre(v, v), lambda: W.update_on_post(v, v)):
-        with pytest.raises(ValueError, match="one device's 32 slots"):
-            call()
+def test_either_side_may_be_whole_or_sharded():
+    whole, x = skewed(), np.linspace(-1, 1, N, dtype="f")
+    W, v = sharding.partition((whole, x), 2)
+    assert_equal(W.update_on_pre(x > 0, x).gather(), whole.update_on_pre(x > 0, x))
+    with pytest.warns(rv.PerformanceWarning, match="gathers"):
+        assert_close((v @ W).gather(), x @ whole)
 
 
 @on_four_devices
