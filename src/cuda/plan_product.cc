@@ -157,6 +157,8 @@ class Planner {
     a_.fan_out = mean_length();
     a_.slots = m.delays.present() ? m.slots : 1;
     a_.slot_cols = m.cols / a_.slots;
+    a_.shortest_delay = m.shortest_delay;
+    a_.longest_delay = m.delay_limit();
     v_.listed = p_.active_rows.present();
     a_.active_rows = array_of(p_.active_rows);
     a_.active_count = array_of(p_.active_count);

@@ -102,10 +102,11 @@ struct Piece {
 
 struct Arguments {
   int64_t rows = 0, cols = 0, entries = 0, batch = 1, groups = 1;
-  int64_t places = 0;       ///< What the values of a permutation must be below.
-  int64_t fan_out = 0;      ///< Of fixed and dense rows.
-  int64_t slots = 1;        ///< Of a delay ring ...
-  int64_t slot_cols = 0;    ///< ... and the columns in each.
+  int64_t places = 0;     ///< What the values of a permutation must be below.
+  int64_t fan_out = 0;    ///< Of fixed and dense rows.
+  int64_t slots = 1;      ///< Of a delay ring ...
+  int64_t slot_cols = 0;  ///< ... and the columns in each.
+  int64_t shortest_delay = 0, longest_delay = 0;
   int64_t is_shard = 0;     ///< Whether the generator has a GeneratedOrigin.
   int64_t neurons = 0;      ///< In each vector of the result.
   int64_t result_size = 0;  ///< Of one group.

@@ -1,5 +1,5 @@
-// A stored matrix of any format and any index and weight types. Every offset, index and place is
-// checked as it is read, and none that fails is used.
+// A stored matrix of any format and any index and weight types. Every offset, index, delay and
+// place is checked as it is read, and none that fails is used.
 #pragma once
 
 #include "ranvier/cuda/job.h"
@@ -33,7 +33,7 @@ class Matrix {
   RANVIER_DEVICE Matrix(Job<K>& job, bool checks_ends) : job_(job), args_(job.args) {
     const Variant v = K::variant();
     if (v.shared_weight && !v.counts()) shared_weight_ = stored_weight(0);
-    if (v.delays != DType::kNone) slot_ = load_slot(true, args_.step, v.step, 0);
+    if (v.delays != DType::kNone) slot_ = current_slot();
     if (v.indptr != DType::kNone && checks_ends) {
       job.require(offset(0) == 0 && offset(args_.rows) == args_.entries);
     }
@@ -58,7 +58,11 @@ class Matrix {
     Link link{load_neuron(is_live, args_.indices, v.indices, entry, args_.slot_cols), entry,
               is_live};
     if (v.delays != DType::kNone) {
-      int64_t slot = slot_ + load_slot(is_live, args_.delays, v.delays, entry);
+      const int64_t delay = is_live ? job_.integer(args_.delays, v.delays, entry) : -1;
+      const bool fits = delay >= args_.shortest_delay && delay <= args_.longest_delay;
+      job_.require(fits || !is_live);
+      if (!fits) link.target = kNoTarget;
+      int64_t slot = fits ? slot_ + delay : 0;
       if (slot >= args_.slots) slot -= args_.slots;
       if (link.target != kNoTarget) link.target += static_cast<int32_t>(slot * args_.slot_cols);
     }
@@ -121,9 +125,10 @@ class Matrix {
     return is_sound ? static_cast<int32_t>(index) : kNoTarget;
   }
 
-  /// An element modulo the slots, never negative. The slow division is for those outside the ring.
-  RANVIER_DEVICE int64_t load_slot(bool is_live, const Array& array, DType dtype, int64_t i) const {
-    const int64_t value = is_live ? job_.integer(array, dtype, i) : 0;
+  /// The step modulo the slots, never negative. The slow division is for one outside the ring.
+  RANVIER_DEVICE int64_t current_slot() const {
+    const DType dtype = K::variant().step;
+    const int64_t value = job_.integer(args_.step, dtype, 0);
     if (is_target(value, args_.slots)) return value;
     const bool is_negative = value < 0 && dtype != DType::kUInt64;
     const auto rest = static_cast<int64_t>(static_cast<uint64_t>(is_negative ? ~value : value) %

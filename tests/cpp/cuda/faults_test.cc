@@ -67,6 +67,27 @@ TEST(CudaFaults, ABadOffsetMakesTheWholeResultNan) {
   }
 }
 
+TEST(CudaFaults, ADelayOutsideItsRangeMakesTheWholeResultNan) {
+  for (uint64_t seed = 0; seed < 36; ++seed) {
+    Case drawn({.primitive = static_cast<Primitive>(seed % 3),
+                .activity = 1,
+                .index = seed % 2 == 0 ? DType::kInt32 : DType::kInt64,
+                .slots = 4},
+               seed);
+    MatrixRef& matrix = drawn.product.matrix;
+    matrix.shortest_delay = 1;
+    matrix.longest_delay = 3;
+    for (int64_t entry = 0; entry < matrix.entries; ++entry) {
+      Case::poke(matrix.delays, entry, static_cast<double>(1 + entry % 3));
+    }
+    run_emulated(drawn.product, seed);
+    EXPECT_EQ(count_nan(drawn.product), 0);
+    const double huge = matrix.delays.dtype == DType::kInt64 ? 0x1p32 + 1 : 100;
+    Case::poke(matrix.delays, static_cast<int64_t>(seed), std::array{0., 4., huge}[seed / 3 % 3]);
+    expect_poisoned(drawn.product, seed);
+  }
+}
+
 TEST(CudaFaults, OverlappingRowsCannotOverrunTheQueue) {
   const Case drawn({.primitive = Primitive::kPull, .rows = 200, .cols = 600, .row_length = 4}, 0);
   const MatrixRef& matrix = drawn.product.matrix;

@@ -59,6 +59,7 @@ class Case:
             *(jnp.dtype(self.dtype), self.weight_kind, self.row_reading, self.col_reading),
             *(self.groups, self.batch, self.batch_last),
             slots=slots,
+            delay_range=(0, slots),
         )
         if self.primitive != PULL:
             arrays["by_row"] = self._operand(rng, spec, spec.rows, self.row_reading)
@@ -88,7 +89,7 @@ class Case:
         if "permutation" in self.options:
             arrays["permutation"] = rng.permutation(entries)
         if "delays" in self.options:
-            arrays |= {"delays": rng.integers(0, 9, entries), "step": np.array([100])}
+            arrays |= {"delays": rng.integers(0, 4, entries), "step": np.array([100])}
         return entries, {name: array.astype(self.index) for name, array in arrays.items()}
 
     def _operand(self, rng, spec, neurons, reading):

@@ -88,6 +88,7 @@ BAD_INPUTS = [
     [
         *((kind, *bad) for kind in Primitive for bad in BAD_INPUTS),
         (PULL, {"options": ("permutation",)}, "permutation", 7, 1800),
+        *((PUSH, {"options": ("delays",)}, "delays", 7, bad) for bad in (-1, 4)),
         (PER_SYNAPSE, {"options": ("accumulate",)}, "indices", 7, 99),
         (PUSH, {"options": ("listed",)}, "active_rows", 7, 90),
         (

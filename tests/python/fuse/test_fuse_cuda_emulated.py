@@ -147,6 +147,25 @@ def test_a_bad_traced_index_gives_nan_and_stays_inside(bad, weights, fan_out, mo
         assert_nan_only_where_read(sums, fan_out)
 
 
+@pytest.mark.parametrize("bad", [0, pytest.param(10**9, marks=pytest.mark.slow)])
+def test_a_bad_traced_delay_gives_nan_from_the_step_that_reads_it(bad):
+    indptr = np.arange(N + 1, dtype=np.int32) * 19
+    matrix = rv.CSR((jnp.float32(1), TARGETS.ravel(), indptr), shape=(N, N))
+
+    def run(delays, events):
+        def step(ring, x):
+            ring = matrix.delay_deliver(ring, x, delays, 0)
+            return ring, ring
+
+        return jax.lax.scan(step, jnp.zeros((4, N)), events)
+
+    delays = jnp.full(matrix.nse, 3).at[5 * 19 + 2].set(bad)
+    fused, operands = loop_of(run, delays, jnp.ones((2, N), bool).at[0, 5].set(False))
+    for _, rings in run_emulated(fused, operands, MODES[SEVERAL]):
+        assert rings[0, 3].sum() == (N - 1) * 19
+        assert np.isnan(rings[1]).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["long_rows_with_delays", "reductions", "scatters_in_order"])
 def test_under_sanitizers(name):
