@@ -266,15 +266,9 @@ class alignas(kCacheLine) CpuLoop::Run {
 
   /// If only per-synapse products change a carry, it stays within the bounds of the last of them.
   void watch_bounds(size_t position) {
-    const int carry = plan_.carries[position];
-    if (plan_.origin_of(plan_.results[position]) != carry) return;
-    std::vector<Task*> updates;
-    for (int id = plan_.values[carry].successor; id >= 0; id = plan_.values[id].successor) {
-      const Value& value = plan_.values[id];
-      if (value.op != Op::kProduct || value.product.primitive != Primitive::kPerSynapse) return;
-      updates.push_back(&tasks_[value.stage]);
+    for (const int id : sole_updates(plan_, position)) {
+      tasks_[plan_.values[id].stage].last_bounds = &last_bounds_[position];
     }
-    for (Task* update : updates) update->last_bounds = &last_bounds_[position];
   }
 
   void note_bounds(Task& task) const {

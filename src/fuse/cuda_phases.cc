@@ -46,19 +46,6 @@ bool can_count(const Plan& plan, int id) {
          std::ranges::none_of(plan.values, is_read_whole);
 }
 
-/// The per-synapse products that change a carry in place, if nothing else changes it.
-std::vector<int> sole_updates(const Plan& plan, size_t position) {
-  const int carry = plan.carries[position];
-  if (plan.origin_of(plan.results[position]) != carry) return {};
-  std::vector<int> updates;
-  for (int id = plan.values[carry].successor; id >= 0; id = plan.values[id].successor) {
-    const Value& value = plan.values[id];
-    if (value.op != Op::kProduct || value.product.primitive != Primitive::kPerSynapse) return {};
-    updates.push_back(id);
-  }
-  return updates;
-}
-
 class Lister {
  public:
   explicit Lister(CudaPlan& gpu) : gpu_(gpu), plan_(gpu.plan), values_(gpu.plan.values) {}

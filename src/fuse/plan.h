@@ -98,6 +98,9 @@ Plan prepare(const Program& program, Backend backend);
 void schedule(Plan& plan);
 void assign_memory(Plan& plan);
 
+/// The per-synapse products that change a carry in place, if nothing else changes it.
+std::vector<int> sole_updates(const Plan& plan, size_t position);
+
 /// The stages, barriers and memory, for people.
 std::string describe(const Plan& plan);
 

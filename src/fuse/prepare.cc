@@ -144,6 +144,18 @@ Plan prepare(const Program& given, Backend backend) {
   return plan;
 }
 
+std::vector<int> sole_updates(const Plan& plan, size_t position) {
+  const int carry = plan.carries[position];
+  if (plan.origin_of(plan.results[position]) != carry) return {};
+  std::vector<int> updates;
+  for (int id = plan.values[carry].successor; id >= 0; id = plan.values[id].successor) {
+    const Value& value = plan.values[id];
+    if (value.op != Op::kProduct || value.product.primitive != Primitive::kPerSynapse) return {};
+    updates.push_back(id);
+  }
+  return updates;
+}
+
 Plan make_plan(const Program& program, Backend backend) {
   check_program(program);
   Plan plan = prepare(program, backend);
