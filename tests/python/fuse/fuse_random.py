@@ -3,12 +3,15 @@
 Floats hold small whole numbers, so that neither the order of a sum nor contraction can matter.
 """
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 import ranvier as rv
+from ranvier import simulation
 
 DTYPES = [np.float32, np.float32, np.float32, np.int32, np.int8, np.uint32, np.bool_]
 WIDE_DTYPES = [np.float64, np.float64, np.int64, np.uint64]
@@ -214,16 +217,32 @@ class Step:
         self.pool.append(jnp.clip(ring[t % slots], -100, 100))
         return matrix.delay_deliver(ring.at[t % slots].set(0), self.spikes(rows), delays, t)
 
+    def enqueue(self, ring):
+        """A traced delay, which the loop must check."""
+        queue = simulation.Queue.empty(ring.shape[1:], len(ring), ring.dtype)
+        head, delay = (lax.rem(self.like((), np.int32) & 63, np.int32(len(ring))) for _ in "ab")
+        queue = dataclasses.replace(queue, ring=ring, head=head)
+        queue, due = queue.add(self.small(ring.shape[1:], ring.dtype), delay + 1).pop()
+        self.pool.append(jnp.clip(due, -100, 100))
+        return queue.ring
+
+    def noise(self, x):
+        """A traced mean, which the loop must check."""
+        mean = (x.astype(np.int8) & 3).astype(np.float32).ravel()
+        return simulation.poisson(7, simulation.Clock.at(3), mean.size, mean, at_most=3)
+
     def plasticity(self, _):
         return self.in_place(self.learn, lambda x: x.ndim in (1, 2))
 
     def delays(self, _):
-        return self.in_place(self.deliver, lambda x: x.ndim == 2 and len(x) > 1)
+        change = self.pick([self.deliver, self.enqueue])
+        return self.in_place(change, lambda x: x.ndim == 2 and len(x) > 1)
 
     def grow(self):
         x = self.any()
         moves = [self.move, self.window, self.window, self.indexed]
-        others = [self.fold, self.product, self.pick([self.pack, self.plasticity, self.delays])]
+        rare = self.pick([self.pack] * 3 + [self.noise])
+        others = [self.fold, self.product, self.pick([rare, self.plasticity]), self.delays]
         kinds = [self.elementwise] * 4 + [self.narrow] + (moves + others) * (x.ndim > 0)
         kind = self.pick(kinds)
         y = kind(x.astype(np.int8) if x.dtype in HALVES and kind not in moves else x)
