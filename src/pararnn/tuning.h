@@ -1,5 +1,5 @@
-// The thresholds of the recurrences. Row E times those of the CPU together. Those of the GPU have
-// not been measured; each follows from its reason.
+// The thresholds of the recurrences. Row E times those of the CPU together. Each of the GPU's
+// follows from its reason.
 #pragma once
 
 #include <cstdint>

@@ -10,6 +10,12 @@ struct Vector {
   T of[kSize];
 };
 
+/// A product of many Jacobians can overflow where no value does, so zero stays zero.
+template <class T>
+RANVIER_HOST_DEVICE T scaled(T factor, T value) {
+  return value == 0 ? T{0} : factor * value;
+}
+
 /// y -> matrix y + offset. Such maps compose associatively, which is what lets a scan be parallel.
 template <class T, int kSize>
 struct Affine {
@@ -25,7 +31,7 @@ struct Affine {
   RANVIER_HOST_DEVICE Vector<T, kSize> operator()(const Vector<T, kSize>& y) const {
     Vector<T, kSize> image = offset;
     for (int i = 0; i < kSize; ++i) {
-      for (int j = 0; j < kSize; ++j) image.of[i] += matrix[i][j] * y.of[j];
+      for (int j = 0; j < kSize; ++j) image.of[i] += scaled(matrix[i][j], y.of[j]);
     }
     return image;
   }

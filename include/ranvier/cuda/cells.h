@@ -7,6 +7,10 @@
 
 namespace ranvier::rnn::detail {
 
+// These follow python/ranvier/pararnn/_newton.py, which gives their reasons.
+inline constexpr int kAppliedSlack = 16;
+inline constexpr int kPatience = 6;
+
 struct PassLaunch {
   Pass pass;
   Window window;
@@ -85,10 +89,57 @@ struct Channel {
     return size <= most ? most : size > most ? size : math::detail::infinity();
   }
 
+  /// The largest local size of a last correction. It is never so tight as to meet rounding.
+  RANVIER_DEVICE T local_limit() const {
+    if (!pass.stops_early) return static_cast<T>(pass.tolerance);
+    const double usual =
+        (sizeof(T) == 8 ? 1e-9 : 1e-4) * (pass.relaxation == 1 ? kAppliedSlack : 1);
+    return static_cast<T>(pass.tolerance > usual ? pass.tolerance : usual);
+  }
+
+  /// Whether each correction is small beside its own state. One that crosses zero keeps the
+  /// rounding of its neighbours, so it counts as no smaller than the second smallest of the run.
+  RANVIER_DEVICE bool is_small_locally(const State (&corrections)[kRun],
+                                       const State (&states)[kRun], int64_t count) const {
+    // Below this, the flushing of subnormal numbers to zero is larger than rounding.
+    const auto least = static_cast<T>(sizeof(T) == 8 ? 1e-292 : 1e-31);
+    bool is_small = true;
+    for (int k = 0; k < kStates; ++k) {
+      T smallest = math::detail::infinity();
+      T second = smallest;
+      RANVIER_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        const T size = i < count ? widen(least, states[i].of[k]) : least;
+        second = smaller(second, widen(smallest, size));
+        smallest = smaller(smallest, size);
+      }
+      RANVIER_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        const T allowed = local_limit() * widen(second, states[i].of[k]);
+        if (i < count && widen(0, corrections[i].of[k]) > allowed) is_small = false;
+      }
+    }
+    return is_small;
+  }
+
+  /// Computes the window step by step: each round makes the states of one more slot final.
+  RANVIER_DEVICE void sweep(const T (&inputs)[kRun][kInputs], const State& carried,
+                            State (&states)[kRun]) const {
+    RANVIER_ROLLED
+    for (int64_t settled = 0; settled < window.steps(); settled += kRun) {
+      State state = window.shift(states[kRun - 1], carried).before;
+      RANVIER_UNROLL
+      for (int i = 0; i < kRun; ++i) states[i] = state = take(inputs[i], state).next;
+    }
+  }
+
   /// Iterates on the `count` states of this thread, which follow those of the slots before it and
-  /// `carried`. Returns the size of its last correction.
+  /// `carried`. Returns the size of its last correction, beside the window's largest state. If that
+  /// is within the tolerance but small states stay in doubt, it sweeps the window.
   RANVIER_DEVICE T iterate(const T (&inputs)[kRun][kInputs], int64_t count, const State& carried,
                            State (&states)[kRun]) const {
+    using cuda::detail::block_any;
+    int waited = 0;
     RANVIER_ROLLED
     for (int64_t done = 0; done < pass.most_iterations || pass.is_checked; ++done) {
       const State before = window.shift(states[kRun - 1], carried).before;
@@ -101,11 +152,12 @@ struct Channel {
       }
       State correction = window.compose(run).before.offset;
       const bool is_last = done == pass.most_iterations;
+      State corrections[kRun];
       T change = 0;
       T scale = static_cast<T>(1e-30);
       RANVIER_UNROLL
       for (int i = 0; i < kRun; ++i) {
-        correction = run[i](correction);
+        corrections[i] = correction = run[i](correction);
         for (int k = 0; k < kStates && i < count; ++k) {
           T& state = states[i].of[k];
           change = widen(change, correction.of[k]);
@@ -118,7 +170,11 @@ struct Channel {
       }
       if (!is_last && !pass.stops_early) continue;
       const T error = widen(0, change / window.largest(scale));
-      if (is_last || !cuda::detail::block_any(error > static_cast<T>(pass.tolerance))) return error;
+      if (!is_last && block_any(error > static_cast<T>(pass.tolerance))) continue;
+      if (!block_any(!is_small_locally(corrections, states, count))) return error;
+      if (!is_last && ++waited <= kPatience) continue;
+      if (pass.is_checked) sweep(inputs, carried, states);
+      return error;
     }
     return 0;
   }

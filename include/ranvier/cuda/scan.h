@@ -112,7 +112,7 @@ RANVIER_DEVICE void compose_wide(const ScanLaunch& launch, const ScanTask& task)
       for (int j = 0; j < size && p > 0; ++j) {
         const int stored = scan.is_adjoint ? j * size + i : i * size + j;
         const T before = p > task.begin ? maps[(p - 1) & 1][j][k] : static_cast<T>(j == k);
-        sum += static_cast<const T*>(scan.matrices)[scan.matrix_at(at) + stored] * before;
+        sum += scaled(static_cast<const T*>(scan.matrices)[scan.matrix_at(at) + stored], before);
       }
       maps[p & 1][i][k] = sum;
       if (p + 1 == task.end) task.summarise(launch.summary, i, k, sum);
@@ -134,7 +134,7 @@ RANVIER_DEVICE void sweep_wide(const ScanLaunch& launch, const ScanTask& task) {
       T sum = 0;
       for (int64_t j = member; j < scan.size && before != nullptr; j += team) {
         const int64_t stored = scan.is_adjoint ? j * scan.size + i : i * scan.size + j;
-        sum += static_cast<const T*>(scan.matrices)[scan.matrix_at(at) + stored] * before[j];
+        sum += scaled(static_cast<const T*>(scan.matrices)[scan.matrix_at(at) + stored], before[j]);
       }
       sum = cuda::detail::team_sum(sum, team, 1);
       if (member == 0) y[i] = sum + static_cast<const T*>(scan.offsets)[at + i];

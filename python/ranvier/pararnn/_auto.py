@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from ranvier._custom.primitive import _vary_alike
 from ranvier._errors import ShapeError
 from ranvier._ops.arguments import is_traced
-from ranvier.pararnn import _arguments, _newton, _solver, _structure
+from ranvier.pararnn import _arguments, _newton, _smoothness, _solver, _structure
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig
 
@@ -194,7 +194,10 @@ def parallel_rnn(
         block = _smallest_block(cell.reach())
     elif block < size:
         is_proven &= _structure.has_blocks(cell.reach(), block)
-    problem = _solver.Problem("parallel_rnn", cell.step, int(block), config, is_proven)
+    smoothness = _smoothness.smoothness_of(cell.step.jaxpr, [True])
+    problem = _solver.Problem(
+        "parallel_rnn", cell.step, int(block), config, is_proven, smoothness=smoothness
+    )
     # A cache must not keep a jaxpr that holds tracers.
     cached = not is_traced(*cell.args[len(cell.args) - cell.step.constants :])
     return _solver.parallel(problem, *arrays, cached=cached).astype(cell.result_type)

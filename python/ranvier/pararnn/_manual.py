@@ -1,6 +1,7 @@
 """Cells whose authors write the Jacobians and the backward step by hand."""
 
 import abc
+import functools
 from typing import Any, ClassVar
 
 import jax
@@ -9,10 +10,13 @@ from jax.typing import ArrayLike
 
 from ranvier._custom.primitive import _vary_alike
 from ranvier._errors import ShapeError
-from ranvier.pararnn import _arguments, _derivatives, _newton, _scan, _solver
+from ranvier.pararnn import _arguments, _derivatives, _measures, _newton, _scan, _solver
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig
+from ranvier.pararnn._smoothness import Smoothness, smoothness_of
 
+# The share of a correction that may be due to an error in the hand-written Jacobians.
+_JACOBIAN_ERROR = 1e-4
 _DERIVATIVE_LIMIT = (
     "apply_rnn: a hand-written backward pass gives only first derivatives in reverse mode "
     "(jax.grad, jax.vjp). For forward mode or higher orders, use mode='sequential' or parallel_rnn."
@@ -150,6 +154,56 @@ def _pull_back(
     return grad_initial, *map(_add, grads[: 1 + count], direct, by_first_step)
 
 
+def _sweep(cell: Any, initial: Array, x: Array, params: tuple[Any, ...]) -> Array:
+    def advance(h: Array, x_t: Array) -> tuple[Array, Array]:
+        h = cell.recurrence_step(x_t, h, *params).astype(h.dtype)
+        return h, h
+
+    arrays = [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, jax.Array)]
+    start = _vary_alike([initial, x, *arrays])[0]
+    return jax.lax.scan(advance, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+
+def _solve(
+    cell: Any, state_dim: int, config: Any, initial: Array | None, x: Array, params: tuple[Any, ...]
+) -> Array:
+    guess = cell.assemble_initial_guess(x, state_dim, *params)
+    dtype = jax.eval_shape(lambda: _every_step(cell, x, guess, params)).dtype
+    dtype = dtype if initial is None else jnp.promote_types(dtype, initial.dtype)
+    guess = _vary_alike([guess.astype(dtype), x])[0]
+    start = jnp.zeros_like(guess[:, 0]) if initial is None else initial.astype(dtype)
+    config = _newton.settle("apply_rnn", config, dtype)
+
+    def step_all(h: Array) -> Array:
+        return _every_step(cell, x, _solver.delayed(h, start), params).astype(dtype)
+
+    def correction_of(h: Array) -> Array:
+        return cell.linear_solve(cell.compute_jacobians(h, x, *params), step_all(h) - h)
+
+    def is_doubtful(h: Array, correction: Array) -> Array:
+        """Whether the cell's solution of a linear recurrence disobeys the step's derivative."""
+        solved = cell.linear_solve(cell.compute_jacobians(h, x, *params), correction).astype(dtype)
+        slope = jax.jvp(step_all, (h,), (solved,))[1]
+        misfit = _measures.overall_size(slope + correction - solved, solved)
+        doubtful = ~(misfit <= _JACOBIAN_ERROR)
+        if smoothness == Smoothness.JUMPS:
+            limit = _newton.local_limit(config, dtype)
+            doubtful |= _solver.crosses_a_jump(step_all, h + correction, limit)
+        return doubtful
+
+    smoothness = smoothness_of(jax.make_jaxpr(step_all)(guess).jaxpr, [True])
+    sweep = functools.partial(_sweep, cell, start, x, params)
+    if smoothness != Smoothness.UNKNOWN:
+        h, sizes = _newton.iterate(guess, correction_of, config, sweep, is_doubtful)
+    elif config.on_failure == "accept":
+        h, sizes = _newton.iterate(guess, correction_of, config)
+    else:
+        _solver.warn_of_sweep("apply_rnn")
+        h = sweep()
+        sizes = (0 * h).sum(range(1, h.ndim))
+    return _newton.vouch("apply_rnn", h, sizes, config)
+
+
 def _in_parallel(
     cell: Any, state_dim: int, config: Any, initial: Array | None, x: Array, params: tuple[Any, ...]
 ) -> Any:
@@ -168,18 +222,7 @@ def _in_parallel(
 
     def forward(initial: Array | None, x: Array, *rest: Any) -> tuple[Any, Any]:
         p = merged(*rest)
-
-        def correction_of(h: Array) -> Array:
-            before = _solver.delayed(h, jnp.zeros_like(h[:, 0]) if initial is None else initial)
-            after = _every_step(cell, x, before, p)
-            return cell.linear_solve(cell.compute_jacobians(h, x, *p), after - h)
-
-        guess = cell.assemble_initial_guess(x, state_dim, *p)
-        dtype = jax.eval_shape(lambda: _every_step(cell, x, guess, p)).dtype
-        dtype = dtype if initial is None else jnp.promote_types(dtype, initial.dtype)
-        settled = _newton.settle("apply_rnn", config, dtype)
-        h, sizes = _newton.iterate(_vary_alike([guess.astype(dtype), x])[0], correction_of, settled)
-        h = _newton.vouch("apply_rnn", h, sizes, settled)
+        h = _solve(cell, state_dim, config, initial, x, p)
         return cell.post_process(h, x, *p), (h, initial, x, rest)
 
     def backward(saved: Any, grad_y: Array) -> tuple[Any, ...]:
@@ -192,17 +235,6 @@ def _in_parallel(
     leaves, tree = jax.tree.flatten((initial, x, params[:count], traced))
     guarded = _derivatives.first_in_reverse(_vary_alike(leaves), _DERIVATIVE_LIMIT)
     return solve(*jax.tree.unflatten(tree, guarded))
-
-
-def _in_sequence(cell: Any, initial: Array, x: Array, params: tuple[Any, ...]) -> Any:
-    def advance(h: Array, x_t: Array) -> tuple[Array, Array]:
-        h = cell.recurrence_step(x_t, h, *params)
-        return h, h
-
-    arrays = [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, jax.Array)]
-    start = _vary_alike([initial, x, *arrays])[0]
-    h = jax.lax.scan(advance, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
-    return cell.post_process(h, x, *params)
 
 
 def apply_rnn(
@@ -242,5 +274,5 @@ def apply_rnn(
         start = None if given is None else initial
         y = _in_parallel(cell_cls, state_dim, newton_config, start, x, params)
     else:
-        y = _in_sequence(cell_cls, initial, x, params)
+        y = cell_cls.post_process(_sweep(cell_cls, initial, x, params), x, *params)
     return _arguments.recast(y, dtype, result)

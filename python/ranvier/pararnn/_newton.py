@@ -5,18 +5,22 @@ import enum
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ranvier.pararnn import _arguments, _report
+from ranvier.pararnn import _arguments, _measures, _report
 from ranvier.pararnn._engine import Array
 
 # The largest relative error that a fixed number of steps may leave.
 ACCEPTED = 1e-4
+# A whole correction that is applied leaves about its square, so locally it may be this much larger.
+_APPLIED_SLACK = 16
+# Further steps to wait for the local size, once the overall one is within the tolerance.
+_PATIENCE = 6
 
 
 class ApplicationMode(enum.StrEnum):
@@ -41,8 +45,9 @@ class NewtonConfig:
     """The settings of Newton's method.
 
     Its error is measured by the correction that the residual calls for: the residual itself
-    understates the error by as many times as the cell remembers steps. Each component's largest
-    correction is divided by its largest value in the sequence.
+    understates the error by as many times as the cell remembers steps. Each component is judged at
+    its own size at each step. Where only small states are left in doubt, a cell's sequence is
+    computed step by step instead.
 
     Args:
         max_its: the number of steps; with `tol`, the most that are taken.
@@ -80,11 +85,15 @@ class NewtonConfig:
         self.tol = None if self.tol is None else float(self.tol)
 
 
+def _default_tolerance(dtype: Any) -> float:
+    return 1e-9 if dtype == np.float64 else ACCEPTED
+
+
 def settle(caller: str, config: NewtonConfig | None, dtype: Any) -> NewtonConfig:
     """A checked copy that nobody changes. `None` iterates to about the type's precision."""
     if config is None:
         # The correction is applied, so what remains is near its square.
-        return NewtonConfig(max_its=100, tol=1e-9 if dtype == np.float64 else ACCEPTED)
+        return NewtonConfig(max_its=100, tol=_default_tolerance(dtype))
     if not isinstance(config, NewtonConfig):
         raise TypeError(f"{caller}: newton_config must be a NewtonConfig or None, got {config!r}.")
     return dataclasses.replace(config)
@@ -96,66 +105,103 @@ def precise_products() -> Any:
     return jax.default_matmul_precision(chosen or "highest")
 
 
-def _relative_size(correction: Array, states: Array) -> Array:
-    """For each sequence of (batch, steps, ...). A component near zero borrows the others' scale."""
-    shape = (*states.shape[:2], math.prod(states.shape[2:]))
-    change, scale = (
-        jnp.abs(jax.lax.stop_gradient(a)).reshape(shape).max(1, initial=0)
-        for a in (correction, states)
-    )
-    floor = 0.01 * jnp.minimum(scale.max(1, keepdims=True, initial=0), 1)
-    sizes = change / (scale + floor + jnp.finfo(states.dtype).tiny)
-    # A vectorised maximum may drop NaN, but a sum cannot.
-    return sizes.max(1, initial=0) + (0 * correction).reshape(shape).sum((1, 2))
+def local_limit(config: NewtonConfig, dtype: Any) -> float:
+    """The largest `local_size` of a last correction. It is never so tight as to meet rounding."""
+    if config.tol is None:
+        return ACCEPTED
+    slack = _APPLIED_SLACK if config.omega_sor == 1 else 1
+    return max(config.tol, slack * _default_tolerance(dtype))
 
 
-def _is_small_everywhere(correction: Array, states: Array, tol: float) -> Array:
-    """Whether the correction is small even where the states are far below their largest.
-
-    Otherwise one outlier would end the iteration for all other steps. This only prolongs it, and
-    is no ground for failure, since the rounding of large states can linger in small ones.
-    """
-    sizes = jnp.abs(states)
-    usual = jnp.exp(jnp.log1p(sizes).mean(1, keepdims=True))
-    return ~(jnp.abs(correction) > tol * (16 * usual + sizes)).any()
+class _Progress(NamedTuple):
+    done: Array
+    waited: Array  # The steps so far whose overall size was within the tolerance.
+    states: Array
+    overall: Array
+    local: Array
 
 
 def iterate(
-    states: Array, correction_of: Callable[[Array], Array], config: NewtonConfig
+    states: Array,
+    correction_of: Callable[[Array], Array],
+    config: NewtonConfig,
+    sweep: Callable[[], Array] | None = None,
+    is_doubtful: Callable[[Array, Array], Array] | None = None,
 ) -> tuple[Array, Array]:
-    """The last iterate, and the size of each sequence's last correction."""
-    is_checked = config.on_failure != "accept"
+    """The solution, and the size of each sequence's last correction.
 
-    def improve(done: Array, states: Array) -> tuple[Array, Array, Array]:
+    A sequence whose overall size is beyond the tolerance has failed. One whose local size is small
+    too has converged. Between the two, an error in small states cannot be told from the rounding of
+    large ones, so `sweep()` computes the sequence step by step; without it, the sequence fails.
+
+    `is_doubtful(states, correction)` says for each sequence whether the correction misleads.
+    """
+    is_checked = config.on_failure != "accept"
+    rounds = config.max_its + is_checked
+    tol, limit = config.tol or ACCEPTED, local_limit(config, states.dtype)
+
+    def improve(states: Array) -> tuple[Array, Array]:
         with precise_products():
             correction = correction_of(states).astype(states.dtype)
         moved = states + config.omega_sor * correction
-        if is_checked:
-            # After an overflow, later iterations can still mend a state that has stayed finite.
-            moved = jnp.where((done < config.max_its) & jnp.isfinite(moved), moved, states)
-        return moved, _relative_size(correction, states), correction
+        # After an overflow, later iterations can still mend a state that has stayed finite.
+        return jnp.where(jnp.isfinite(moved), moved, states) if is_checked else moved, correction
 
-    rounds = config.max_its + is_checked
-    unknown = jnp.full_like(_relative_size(states, states), np.inf)
-    if (tol := config.tol) is None:
-        return jax.lax.fori_loop(
-            0, rounds, lambda done, last: improve(done, last[0])[:2], (states, unknown)
+    def local_size(states: Array, correction: Array) -> Array:
+        size = _measures.local_size(correction, states)
+        if is_doubtful is None:
+            return size
+        with precise_products():
+            return jnp.where(is_doubtful(states, correction), np.inf, size)
+
+    unknown = jnp.full_like(_measures.overall_size(states, states), np.inf)
+
+    def advance(last: _Progress) -> _Progress:
+        moved, correction = improve(last.states)
+        overall = _measures.overall_size(correction, last.states)
+        is_near = (overall <= tol).all()
+        local = jax.lax.cond(
+            is_near | (last.done == rounds - 1),
+            lambda: local_size(last.states, correction),
+            lambda: unknown,
         )
+        moved = jnp.where(last.done < config.max_its, moved, last.states)
+        return _Progress(last.done + 1, last.waited + is_near, moved, overall, local)
 
-    def improve_and_test(loop: Any) -> Any:
-        done, _, states, _ = loop
-        moved, sizes, correction = improve(done, states)
-        is_near = (sizes <= tol).all()
-        is_final = jax.lax.cond(
-            is_near, lambda: _is_small_everywhere(correction, moved, tol), lambda: is_near
-        )
-        return done + 1, is_final, moved, sizes
+    def goes_on(last: _Progress) -> Array:
+        is_settled = (last.local <= limit).all()
+        if sweep is not None:
+            is_settled |= last.waited > _PATIENCE
+        return (last.done < rounds) & ~(is_settled & (last.overall <= tol).all())
 
-    zero = jnp.zeros_like(unknown.sum(), np.int32)
-    start = (zero, zero > 0, states, unknown)
-    return jax.lax.while_loop(lambda loop: (loop[0] < rounds) & ~loop[1], improve_and_test, start)[
-        2:
-    ]
+    if config.tol is None:
+        states = jax.lax.fori_loop(0, config.max_its, lambda _, last: improve(last)[0], states)
+        if not is_checked:
+            return states, unknown
+        correction = improve(states)[1]
+        overall, local = _measures.overall_size(correction, states), local_size(states, correction)
+    else:
+        zero = jnp.zeros_like(unknown.sum(), np.int32)
+        start = _Progress(zero, zero, states, unknown, unknown)
+        *_, states, overall, local = jax.lax.while_loop(goes_on, advance, start)
+    if not is_checked:
+        return states, overall
+    in_doubt = (overall <= tol) & ~(local <= limit)
+    if sweep is None:
+        return states, jnp.where(in_doubt, local, overall)
+    return _swept_where(in_doubt, states, sweep), overall
+
+
+def _swept_where(chosen: Array, states: Array, sweep: Callable[[], Array]) -> Array:
+    """A loop of at most one turn, since under `vmap` a `cond` would always sweep."""
+
+    def replace(last: tuple[Array, Array]) -> tuple[Array, Array]:
+        is_due, states = last
+        with precise_products():
+            swept = sweep().astype(states.dtype)
+        return is_due & False, jnp.where(chosen.reshape(-1, *[1] * (swept.ndim - 1)), swept, states)
+
+    return jax.lax.while_loop(lambda last: last[0], replace, (chosen.any(), states))[1]
 
 
 def vouch(

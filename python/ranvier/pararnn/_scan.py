@@ -52,7 +52,20 @@ def _plain(jac: Array, rhs: Array, adjoint: bool) -> Array:
 
     if adjoint:
         jac = jnp.roll(jac, -1, 1).mT
-    return jax.lax.associative_scan(join, (jac, rhs), reverse=adjoint, axis=1)[1]
+    y = jax.lax.associative_scan(join, (jac, rhs), reverse=adjoint, axis=1)[1]
+
+    def advance(y: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        matrices, offsets, is_first = step
+        y = jnp.where(is_first, offsets, times(matrices, y) + offsets)
+        return y, y
+
+    def sweep() -> Array:
+        is_first = jnp.arange(y.shape[1]) == (y.shape[1] - 1) * adjoint
+        steps = (jac.swapaxes(0, 1), rhs.swapaxes(0, 1), is_first)
+        return jax.lax.scan(advance, y[:, 0], steps, reverse=adjoint)[1].swapaxes(0, 1)
+
+    # A product of many Jacobians can overflow where no value does.
+    return jax.lax.cond(jnp.isfinite(y).all(), lambda: y, sweep)
 
 
 def _trace(

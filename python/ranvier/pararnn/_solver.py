@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from ranvier.pararnn import _newton, _report, _scan
+from ranvier._errors import PerformanceWarning
+from ranvier.pararnn import _measures, _newton, _report, _scan
 from ranvier.pararnn._engine import Array
+from ranvier.pararnn._smoothness import Smoothness
 
 # `step(h, x_t, *args)` on one sequence's vectors. It closes over no traced value.
 Step = Callable[..., Array]
@@ -37,6 +40,21 @@ def everywhere(step: Step, before: Array, x: Array, *args: Any) -> Array:
     return jax.vmap(jax.vmap(lambda h, x_t: step(h, x_t, *args)))(before, x)
 
 
+def crosses_a_jump(step_all: Callable[[Array], Array], corrected: Array, limit: float) -> Array:
+    """For each sequence, whether a small correction has left a large residual."""
+    return ~(_measures.local_size(step_all(corrected) - corrected, corrected) <= limit)
+
+
+def warn_of_sweep(caller: str) -> None:
+    warnings.warn(
+        f"{caller}: the cell's derivative by its state is not known to be the true one, since it "
+        "passes through stop_gradient, a custom rule or a kernel. Newton's method cannot measure "
+        "its error then, so the states are computed step by step. Gradients stay parallel.",
+        PerformanceWarning,
+        stacklevel=4,
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Problem:
     """A cell whose Jacobian has contiguous blocks of `block` components, and how to solve it."""
@@ -48,6 +66,11 @@ class Problem:
     # If not, the blocks or the linearity of the cell's backward rules are checked at the solution.
     is_proven: bool = True
     backend: str | None = None
+    smoothness: Smoothness = Smoothness.SMOOTH
+
+    @property
+    def must_sweep(self) -> bool:
+        return self.smoothness == Smoothness.UNKNOWN and self.config.on_failure != "accept"
 
     def linearise(self, before: Array, x: Array, *args: Any) -> tuple[Array, Array]:
         """The next states, and the Jacobians as `_scan.scan` takes them."""
@@ -88,8 +111,20 @@ def _solve(problem: Problem, initial: Array, x: Array, *args: Any) -> tuple[Arra
         after, jac = problem.linearise(delayed(states, initial), x, *args)
         return problem.scan(jac, after - states)
 
+    def step_all(states: Array) -> Array:
+        return everywhere(problem.step, delayed(states, initial), x, *args)
+
+    def is_doubtful(states: Array, correction: Array) -> Array:
+        limit = _newton.local_limit(problem.config, states.dtype)
+        return crosses_a_jump(step_all, states + correction, limit)
+
+    sweep = functools.partial(sequential, problem.step, initial, x, *args)
+    if problem.must_sweep:
+        states = sweep()
+        return states, (0 * states).sum((1, 2))  # States that are not finite count as a failure.
     guess = jax.vmap(jax.vmap(lambda h, x_t: problem.step(h, x_t, *args), (None, 0)))(initial, x)
-    return _newton.iterate(guess, correction_of, problem.config)
+    doubt = is_doubtful if problem.smoothness == Smoothness.JUMPS else None
+    return _newton.iterate(guess, correction_of, problem.config, sweep, doubt)
 
 
 @functools.partial(_solve.defjvp, symbolic_zeros=True)
@@ -131,6 +166,8 @@ def parallel(
         return sequential(problem.step, initial, x, *args)
     # Reverse mode holds about two more arrays of that size while it computes the Jacobians.
     _scan.check_fits(shape, initial.dtype, 3)
+    if problem.must_sweep:
+        warn_of_sweep(problem.caller)
     solve = _solve_compiled if cached else _solve_and_fit
     states, sizes, misfit = solve(problem, initial, x, *args)
     if misfit is not None:

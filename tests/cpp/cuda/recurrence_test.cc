@@ -95,6 +95,23 @@ TEST(Recurrence, ScansMatchTheirDefinition) {
   check_scan({1, 3, 1, 33}, 1);
 }
 
+TEST(Recurrence, JacobiansWhoseProductOverflowsLeaveZerosAlone) {
+  for (const int64_t size : {1, 5}) {
+    Scan scan{1, 40, 1, size};
+    const Doubles matrices(scan.steps * size * size, 1e100);
+    Doubles offsets(scan.steps * size), results(offsets.size(), NAN);
+    Doubles scratch(scratch_elements(scan), NAN);
+    offsets.back() = 1;
+    scan.matrices = matrices.data();
+    scan.offsets = offsets.data();
+    scan.results = results.data();
+    emulated(
+        size == 1 ? scan_narrow<double, 1> : scan_wide<double>,
+        [&](auto& module, void* stream) { enqueue(scan, true, scratch.data(), module, stream); });
+    EXPECT_EQ(gap(results, offsets), 0) << "size " << size;
+  }
+}
+
 /// Both passes of a cell. All that they write lies in one array.
 template <class T>
 struct Passes {
@@ -183,6 +200,29 @@ TEST(Recurrence, TheGpuHonoursNewtonsSettingsAndMeasuresItsError) {
   EXPECT_LT(error_after(3, 1), 1e-9);
   EXPECT_NEAR(error_after(4, 0.5) / error_after(3, 0.5), 0.5, 0.05);
   EXPECT_EQ(error_after(2, 1, NAN), INFINITY);
+}
+
+TEST(Recurrence, TheGpuJudgesSmallStatesBesideAnOutlier) {
+  // The update gate is open and the new state passes an ELU, so one large input is one outlier.
+  Pass pass = pass_of(false, 1, 61, 1, 1);
+  pass.gates = 0x060808;
+  pass.tolerance = 1e-4;
+  for (const int64_t iterations : {20, 1}) {
+    pass.most_iterations = iterations;
+    pass.stops_early = iterations > 1;
+    Passes<double> gpu(pass), cpu(pass);
+    for (Passes<double>* each : {&gpu, &cpu}) {
+      each->weights = {3, 0, -1, 0, 0, -0.9};
+      each->pass.weights = each->weights.data();
+      each->inputs.back() = 1e9;
+    }
+    run_on_gpu(gpu.pass);
+    run_on_cpu(cpu.pass, true, nullptr);
+    const auto* states = static_cast<const double*>(gpu.pass.states[0]);
+    const auto* expected = static_cast<const double*>(cpu.pass.states[0]);
+    EXPECT_LT(gap(Doubles(states, states + 60), Doubles(expected, expected + 60)), 1e-5);
+    EXPECT_LT(gpu.errors[0], pass.tolerance);
+  }
 }
 
 TEST(Recurrence, AProjectionThatCopiesChangesNothing) {

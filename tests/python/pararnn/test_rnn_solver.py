@@ -149,6 +149,7 @@ def on_gradient(rule, h):
 on_gradient.defvjp(lambda _, h: (h, None), lambda rule, _, g: (rule(g),))
 
 
+@pytest.mark.filterwarnings("ignore:.*step by step")
 def test_a_cell_that_clips_its_gradient_is_refused():
     clip = jax.jit(functools.partial(on_gradient, lambda g: jnp.clip(g, -5, 5)))
     with pytest.raises(ValueError, match="custom_vjp in it is not linear"):
@@ -156,6 +157,7 @@ def test_a_cell_that_clips_its_gradient_is_refused():
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:.*step by step")
 def test_a_cell_may_have_a_linear_backward_rule():
     def step(h, x, w):
         return dense(on_gradient(lambda g: 0.9 * g, h), x, w)
