@@ -61,6 +61,10 @@ bool is_source_error(const Error& error) {
          !contains(error.what(), "timed out");
 }
 
+bool is_header(const std::string& path) {
+  return !is_shared_library(path) && !path.ends_with(".a") && !path.ends_with(".o");
+}
+
 std::vector<Function> functions_of(const BuildRequest& request, const Lexed& lexed) {
   std::vector<Function> functions =
       request.functions.empty() ? annotated_functions(lexed) : request.functions;
@@ -191,14 +195,16 @@ class LibraryBuilder {
     Strings directories = whole.neighbourhoods;
     directories.insert(directories.end(), plan_.include_paths.begin() + 2,
                        plan_.include_paths.end());
-    append(directories, include_directories_in(request_.compile_flags));
+    append(directories, include_directories_in(plan_.user_flags));
     Strings paths = commands_.dependencies();
     append(paths, possible_headers(lexed, directories));
     for (const std::string& header : commands_.dependencies()) {
       const auto holds_it = [&](const std::string& directory) {
         return header.starts_with(directory);
       };
-      if (std::none_of(directories.begin(), directories.end(), holds_it)) continue;
+      if (!is_header(header) || std::none_of(directories.begin(), directories.end(), holds_it))
+        continue;
+      append(paths, possible_namesakes(header, directories));
       const std::string text = normalize_source(read_file(header).value_or(""));
       const Lexed included = lex(text);
       append(paths, possible_headers(included, directories));

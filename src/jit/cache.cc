@@ -23,6 +23,9 @@ constexpr std::string_view kPrefix = "ranvier-";
 constexpr const char* kLockFile = "/ranvier-lock";
 constexpr const char* kManifestFile = "/ranvier-manifest";
 
+// Some of CUDA's libraries are so large that hashing them would take longer than a build.
+constexpr int64_t kMostHashedBytes = 64 << 20;
+
 std::mutex directory_mutex;
 std::string chosen_directory;
 
@@ -74,16 +77,21 @@ class EntryLock {
   bool held_ = false;
 };
 
-std::string fingerprint(const std::string& path) {
-  const auto contents = read_file(path);
-  return contents ? hash_of(*contents) : std::string(kHashDigits, '-');
-}
-
 /// When a file's contents or attributes last changed, in nanoseconds. Nobody can set this back.
 int64_t change_time(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return 0;
   return status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec;
+}
+
+/// A hash of the file's contents; or for a very large one, of where and when it was written.
+std::string fingerprint(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && status.st_size > kMostHashedBytes) {
+    return hash_of(detail::concat(status.st_ino, " ", status.st_size, " ", change_time(path)));
+  }
+  const auto contents = read_file(path);
+  return contents ? hash_of(*contents) : std::string(kHashDigits, '-');
 }
 
 // A manifest is the hash of its remainder, the file's checksum, and then for each dependency its
@@ -99,6 +107,17 @@ std::string make_manifest(const std::string& checksum, const Built& built, int64
   return hash_of(body) + body;
 }
 
+/// Each dependency's fingerprint, by its path.
+std::map<std::string, std::string> dependencies_in(const std::string& manifest) {
+  std::map<std::string, std::string> prints;
+  for (size_t at = 2 * kHashDigits; at + kHashDigits < manifest.size();) {
+    const std::string path = &manifest[at + kHashDigits];
+    prints[path] = manifest.substr(at, kHashDigits);
+    at += kHashDigits + path.size() + 1;
+  }
+  return prints;
+}
+
 std::string identity_of(const CacheRequest& request, std::string_view manifest) {
   return Hasher().add(request.key).add(manifest.substr(2 * kHashDigits)).hex();
 }
@@ -112,18 +131,18 @@ std::optional<CachedFile> look_up(const std::string& entry, const CacheRequest& 
   if (request.force_rebuild) return std::nullopt;
   const auto manifest = read_file(entry + kManifestFile);
   if (!manifest || manifest->size() < 2 * kHashDigits) return std::nullopt;
-  std::string_view rest = std::string_view(*manifest).substr(kHashDigits);
+  const std::string_view rest = std::string_view(*manifest).substr(kHashDigits);
   if (!manifest->starts_with(hash_of(rest))) return std::nullopt;
   const std::string checksum(rest.substr(0, kHashDigits));
-  for (rest.remove_prefix(kHashDigits); rest.size() > kHashDigits;) {
-    const std::string path = rest.data() + kHashDigits;
-    if (!rest.starts_with(fingerprint(path))) return std::nullopt;
-    rest.remove_prefix(std::min(rest.size(), kHashDigits + path.size() + 1));
+  auto dependencies = dependencies_in(*manifest);
+  for (const auto& [path, print] : dependencies) {
+    if (fingerprint(path) != print) return std::nullopt;
   }
   const std::string path = file_of(entry, checksum, request);
   auto contents = read_file(path);
   if (!contents || hash_of(*contents) != checksum) return std::nullopt;
-  return CachedFile{path, std::move(*contents), checksum, identity_of(request, *manifest), false};
+  return CachedFile{path,  std::move(*contents),   checksum, identity_of(request, *manifest),
+                    false, std::move(dependencies)};
 }
 
 /// Removes all that is ours in a locked entry but the lock: old builds, and what killed ones left.
@@ -152,7 +171,8 @@ CachedFile build_locked(const std::string& entry, const CacheRequest& request,
   publish(path, built.contents);
   const std::string manifest = make_manifest(checksum, built, started);
   publish(entry + kManifestFile, manifest);
-  return {path, std::move(built.contents), checksum, identity_of(request, manifest), true};
+  return {path, std::move(built.contents), checksum, identity_of(request, manifest),
+          true, dependencies_in(manifest)};
 }
 
 const std::string& fallback_directory(const std::string& wanted, const char* reason) {

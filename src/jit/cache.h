@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,8 @@ struct CachedFile {
   std::string identity;
   /// Whether this call ran the builder.
   bool was_built = false;
+  /// The fingerprint of each dependency, by its path.
+  std::map<std::string, std::string> dependencies;
 };
 
 /// Makes the file. `scratch` is an empty directory that is removed afterwards.

@@ -126,11 +126,23 @@ Plan::Plan(const BuildRequest& request_in, const std::string& include_directory)
 
   if (is_cuda()) nvcc = find_nvcc(request.nvcc);
   host = find_host_compiler(request.host_compiler);
+  for (const std::string& word : host.command) {
+    if (word.starts_with('-') || word.starts_with('@')) user_flags.push_back(word);
+  }
+  append(user_flags, request.compile_flags);
+  append(user_flags, request.link_flags);
+  if (is_cuda()) {
+    append(user_flags, split(environment("NVCC_PREPEND_FLAGS")));
+    append(user_flags, split(environment("NVCC_APPEND_FLAGS")));
+  }
+  user_flags = with_response_files(std::move(user_flags));
   flags = {"-std=c++17", cat({"-O", std::to_string(request.optimization_level)})};
   // Hidden symbols keep two versions of a kernel from sharing their static variables, and -z defs
   // turns a missing function into a link error that names it.
   Strings linking{"-shared", "-Wl,-z,defs"};
-  if (!request.link_flags.empty()) linking.emplace_back("-Wl,--trace");
+  if (!request.link_flags.empty() || !library_names_in(user_flags).empty()) {
+    linking.emplace_back("-Wl,--trace");
+  }
   append(linking, request.link_flags);
   if (is_cuda()) {
     append(flags, nvcc_flags(request, host));
@@ -147,11 +159,10 @@ Plan::Plan(const BuildRequest& request_in, const std::string& include_directory)
 }
 
 std::string Plan::key() const {
-  Strings user_flags = request.compile_flags;
-  append(user_flags, request.link_flags);
   Hasher hasher;
   hasher.add(RANVIER_VERSION).add(host.identity).add(nvcc.identity).add_all(include_paths);
-  return hasher.add_all(flags).add_all(link_flags).add_all(circumstances_of(user_flags)).hex();
+  hasher.add_all(flags).add_all(link_flags).add_all(user_flags);
+  return hasher.add_all(circumstances_of(user_flags)).hex();
 }
 
 Commands::Commands(const Plan& plan, const std::string& scratch) : plan_(plan), work_(scratch) {
@@ -210,8 +221,12 @@ void Commands::run(const Strings& command, const char* stage, const Unit* unit) 
   const std::string shown = display_command(command);
   const std::scoped_lock lock(mutex_);
   if (unit == nullptr) {
-    for (const std::string& path : take_linked_files(result.output)) {
-      if (!path.starts_with(work_)) dependencies_.push_back(path);
+    for (const std::string& path : take_linked_files(result.output, plan_.user_flags)) {
+      if (path.starts_with(work_)) continue;
+      // A thin archive holds only the names of its objects.
+      const bool is_thin =
+          path.ends_with(".a") && read_file(path).value_or("").starts_with("!<thin>");
+      dependencies_.push_back(is_thin ? untrusted() : path);
     }
   }
   result.output = without_aliases(result.output);
@@ -232,16 +247,16 @@ void Commands::compile(const Unit& unit, size_t index) {
   run(command, "compile", &unit);
   const Strings read = parse_make_rule(read_file(path_of(index, ".d")).value_or(""));
   const std::scoped_lock lock(mutex_);
-  bool is_complete = !read.empty();
+  bool is_complete =
+      !read.empty() && !has_assembler_include(unit.text + join(plan_.user_flags, " "));
   for (const std::string& listed : read) {
     const std::string path = absolute_path(without_aliases(listed));
     if (path.starts_with(work_)) continue;
     dependencies_.push_back(path);
-    is_complete &= is_file(path);
+    const std::optional<std::string> header = read_file(path);
+    is_complete &= header && !has_assembler_include(*header);
   }
-  // Where the list is missing or garbled, depend on a file that is about to vanish: such an entry
-  // is never trusted.
-  if (!is_complete) dependencies_.push_back(path_of(index, ".o"));
+  if (!is_complete) dependencies_.push_back(untrusted());
 }
 
 std::string Commands::link(size_t count) {
@@ -251,13 +266,11 @@ std::string Commands::link(size_t count) {
   append(command, {"-o", library});
   append(command, plan_.link_flags);
   run(command, "link", nullptr);
-  for (const Strings* flags : {&plan_.request.compile_flags, &plan_.request.link_flags}) {
-    for (const std::string& file : files_named_in(*flags)) {
-      // Nothing lists the headers of a source that the link compiles, so it is never trusted.
-      const bool is_source =
-          is_one_of(file.substr(file.rfind('.') + 1), "c cc cpp cxx c++ C cu s S");
-      dependencies_.push_back(is_source ? path_of(0, ".o") : file);
-    }
+  append(dependencies_, possible_libraries(plan_.user_flags));
+  for (const std::string& file : files_named_in(plan_.user_flags)) {
+    // Nothing lists the headers of a source that the link compiles.
+    const bool is_source = is_one_of(file.substr(file.rfind('.') + 1), "c cc cpp cxx c++ C cu s S");
+    dependencies_.push_back(is_source ? untrusted() : file);
   }
   auto contents = read_file(library);
   if (!contents) throw_file_error("read the linker's output", library);

@@ -29,6 +29,8 @@ struct Plan {
   /// For compiling and linking, and for linking alone.
   std::vector<std::string> flags;
   std::vector<std::string> link_flags;
+  /// All the flags that the user gave in any way, those in response files included.
+  std::vector<std::string> user_flags;
 };
 
 /// One file for the compiler.
@@ -51,6 +53,9 @@ class Commands {
 
   /// Every file that was read, but for those in the scratch directory.
   const std::vector<std::string>& dependencies() const { return dependencies_; }
+  /// A dependency for a build that read files which nothing lists. Since it is about to vanish,
+  /// such an entry is never trusted.
+  std::string untrusted() const { return path_of(0, ".o"); }
   /// The commands that ran, and what they printed.
   const std::vector<std::string>& transcript() const { return transcript_; }
 

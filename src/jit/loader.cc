@@ -2,13 +2,16 @@
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <link.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cfenv>
 #include <cstring>
 #include <mutex>
 
+#include "jit/dependencies.h"
 #include "jit/files.h"
 #include "jit/kernel.h"
 #include "jit/text.h"
@@ -88,6 +91,55 @@ void* open_library(const CachedFile& file, bool in_place, size_t serial) {
          "KernelLoadError");
 }
 
+/// The names of the shared libraries that a loaded one asks for.
+Strings needed_by(void* handle) {
+  link_map* map = nullptr;
+  if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return {};
+  uintptr_t table = 0;
+  std::vector<uintptr_t> offsets;
+  for (const auto* entry = map->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_STRTAB) table = entry->d_un.d_ptr;
+    if (entry->d_tag == DT_NEEDED) offsets.push_back(entry->d_un.d_val);
+  }
+  if (table < map->l_addr) table += map->l_addr;  // Only some C libraries relocate this entry.
+  Strings names;
+  names.reserve(offsets.size());
+  for (const uintptr_t offset : offsets) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): ELF holds the address as an integer.
+    names.emplace_back(reinterpret_cast<const char*>(table + offset));
+  }
+  return names;
+}
+
+/// "libv" for any version of libv.so, in any directory.
+std::string stem_of(const std::string& path) {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  return name.substr(0, name.find(".so"));
+}
+
+/// The dynamic loader gives a kernel the library of that name which the process already has, even
+/// if the kernel was linked with another.
+void check_linked_libraries(void* handle, const CachedFile& file) {
+  static auto& linked_with = *new std::map<void*, Strings>;  // Fingerprints. Never destroyed.
+  for (const std::string& name : needed_by(handle)) {
+    Strings prints;
+    for (const auto& [path, print] : file.dependencies) {
+      const bool is_it = name.starts_with('/') ? path == name : stem_of(path) == stem_of(name);
+      if (is_it && is_shared_library(path) && is_file(path)) prints.push_back(print);
+    }
+    void* loaded = prints.empty() ? nullptr : dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD);
+    if (loaded == nullptr) continue;
+    const Strings& first = linked_with.try_emplace(loaded, prints).first->second;
+    if (std::find_first_of(first.begin(), first.end(), prints.begin(), prints.end()) ==
+        first.end()) {
+      refuse({"Cannot load ", file.path, ": it is linked with another version of ", name,
+              " than the one that this process has loaded. Start a new process, give the new "
+              "version another name, or link it statically."},
+             "KernelLoadError");
+    }
+  }
+}
+
 const Kernel& find_kernel(Library& library, const std::string& path, const std::string& name) {
   void* entry = dlsym(library.handle, ("be_" + name).c_str());
   if (entry == nullptr) {
@@ -134,6 +186,7 @@ Module Loader::load(const CachedFile& file, const Strings& function_names, bool 
       *static_cast<const layout::detail::Engine**>(slot) = &layout::detail::kEngine;
     }
   }
+  check_linked_libraries(library.handle, file);
   Module module;
   module.path_ = file.path;
   module.content_hash_ = file.identity;

@@ -63,6 +63,68 @@ def test_a_changed_static_library_is_linked_again(name, tmp_path):
         )
 
 
+def make_library(path, value):
+    path.parent.mkdir(exist_ok=True)
+    path.unlink(missing_ok=True)
+    source = path.with_name("v.c")
+    source.write_text(f"int v(void) {{ return {value}; }}")
+    if path.suffix == ".so":
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", path], check=True)
+    else:
+        subprocess.run(["cc", "-c", "-fPIC", source, "-o", source.with_suffix(".o")], check=True)
+        subprocess.run(["ar", "rc", path, source.with_suffix(".o")], check=True)
+
+
+CALLS_V = constant("v()", 'extern "C" int v();')
+
+
+@pytest.mark.parametrize("second", ["a", pytest.param("b", marks=pytest.mark.slow)])
+def test_a_shared_library_that_the_process_has_in_another_version_is_refused(
+    name, tmp_path, second
+):
+    def load(folder, value):
+        make_library(tmp_path / folder / f"lib{name}.so", value)
+        flags = [f"-L{tmp_path / folder}", f"-l{name}", f"-Wl,-rpath,{tmp_path / folder}"]
+        return ranvier.load_cpp_inline(name, CALLS_V, extra_ldflags=flags, replace=True)
+
+    assert [value_of(load("a", 1)) for _ in range(2)] == [1, 1]
+    with pytest.raises(ranvier.KernelLoadError, match=f"another version of lib{name}.so"):
+        load(second, 2)
+
+
+@pytest.mark.slow
+def test_a_library_that_the_linker_would_find_first_is_used(name, tmp_path):
+    flags = [f"-L{tmp_path}/2", f"-L{tmp_path}/1", "-lv"]
+    for value in (1, 2):
+        make_library(tmp_path / str(value) / "libv.a", value)
+        module = ranvier.load_cpp_inline(name, CALLS_V, extra_ldflags=flags, replace=True)
+        assert value_of(module) == value
+
+
+@pytest.mark.parametrize("in_header", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_file_that_the_assembler_includes_is_read_again(name, tmp_path, in_header):
+    text = rf"""asm(".data\ntable: .incbin \"{tmp_path}/table\"\n.text");
+        extern "C" __attribute__((visibility("hidden"))) const char table[];"""
+    (tmp_path / "table.h").write_text(text)
+    source = constant("table[0]", f'#include "{tmp_path}/table.h"' if in_header else text)
+    for value in (1, 2):
+        (tmp_path / "table").write_bytes(bytes([value]))
+        assert value_of(ranvier.load_cpp_inline(name, source, replace=True)) == value
+
+
+@pytest.mark.slow
+def test_response_files_count_at_any_depth(name, tmp_path):
+    (tmp_path / "outer").write_text(f"'@{tmp_path}/in ner'")
+    (tmp_path / "link").write_text(f"{tmp_path}/libv.a")
+    options = {"extra_cflags": [f"@{tmp_path}/outer"], "extra_ldflags": [f"-Wl,@{tmp_path}/link"]}
+    source = constant("v() + V", 'extern "C" int v();')
+    for macro, linked in ((10, 1), (20, 1), (20, 2)):
+        (tmp_path / "in ner").write_text(f"-DV={macro}")
+        make_library(tmp_path / "libv.a", linked)
+        module = ranvier.load_cpp_inline(name, source, replace=True, **options)
+        assert value_of(module) == macro + linked
+
+
 @pytest.mark.parametrize("options", [{"extra_cflags": ["v.o"]}, {"extra_ldflags": ["v.cc"]}])
 def test_a_file_named_in_the_flags_is_read_again(name, tmp_path, monkeypatch, options):
     monkeypatch.chdir(tmp_path)
