@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from ranvier import (
+    _cuda,
     _custom,
     _errors,
     _events,
@@ -13,6 +14,7 @@ from ranvier import (
     _generated,
     _jit,
     _matrices,
+    _native,
     compat,
     config,
 )
@@ -44,6 +46,11 @@ __all__ += _generated.__all__
 __all__ += _jit.__all__
 __all__ += _matrices.__all__
 __all__ += compat.__all__
+
+# An exported program needs these, and does nothing in Python that could set them up.
+if _native.is_built():
+    _native.register_handlers()
+    _cuda.locate_nvrtc()
 
 # Imported on first use, so that `import ranvier` stays quick.
 _SUBMODULES = ("layout", "pararnn", "plot", "sharding", "simulation")

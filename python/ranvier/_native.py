@@ -14,19 +14,33 @@ from ranvier import _errors
 ENGINE_DIR = Path(__file__).parent / "_engine"
 Strings = ctypes.POINTER(ctypes.c_char_p)
 
+_LIBRARY_PATH = ENGINE_DIR / "lib" / "libranvier_jax.so"
+
+# The handlers of src/xla/, less their prefix "ranvier_cpu_" or "ranvier_cuda_".
+_CUDA_HANDLERS = ["product", "bitpack", "compact", "generated_dense", "fused_loop", "layout"]
+_CUDA_HANDLERS += ["linear_scan", "cell_pass"]
+_CPU_HANDLERS = [*_CUDA_HANDLERS, "product_or_nan", "barrier", "require", "check"]
+HANDLERS = {
+    "cpu": ["ranvier_native_kernel", *(f"ranvier_cpu_{name}" for name in _CPU_HANDLERS)],
+    "CUDA": ["ranvier_device_kernel", *(f"ranvier_cuda_{name}" for name in _CUDA_HANDLERS)],
+}
+
 _BUILTIN_ERRORS = {"InvalidArgument": ValueError, "OutOfMemory": MemoryError}
+
+
+def is_built() -> bool:
+    return _LIBRARY_PATH.exists()
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """The library, loaded on first use."""
-    path = ENGINE_DIR / "lib" / "libranvier_jax.so"
-    if not path.exists():
+    """The library, which opens CUDA's only when it needs them."""
+    if not is_built():
         raise ImportError(
-            f"Ranvier's engine is missing from {path}. Install the package with pip, or run "
-            "`make build` in a source checkout."
+            f"Ranvier's engine is missing from {_LIBRARY_PATH}. Install the package with pip, or "
+            "run `make build` in a source checkout."
         )
-    engine = ctypes.CDLL(str(path))
+    engine = ctypes.CDLL(str(_LIBRARY_PATH))
     engine.ranvier_last_error.restype = Strings
     return engine
 
@@ -68,3 +82,13 @@ def ffi_target(symbol: str, platform: str) -> str:
     """Registers a handler of the engine with XLA, once, and returns the target's name."""
     jax.ffi.register_ffi_target(symbol, jax.ffi.pycapsule(library()[symbol]), platform=platform)
     return symbol
+
+
+def register_handlers() -> None:
+    """Makes every handler known, for programs that were traced in another process.
+
+    This starts no backend. JAX keeps the handlers for CUDA until it has that platform.
+    """
+    for platform, symbols in HANDLERS.items():
+        for symbol in symbols:
+            ffi_target(symbol, platform)

@@ -1,5 +1,6 @@
 // The handler behind python/ranvier/_custom/device_kernel.py.
 #include "capi/status.h"
+#include "jit/hash.h"
 #include "jit/lexer.h"
 #include "xla/call.h"
 #include "xla/device_launch.h"
@@ -75,11 +76,14 @@ RANVIER_EXPORT int ranvier_device_kernel_names(const char* source, const char* c
   return capi::guarded([&] { *names = capi::lend(kernel_names(source)); });
 }
 
-/// Compiles `source`, so that its errors appear before it runs, and lends the kernel's symbol.
-RANVIER_EXPORT int ranvier_device_kernel_symbol(const char* source, const char* name,
-                                                const char* const** symbol) {
+/// Compiles `source`, so that its errors appear before it runs. Lends the symbols of the two
+/// kernels, and then a hash of the compiled code.
+RANVIER_EXPORT int ranvier_device_kernel_symbols(const char* source, const char* first,
+                                                 const char* second, const char* const** found) {
   return capi::guarded([&] {
-    *symbol = capi::lend(compile_device_source(source, likely_architecture(), {name}).symbols);
+    jit::NvrtcOutput output = compile_device_source(source, likely_architecture(), {first, second});
+    output.symbols.push_back(jit::hash_of(output.image));
+    *found = capi::lend(std::move(output.symbols));
   });
 }
 

@@ -54,12 +54,13 @@ inline jit::NvrtcOutput compile_device_source(const std::string& source, int arc
 class DeviceLauncher {
  public:
   /// Enqueues one launch. Every parameter has 64 bits; `address(i)` is that of array i of `arrays`.
+  /// The last arrays may have no parameter: they only make XLA copy an input.
   template <class AddressOf>
   void launch(const DeviceCode& code, const cuda::driver::LaunchShape& shape,
               std::span<const int64_t> parameters, int64_t arrays, const AddressOf& address,
               cuda::driver::Stream stream, std::string_view name) {
     if (parameters.size() > kMaxParameters ||
-        std::count(parameters.begin(), parameters.end(), kAddress) != arrays) {
+        std::count(parameters.begin(), parameters.end(), kAddress) > arrays) {
       throw InvalidArgument(
           detail::concat(name, ": its parameters do not match the call's ", arrays, " arrays."));
     }

@@ -1,8 +1,8 @@
 // Runs machine code that was compiled inside this process, such as a Numba kernel.
 //
-// A program names its kernel by a key rather than by an address, so that its text is the same in
-// every run and JAX's compilation cache can hold it. Kernels are never unregistered: nothing says
-// when the last program that calls one has gone.
+// A program names its kernel by a digest of the code rather than by an address, so that JAX's
+// compilation cache can hold it, and an exported one never finds other code. Kernels are never
+// unregistered: nothing says when the last program that calls one has gone.
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -32,11 +32,14 @@ struct NativeKernel {
   /// Calls `code` on the inputs, then the outputs. Returns 0, or 1 after writing a message.
   int32_t (*entry)(void* code, const Array* arrays, char* message);
   void* code;
+  const char* name;
   /// If not null, called first on the same thread, with `threads`.
   void (*set_threads)(int64_t);
   int64_t threads;
-  /// Nonzero if the kernel's thread pool serves only one caller at a time.
+  /// Nonzero if the kernel's thread pool, or `loop_error`, serves only one caller at a time.
   int64_t exclusive;
+  /// If not null, where a thread of a parallel loop leaves the message of its failure.
+  char* loop_error;
 };
 
 class KernelTable {
@@ -48,12 +51,13 @@ class KernelTable {
     }
   }
 
-  NativeKernel find(int64_t key) const {
+  const NativeKernel& find(int64_t key) const {
     const std::shared_lock lock(mutex_);
     const auto found = kernels_.find(key);
     if (found == kernels_.end()) {
       throw InvalidArgument(
-          "This program calls a Numba kernel that another process compiled; trace it again here.");
+          "This program calls a Numba kernel that another process compiled. Call that kernel here "
+          "first, on the same shapes and types, or trace the program again.");
     }
     return found->second;
   }
@@ -77,7 +81,7 @@ void run(Call& call) {
   if (key.size() != 1) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }
-  const NativeKernel kernel = table().find(key[0]);
+  const NativeKernel& kernel = table().find(key[0]);
 
   std::array<Array, kMaxArrays> arrays;
   for (int64_t i = 0; i < count; ++i) {
@@ -92,8 +96,12 @@ void run(Call& call) {
 
   std::array<char, kMessageBytes> message;
   message[0] = '\0';
-  if (kernel.entry(kernel.code, arrays.data(), message.data()) != 0) {
-    throw std::runtime_error(message.data());
+  if (kernel.loop_error != nullptr) kernel.loop_error[0] = '\0';
+  const bool has_failed = kernel.entry(kernel.code, arrays.data(), message.data()) != 0;
+  const bool loop_has_failed = kernel.loop_error != nullptr && kernel.loop_error[0] != '\0';
+  if (has_failed || loop_has_failed) {
+    const char* cause = loop_has_failed ? kernel.loop_error : message.data();
+    throw std::runtime_error(detail::concat(kernel.name, " ", cause));
   }
 }
 

@@ -1,8 +1,9 @@
 """Kernels that only their own package's Python code can launch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from ranvier._custom.copies import with_copies
 from ranvier._custom.primitive import Avals
 from ranvier._errors import KernelExecutionError
 
@@ -13,20 +14,23 @@ def call_back(
     ins: Sequence[Any],
     outs: Avals,
     aliases: dict[int, int],
+    unproven: Collection[int],
 ) -> Sequence[Any]:
     """Traces a call of `launch(context, buffers)` on XLA's own memory: inputs, then outputs.
 
-    On a GPU, `context.stream` is the stream on which `launch` must enqueue its work.
+    It gets copies of the `unproven` inputs. On a GPU, `launch` must enqueue its work on
+    `context.stream`.
     """
     from jax.experimental.buffer_callback import buffer_callback
 
     def callback(context: Any, results: Sequence[Any], *arguments: Any) -> None:
         try:
-            launch(context, [*arguments, *results])
+            launch(context, [*arguments, *results[: len(outs)]])
         except Exception as error:
             raise KernelExecutionError(f"{name} raised {type(error).__name__}: {error}") from error
 
-    return buffer_callback(callback, list(outs), input_output_aliases=aliases)(*ins)
+    results, aliases = with_copies(ins, outs, aliases, unproven)
+    return buffer_callback(callback, list(results), input_output_aliases=aliases)(*ins)[: len(outs)]
 
 
 def device_index(buffer: Any) -> int:

@@ -2,10 +2,12 @@
 
 import ctypes
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from ranvier import _cuda, _native
+from ranvier._custom.copies import warn_of_copies
 from ranvier._custom.device_kernel import ADDRESS, DeviceCode, launch_natively
 from ranvier._custom.launch import Launch
 from ranvier._custom.primitive import Avals, describe
@@ -13,11 +15,22 @@ from ranvier._errors import CompilationError
 from ranvier._jit import engine
 
 _names = _native.function("ranvier_device_kernel_names", ctypes.c_char_p, ctypes.c_void_p)
-_symbol = _native.function(
-    "ranvier_device_kernel_symbol", ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p
+_symbols = _native.function(
+    "ranvier_device_kernel_symbols", *[ctypes.c_char_p] * 3, ctypes.c_void_p
 )
 
-# Follows the user's source, and fails to compile unless the kernel's parameters fit the arrays.
+# Follows the user's source. The symbol of `report` spells out which parameters point to `const`.
+_CONST_REPORT = """
+#line 1 "parameter_check"
+namespace ranvier_check {
+template <class T> constexpr bool is_const = false;
+template <class T> constexpr bool is_const<const T*> = true;
+template <bool... Each> struct Flags {};
+template <class... Ps> Flags<is_const<Ps>...> flags_of(void (*)(Ps...));
+template <class> __global__ void report() {}
+}
+"""
+# Follows the user's source too, and fails to compile unless the kernel's parameters fit the arrays.
 # A type's code is its size, plus 16 for floating point. Pointers to other types, such as `void`,
 # `__half` or `float4`, state that the kernel reads the memory in its own way, and fit any array.
 _PARAMETER_CHECK = """
@@ -52,6 +65,19 @@ def _type_code(dtype: Any) -> int:
     return dtype.itemsize + (16 if dtype.kind == "f" and dtype.itemsize >= 4 else 0)
 
 
+def inspect_kernel(source: str, function: str, inputs: int) -> tuple[str, str, set[int]]:
+    """Compiles a kernel, and returns its symbol, a hash of its code, and the inputs it may change.
+
+    Those are the inputs whose parameters do not point to `const`.
+    """
+    report = f"ranvier_check::report<decltype(ranvier_check::flags_of(&{function}))>"
+    text = engine.encode(f"{source}\n{_CONST_REPORT}", "gpu_kernel")
+    _cuda.locate_nvrtc()
+    symbol, spelled, version = engine.ask(_symbols, text, function.encode(), report.encode())
+    flags = re.findall(r"Lb([01])E", spelled)
+    return symbol, version, {i for i in range(inputs) if flags[i : i + 1] != ["1"]}
+
+
 def find_kernel(source: str, operation: str) -> str:
     """The source's only kernel, or the one named as the operation, or the one named "kernel"."""
     names = list(dict.fromkeys(engine.ask(_names, engine.encode(source, "gpu_kernel"))))
@@ -75,14 +101,12 @@ class CudaSourceKernel:
     def name(self) -> str:
         return f"CUDA kernel {self.function!r}"
 
-    def _compile(self, arrays: Sequence[Any]) -> str:
-        """Checks the source against the arrays, and returns the kernel's symbol."""
+    def _compile(self, arrays: Sequence[Any], inputs: int) -> tuple[str, str, set[int]]:
+        """`inspect_kernel`, which also checks the source against the arrays."""
         codes = ", ".join(str(_type_code(array.dtype)) for array in arrays)
         check = _PARAMETER_CHECK % {"codes": _CODES, "arrays": codes, "name": self.function}
-        checked = engine.encode(f"{self.source}\n{check}", "gpu_kernel")
-        _cuda.locate_nvrtc()
         try:
-            return engine.ask(_symbol, checked, self.function.encode())[0]
+            return inspect_kernel(f"{self.source}\n{check}", self.function, inputs)
         except CompilationError as error:
             if 'failed with "ranvier_parameters_mismatch"' not in error.compiler_output:
                 raise
@@ -93,6 +117,10 @@ class CudaSourceKernel:
 
     def emit(self, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]) -> Sequence[Any]:
         arrays = [*ins, *outs]
-        code = DeviceCode("cuda", self.source, self._compile(arrays))
+        symbol, version, unproven = self._compile(arrays, len(ins))
+        warn_of_copies(self.name, unproven, aliases)
+        code = DeviceCode("cuda", self.source, symbol, version)
         parameters = [ADDRESS] * len(arrays)
-        return launch_natively(self.name, code, self.launch, parameters, ins, outs, aliases)
+        return launch_natively(
+            self.name, code, self.launch, parameters, ins, outs, aliases, unproven
+        )

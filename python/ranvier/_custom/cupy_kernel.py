@@ -1,15 +1,18 @@
 """A CuPy kernel as a JAX operation."""
 
+import contextlib
 import dataclasses
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ranvier._custom.callback import call_back, cuda_interface, device_index
+from ranvier._custom.cuda_source import inspect_kernel
 from ranvier._custom.launch import Launch
 from ranvier._custom.packages import require
 from ranvier._custom.primitive import Avals
+from ranvier._errors import KernelError
 
 
 def is_cupy_kernel(kernel: Any) -> bool:
@@ -50,5 +53,12 @@ class CupyKernel:
             grid, block, shared_mem = self.launch
             self.kernel(grid, block, arrays, shared_mem=shared_mem)
 
+    def _unproven(self, inputs: int) -> Collection[int]:
+        """Only source that compiles as it stands shows which parameters point to `const`."""
+        if getattr(self.kernel, "code", None) and not self.kernel.options:
+            with contextlib.suppress(KernelError):
+                return inspect_kernel(self.kernel.code, self.kernel.name, inputs)[2]
+        return range(inputs)
+
     def emit(self, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]) -> Sequence[Any]:
-        return call_back(self.name, self._run, ins, outs, aliases)
+        return call_back(self.name, self._run, ins, outs, aliases, self._unproven(len(ins)))

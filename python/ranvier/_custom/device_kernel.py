@@ -2,13 +2,14 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from ranvier import _native
+from ranvier._custom.copies import with_copies
 from ranvier._custom.launch import Launch
 from ranvier._custom.primitive import Avals
 
@@ -25,6 +26,8 @@ class DeviceCode:
     language: Literal["ptx", "cuda"]
     text: str
     symbol: str
+    # Stands for what else decides the code, such as the headers that the text includes.
+    version: str = ""
 
 
 def launch_natively(
@@ -35,19 +38,26 @@ def launch_natively(
     ins: Sequence[Any],
     outs: Avals,
     aliases: dict[int, int],
+    unproven: Collection[int],
 ) -> Sequence[Any]:
-    """Traces one launch. Each parameter is `ADDRESS` or a 64-bit value that is not negative."""
+    """Traces one launch, on copies of the `unproven` inputs.
+
+    Each parameter is `ADDRESS` or a 64-bit value that is not negative.
+    """
     if len(parameters) > MAX_PARAMETERS:
         raise ValueError(
             f"{name}: its arrays take {8 * len(parameters)} bytes of kernel parameters; the limit "
             f"is {8 * MAX_PARAMETERS}. Stack those of one shape."
         )
     target = _native.ffi_target("ranvier_device_kernel", "CUDA")
-    return jax.ffi.ffi_call(target, outs, input_output_aliases=aliases)(
+    results, aliases = with_copies(ins, outs, aliases, unproven)
+    return jax.ffi.ffi_call(target, results, input_output_aliases=aliases)(
         *ins,
         name=name,
         digest=hashlib.sha256(repr(code).encode()).hexdigest(),
         launch=np.array([*launch.grid, *launch.block, launch.shared_mem], np.int64),
         parameters=np.array(parameters, np.int64),
-        **dataclasses.asdict(code),
-    )
+        language=code.language,
+        text=code.text,
+        symbol=code.symbol,
+    )[: len(outs)]

@@ -11,8 +11,9 @@ from ranvier._custom import registry, trials
 from ranvier._custom.backends import Backends, KernelEntry, KernelGenerator
 from ranvier._custom.benchmark import BenchmarkConfig, benchmark_backends
 from ranvier._custom.benchmark_result import BenchmarkResult
+from ranvier._custom.keywords import ExactPrimitive
 from ranvier._custom.names import PLATFORMS, check_backend, lowering_platform, platform_of
-from ranvier._custom.primitive import KernelPrimitive, flatten_outs, keeping_types
+from ranvier._custom.primitive import flatten_outs, keeping_types
 from ranvier._custom.rules import Rule, check_callable, defjvp, general_batching_rule
 from ranvier._errors import BenchmarkDataFnNotProvidedError
 
@@ -37,7 +38,7 @@ class XLACustomKernel:
         self.name = name
         if doc is not None:
             self.__doc__ = doc
-        self.primitive = KernelPrimitive(name)
+        self.primitive = ExactPrimitive(name)
         self._backends = Backends(name)
         self._tags: frozenset[str] = frozenset()
         self._call: Callable[..., Any] | None = None

@@ -51,13 +51,13 @@ class LFSRGenerator:
     _key: Key
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_pytree_node_class(cls)
+        jax.tree_util.register_pytree_with_keys_class(cls)
 
     def __init__(self, seed: Any) -> None:
         self._key = self.generate_key(seed)
 
-    def tree_flatten(self) -> tuple[tuple[Key], None]:
-        return (self._key,), None
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Key]], None]:
+        return [(jax.tree_util.GetAttrKey("key"), self._key)], None
 
     @classmethod
     def tree_unflatten(cls, aux_data: None, children: tuple[Key]) -> Self:
@@ -138,6 +138,7 @@ class LFSRGenerator:
                 )
         first, draw = _as_word(low), self.randint()
         count = _as_word(high) - first + 1  # Zero stands for all 2**32 values.
+        count, draw = jnp.broadcast_arrays(count, draw)  # Mosaic GPU does not do it for `where`.
         value = first + jnp.where(count == 0, draw, draw % jnp.maximum(count, 1))
         return value if unsigned else value.astype(jnp.int32)
 

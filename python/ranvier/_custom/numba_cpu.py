@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ranvier import _native
+from ranvier._custom.copies import with_copies
 from ranvier._custom.foreign import foreign_function, located
 from ranvier._custom.packages import require
 from ranvier._custom.primitive import Avals
@@ -25,10 +26,8 @@ class _NumbaKernel:
     def emit(self, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]) -> Sequence[Any]:
         from ranvier._custom.numba_build import register_kernel
 
-        key, copied = register_kernel(self.dispatcher, self.name, ins, outs, aliases)
-        # XLA copies an input that is aliased to a result. The kernel never sees those results.
-        results = [*outs, *(jax.typeof(ins[index]) for index in copied)]
-        aliases = aliases | {index: len(outs) + extra for extra, index in enumerate(copied)}
+        key, unproven = register_kernel(self.dispatcher, self.name, ins, outs, aliases)
+        results, aliases = with_copies(ins, outs, aliases, unproven)
         target = _native.ffi_target("ranvier_native_kernel", "cpu")
         call = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
         return call(*ins, kernel=np.array([key], np.int64))[: len(outs)]

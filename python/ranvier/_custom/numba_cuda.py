@@ -8,7 +8,7 @@ import functools
 import importlib.util
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._custom.callback import call_back, cuda_interface, device_index
+from ranvier._custom.copies import warn_of_copies
 from ranvier._custom.device_kernel import launch_natively
 from ranvier._custom.foreign import check_vmap_method, foreign_function, located
 from ranvier._custom.launch import Launch
@@ -68,7 +69,12 @@ def _run_on_stream(
 
 
 def _call_on_stream(
-    name: str, function: Any, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]
+    name: str,
+    function: Any,
+    ins: Sequence[Any],
+    outs: Avals,
+    aliases: dict[int, int],
+    unproven: Collection[int],
 ) -> Sequence[Any]:
     """The CUDA array interface cannot name bfloat16, so such arrays cross as their bits."""
 
@@ -80,7 +86,7 @@ def _call_on_stream(
 
     run = functools.partial(_run_on_stream, function, [array.dtype for array in (*ins, *outs)])
     carried = tuple(out.update(dtype=carrier(out)) for out in outs)
-    results = call_back(name, run, [cast(x, carrier(x)) for x in ins], carried, aliases)
+    results = call_back(name, run, [cast(x, carrier(x)) for x in ins], carried, aliases, unproven)
     return [cast(result, out.dtype) for result, out in zip(results, outs, strict=True)]
 
 
@@ -97,7 +103,7 @@ class _Callable:
         return "cpu" if _is_simulated() else "gpu"
 
     def emit(self, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]) -> Sequence[Any]:
-        return _call_on_stream(self.name, self.function, ins, outs, aliases)
+        return _call_on_stream(self.name, self.function, ins, outs, aliases, range(len(ins)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,18 +121,24 @@ class _Kernel(_Callable):
             self.function[grid, block, stream, shared_mem](*arrays)
 
     def emit(self, ins: Sequence[Any], outs: Avals, aliases: dict[int, int]) -> Sequence[Any]:
+        unproven: Collection[int] = range(len(ins))  # The simulator infers no types.
         if not _is_simulated():
             from ranvier._custom import numba_ptx
 
             arrays = [*ins, *outs]
+            unproven = numba_ptx.unproven_of(self.function, arrays, len(ins))
             try:
                 code = numba_ptx.device_code(self.function, self.name, arrays)
                 parameters = numba_ptx.parameters_of(arrays)
-                return launch_natively(self.name, code, self.launch, parameters, ins, outs, aliases)
             except numba_ptx.NeedsNumbasLauncherError as reason:
                 message = f"{self.name} is launched from Python on every call, since {reason}."
                 warnings.warn(message, PerformanceWarning, stacklevel=2)
-        return _call_on_stream(self.name, self._launch_from_python, ins, outs, aliases)
+            else:
+                warn_of_copies(self.name, unproven, aliases)
+                return launch_natively(
+                    self.name, code, self.launch, parameters, ins, outs, aliases, unproven
+                )
+        return _call_on_stream(self.name, self._launch_from_python, ins, outs, aliases, unproven)
 
 
 def _checking_inputs(

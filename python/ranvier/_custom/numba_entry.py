@@ -26,16 +26,21 @@ _POINTER = ir.IntType(8).as_pointer()
 _ARRAY = ir.LiteralStructType([_POINTER, _INT64.as_pointer()])
 
 _serial = itertools.count()
-_kernel_names: dict[int, str] = {}
+
+# The exception of a parallel loop. Kernels that can set it run one at a time.
+LOOP_ERROR = ctypes.create_string_buffer(_MESSAGE_BYTES)
+REPORTING_RELEASE = "ranvier_numba_gil_release"
 
 
 class NativeKernel(ctypes.Structure):
     _fields_ = (
         ("entry", ctypes.c_void_p),
         ("code", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
         ("set_threads", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
         ("exclusive", ctypes.c_int64),
+        ("loop_error", ctypes.c_void_p),
     )
 
 
@@ -44,18 +49,18 @@ _raise_fetched = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
 )
 
 
-@ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
-def _report(code: int, message: int, *fetched: int | None) -> None:
+@ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+def _report(message: int, *fetched: int | None) -> None:
     """Writes the exception that `PyErr_Fetch` gave into the engine's buffer."""
-    text = f"{_kernel_names[code]} raised an exception in Python code that it called."
+    text = "raised an exception in Python code that it called."
     try:
         _raise_fetched(*fetched)
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-        text = f"{_kernel_names[code]} raised {type(error).__name__}{where}: {error}"
+        text = f"raised {type(error).__name__}{where}: {error}"
     cut = text.encode(errors="replace")[: _MESSAGE_BYTES - 1].decode(errors="ignore").encode()
-    ctypes.memmove(message, cut + b"\0", len(cut) + 1)
+    (ctypes.c_char * _MESSAGE_BYTES).from_address(message).value = cut  # With the GIL held.
 
 
 def _load_array(context: Any, builder: Any, arrays: Any, index: int, array_type: Any) -> Any:
@@ -88,23 +93,44 @@ def _arguments(context: Any, builder: Any, arrays: Any, given: Any, declared: An
     return [take(wanted) for wanted in declared]
 
 
-def _emit_report(context: Any, builder: Any, status: Any, code: Any, message: Any) -> None:
-    python = context.get_python_api(builder)
-    gil = python.gil_ensure()
-    context.call_conv.raise_error(builder, python, status)
+def _emit_report(python: Any, builder: Any, message: Any) -> None:
+    """Moves the thread's exception into `message`."""
     slots = [cgutils.alloca_once(builder, python.pyobj) for _ in range(3)]
     python.err_fetch(*slots)
-    report_type = ir.FunctionType(ir.VoidType(), [_POINTER, _POINTER, *[python.pyobj] * 3])
+    report_type = ir.FunctionType(ir.VoidType(), [_POINTER, *[python.pyobj] * 3])
     address = _INT64(ctypes.cast(_report, ctypes.c_void_p).value)
     report = builder.inttoptr(address, report_type.as_pointer())
-    builder.call(report, [code, message, *map(builder.load, slots)])
-    python.gil_release(gil)
+    builder.call(report, [message, *map(builder.load, slots)])
+
+
+def _context() -> Any:
+    """A copy of the shared context, with the memory management that frees a returned array."""
+    return require("numba.core.registry").cpu_target.target_context.subtarget(enable_nrt=True)
+
+
+@functools.cache
+def reporting_release() -> Any:
+    """A library whose function releases the GIL, after moving any exception to `LOOP_ERROR`."""
+    context = _context()
+    library = context.codegen().create_library(REPORTING_RELEASE)
+    module = library.create_ir_module(REPORTING_RELEASE)
+    release_type = ir.FunctionType(ir.VoidType(), [_INT32.as_pointer()])
+    release = ir.Function(module, release_type, REPORTING_RELEASE)
+    builder = ir.IRBuilder(release.append_basic_block())
+    python = context.get_python_api(builder)
+    with builder.if_then(cgutils.is_not_null(builder, python.err_occurred()), likely=False):
+        message = builder.inttoptr(_INT64(ctypes.addressof(LOOP_ERROR)), _POINTER)
+        _emit_report(python, builder, message)
+    python.gil_release(release.args[0])
+    builder.ret_void()
+    library.add_ir_module(module)
+    library.finalize()
+    return library
 
 
 @functools.cache
 def _entry_library(given: Any, declared: Any, returned: Any) -> tuple[Any, str]:
-    # A copy of the shared context, with the memory management that frees a returned array.
-    context = require("numba.core.registry").cpu_target.target_context.subtarget(enable_nrt=True)
+    context = _context()
     name = f"ranvier_numba_entry_{next(_serial)}"
     library = context.codegen().create_library(name)
     module = library.create_ir_module(name)
@@ -118,7 +144,11 @@ def _entry_library(given: Any, declared: Any, returned: Any) -> tuple[Any, str]:
     kernel = builder.bitcast(code, kernel_type.as_pointer())
     status, result = context.call_conv.call_function(builder, kernel, returned, declared, arguments)
     with builder.if_then(status.is_error, likely=False):
-        _emit_report(context, builder, status, code, message)
+        python = context.get_python_api(builder)
+        gil = python.gil_ensure()
+        context.call_conv.raise_error(builder, python, status)
+        _emit_report(python, builder, message)
+        python.gil_release(gil)
         builder.ret(_INT32(1))
     context.nrt.decref(builder, returned, result)
     builder.ret(_INT32(0))
@@ -128,11 +158,9 @@ def _entry_library(given: Any, declared: Any, returned: Any) -> tuple[Any, str]:
     return library, name
 
 
-def entry_point(compiled: Any, given: tuple[Any, ...], kernel_name: str) -> tuple[int, int]:
-    """The addresses of the entry and of the code of a kernel that Numba has `compiled`."""
+def entry_point(compiled: Any, given: tuple[Any, ...]) -> int:
+    """The address of the entry for a kernel that Numba has `compiled`."""
     function = compiled.fndesc
     with compiler_lock:
         library, name = _entry_library(given, tuple(function.argtypes), function.restype)
-        code = compiled.library.get_pointer_to_function(function.llvm_func_name)
-        _kernel_names[code] = kernel_name
-        return library.get_pointer_to_function(name), code
+        return library.get_pointer_to_function(name)

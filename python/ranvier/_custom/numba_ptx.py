@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ranvier._custom.device_kernel import ADDRESS, DeviceCode
+from ranvier._custom.numba_reads import unproven_inputs
 from ranvier._custom.packages import require
 from ranvier._custom.primitive import describe
 from ranvier._errors import KernelCompilationError
@@ -40,23 +41,42 @@ def parameters_of(arrays: Sequence[Any]) -> list[int]:
     return words
 
 
+def _types_of(arrays: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(numba.types.Array(numba.from_dtype(a.dtype), a.ndim, "C") for a in arrays)
+
+
+def _architecture() -> tuple[int, ...]:
+    devices = cuda.gpus if cuda.is_available() else []
+    return tuple(min((gpu.compute_capability for gpu in devices), default=_OLDEST_ARCHITECTURE))
+
+
+@functools.cache
+def _infer(dispatcher: Any, types: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    compile_cuda = require("numba.cuda.compiler").compile_cuda
+    typed = compile_cuda(dispatcher.py_func, None, types, cc=_architecture()).type_annotation
+    return typed.blocks, typed.typemap, typed.calltypes
+
+
+def unproven_of(dispatcher: Any, arrays: Sequence[Any], inputs: int) -> set[int]:
+    """Those of the first `inputs` arrays that the kernel is not proven only to read."""
+    return unproven_inputs(dispatcher, _types_of(arrays), inputs, _infer)
+
+
 @functools.cache
 def _compile(dispatcher: Any, types: tuple[Any, ...]) -> str:
     options = dispatcher.targetoptions
     if used := [option for option in _LAUNCHER_OPTIONS if options.get(option)]:
         raise NeedsNumbasLauncherError(f"it is compiled with {', '.join(used)}")
-    devices = list(cuda.gpus) if cuda.is_available() else []
-    architecture = min((gpu.compute_capability for gpu in devices), default=_OLDEST_ARCHITECTURE)
     forwarded = {
         name: options[name] for name in _FORWARDED_OPTIONS if options.get(name) is not None
     }
     try:
-        ptx, _ = cuda.compile_ptx(dispatcher.py_func, types, cc=tuple(architecture), **forwarded)
+        ptx, _ = cuda.compile_ptx(dispatcher.py_func, types, cc=_architecture(), **forwarded)
     except RuntimeError as error:
         raise NeedsNumbasLauncherError(f"it does not compile to PTX alone ({error})") from error
     if external := sorted(set(_EXTERNAL_FUNCTION.findall(ptx)) - _DRIVER_FUNCTIONS):
         raise NeedsNumbasLauncherError(f"it must be linked with {', '.join(external)}")
-    if devices and (release := _RELEASE.search(ptx)):
+    if cuda.is_available() and (release := _RELEASE.search(ptx)):
         driver = require("numba.cuda.cudadrv.driver").driver.get_version()
         if tuple(map(int, release.groups())) > tuple(driver):
             raise NeedsNumbasLauncherError(f"the driver is older than CUDA {release.group()}")
@@ -65,9 +85,8 @@ def _compile(dispatcher: Any, types: tuple[Any, ...]) -> str:
 
 def device_code(dispatcher: Any, name: str, arrays: Sequence[Any]) -> DeviceCode:
     """The kernel, compiled for these arrays. It takes `parameters_of(arrays)`."""
-    types = tuple(numba.types.Array(numba.from_dtype(a.dtype), a.ndim, "C") for a in arrays)
     try:
-        ptx = _compile(dispatcher, types)
+        ptx = _compile(dispatcher, _types_of(arrays))
     except NeedsNumbasLauncherError:
         raise
     except Exception as error:

@@ -122,11 +122,9 @@ class KernelPrimitive(Primitive):
         if self._was_used:
             jax.clear_caches()
 
-    def _bind_static(self, params: tuple[tuple[str, Any, type], ...], *args: Any) -> Any:
-        return self.bind(*args, **{name: value for name, value, _ in params})
+    def _bind_static(self, params: tuple[tuple[str, Any], ...], *args: Any) -> Any:
+        return self.bind(*args, **dict(params))
 
     def _run_eagerly(self, *args: Any, **params: Any) -> Any:
-        # The type keeps 1, 1.0 and True apart, which compare equal.
-        static = tuple((name, params[name], type(params[name])) for name in sorted(params))
         with jax.disable_jit(False):
-            return self._compiled(static, *args)
+            return self._compiled(tuple(sorted(params.items())), *args)

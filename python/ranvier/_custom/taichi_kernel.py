@@ -10,9 +10,11 @@ import jax
 import numpy as np
 
 from ranvier._custom.callback import call_back
+from ranvier._custom.copies import warn_of_copies
 from ranvier._custom.foreign import located
 from ranvier._custom.packages import require
 from ranvier._custom.primitive import Avals
+from ranvier._custom.taichi_reads import unproven_inputs
 from ranvier._errors import PerformanceWarning
 
 # Taichi has one runtime, which serves one thread at a time.
@@ -59,7 +61,9 @@ class TaichiKernel:
             return results
 
         if self.platform == "cpu":
-            return call_back(self.name, in_place, ins, outs, aliases)
+            unproven = unproven_inputs(self.kernel.__wrapped__, inputs)
+            warn_of_copies(self.name, unproven, aliases)
+            return call_back(self.name, in_place, ins, outs, aliases, unproven)
         warnings.warn(
             f"{self.name}: its arrays pass through host memory on every call, since Taichi takes "
             "no device memory from XLA. A CuPy kernel or CUDA source avoids the copies.",

@@ -61,6 +61,7 @@ class XLACustomOp:
             )
             if kernel is not None
         }
+        self._abstract_eval: Rule | None = None
         self._operation = XLACustomKernel(self.name)
         self.primitive = self._operation.primitive
         for platform, (backend, generator) in backends.items():
@@ -77,10 +78,12 @@ class XLACustomOp:
         arrays = [jnp.asarray(x) for x in ins]
         if outs is None:
             outs = self.outs(*arrays, **kwargs) if callable(self.outs) else self.outs
+        if outs is None and self._abstract_eval is not None:
+            outs = self._abstract_eval(*map(jax.typeof, arrays), outs=None, **kwargs)
         if outs is None:
             raise ValueError(
                 f"{self.name}: pass `outs`, the outputs' shapes and types, to this call, or a "
-                "function that gives them to the constructor."
+                "function that gives them to the constructor or to def_abstract_eval."
             )
         avals, _ = flatten_outs(outs, self.name)
         return list(self.primitive.call(arrays, outs=avals, **kwargs))
@@ -89,9 +92,19 @@ class XLACustomOp:
         self._operation.def_kernel(backend, platform, generator, asdefault=True)
 
     def def_abstract_eval(self, fun: Rule) -> None:
-        """Sets `fun(*input_avals, **params)`, which gives the outputs in place of `outs`."""
+        """Sets `fun(*input_avals, **params)`, which gives the outputs in place of `outs`.
+
+        If `fun` takes the keyword `outs`, it gets the call's, which is `None` if there is none.
+        """
         check_callable(fun, f"{self.name}: a rule")
-        self.primitive.def_outputs(fun)
+        parameters = inspect.signature(fun).parameters.values()
+        takes_outs = any(p.name == "outs" or p.kind == p.VAR_KEYWORD for p in parameters)
+
+        def rule(*avals: Any, outs: Any = None, **params: Any) -> Any:
+            return fun(*avals, outs=outs, **params) if takes_outs else fun(*avals, **params)
+
+        self._abstract_eval = rule
+        self.primitive.def_outputs(rule)
 
     def def_batching_rule(self, fun: Rule) -> None:
         """See `XLACustomKernel.def_batching_rule`."""
@@ -118,7 +131,7 @@ class XLACustomOp:
     def def_xla_translation(self, platform: str, fun: Rule) -> None:
         """Replaces the platform's kernel by `fun(*arrays, **params)`, a traceable JAX function.
 
-        A rule written for `XlaBuilder` is refused, since JAX no longer has one.
+        A rule written for `XlaBuilder` is refused, since JAX has none.
         """
         check_callable(fun, f"{self.name}: a rule")
         signature = inspect.signature(fun)
@@ -130,7 +143,7 @@ class XLACustomOp:
                 if next(iter(signature.parameters), None) not in _BUILDER_NAMES:
                     raise
                 raise KernelCompilationError(
-                    f"the rule {signature} seems written for XlaBuilder, which JAX no longer has "
+                    f"the rule {signature} seems written for XlaBuilder, which JAX lacks "
                     f"({error}). Write it as a JAX function, fun(*arrays, **params), or use "
                     "def_mlir_lowering."
                 ) from error

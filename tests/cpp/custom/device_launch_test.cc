@@ -55,7 +55,7 @@ TEST_F(DeviceLaunch, LoadsEachTextOncePerDevice) {
 
 TEST_F(DeviceLaunch, SkipsAnEmptyGridAndRefusesMismatchedParameters) {
   launch(first, {.grid = {4, 0, 1}}, addresses);
-  EXPECT_THROW(launch(first, {}, {kAddress}), InvalidArgument);
+  EXPECT_THROW(launch(first, {}, {kAddress, kAddress, kAddress}), InvalidArgument);
   EXPECT_TRUE(driver.calls.empty());
 }
 

@@ -1,4 +1,4 @@
-"""Warp, Pallas, Triton, Taichi and CuPy, each with its real package."""
+"""Warp, Triton, Taichi and CuPy, each with its real package."""
 
 import concurrent.futures
 import importlib.util
@@ -79,46 +79,6 @@ def test_warp(platform):
         return wp.jax_kernel(double, launch_dims=outs[0].shape)
 
     check_doubles("warp", platform, generator)
-
-
-def pallas_call(kernel, outs, platform):
-    from jax.experimental import pallas
-    from jax.experimental.pallas import triton
-
-    if platform == "cpu":
-        return pallas.pallas_call(kernel, outs, interpret=True)
-    return pallas.pallas_call(kernel, outs, compiler_params=triton.CompilerParams())
-
-
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_pallas(platform):
-    def double(x, out):
-        out[...] = 2 * x[...]
-
-    check_doubles("pallas", platform, lambda outs: pallas_call(double, outs, platform))
-
-
-@pytest.mark.parametrize("platform", PLATFORMS)
-@pytest.mark.parametrize("name", ["PallasLFSR88RNG", "PallasLFSR113RNG", "PallasLFSR128RNG"])
-def test_generators_draw_alike_inside_a_pallas_loop(name, platform):
-    def kernel(seed, integers, normals):
-        def step(i, generator):
-            integers[i], normals[i] = generator.random_integers(-9, 9), generator.randn()
-            return generator
-
-        jax.lax.fori_loop(0, 4, step, getattr(ranvier, name)(seed[0]))
-
-    outs = [jax.ShapeDtypeStruct((4,), dtype) for dtype in (jnp.int32, jnp.float32)]
-    seed = on(platform, np.int32([7]))
-    integers, normals = pallas_call(kernel, outs, platform)(seed)
-    generator = getattr(ranvier, name)(7)
-    expected = np.array([(generator.random_integers(-9, 9), generator.randn()) for _ in range(4)])
-    np.testing.assert_array_equal(integers, expected[:, 0])
-    np.testing.assert_allclose(normals, expected[:, 1], atol=1e-5)
-    h100 = jax.sharding.AbstractDevice("NVIDIA H100 80GB HBM3", None, "cuda")
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=h100)):
-        traced = jax.jit(pallas_call(kernel, outs, "gpu")).trace(np.int32([7]))
-        assert "triton" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def triton_generator(outs):

@@ -58,6 +58,11 @@ def test_every_seed_has_a_live_stream_of_its_own(cls):
     assert np.all(words)
 
 
+def test_a_generator_takes_any_leaves_and_names_them():
+    named = jax.tree.map_with_path(lambda path, _: jax.tree_util.keystr(path), PallasLFSR88RNG(1))
+    assert named.key == tuple(f".key[{word}]" for word in range(4))
+
+
 def test_rand_stays_below_one():
     class Saturated(PallasLFSR88RNG):
         def randint(self):

@@ -104,28 +104,6 @@ def through_flat(x, y, out):
     out[0] = x[0] + y[0]
 
 
-def through_nditer(x, y, out):
-    for element in np.nditer(y):
-        element[()] = 9
-    out[0] = x[0] + y[0]
-
-
-def through_a_slice(x, y, out):
-    y[:] = 9
-    out[0] = x[0] + y[0]
-
-
-@pytest.mark.parametrize(
-    ("kernel", "signature"),
-    [(through_flat, None), (through_nditer, None), (through_a_slice, "void(f4[:], f4[:], f4[:])")],
-)
-def test_write_that_numbas_types_allow_goes_to_a_copy_of_that_input(kernel, signature):
-    x = jnp.array(X)
-    with pytest.warns(ranvier.PerformanceWarning, match=r"inputs \[1\], so it gets copies"):
-        assert ranvier.numba_kernel(numba.njit(signature)(kernel), X[:1])(x, x) == 10
-    np.testing.assert_array_equal(x, [1, 2, 4])
-
-
 def test_write_is_found_in_code_from_numbas_disk_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     for hits in (0, 1):
@@ -135,17 +113,57 @@ def test_write_is_found_in_code_from_numbas_disk_cache(tmp_path, monkeypatch):
         assert kernel.stats.cache_hits.total() == hits
 
 
+def test_a_failed_bounds_check_is_reported():
+    @numba.njit(boundscheck=True)
+    def gather(index, out):
+        out[0] = index[index[0]]
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"'gather'.*IndexError.*out of bounds"):
+        ranvier.numba_kernel(gather, X[:1])(np.int32([5])).block_until_ready()
+
+
+FAILING_LOOP = """
+import concurrent.futures, jax, numba, numpy as np, ranvier
+
+@numba.njit
+def inverse(x):
+    if x == 0:
+        raise ValueError("zero")
+    return 1 / x
+
+@numba.njit(parallel=True, boundscheck=True)
+def spread(index, x, out):
+    for i in numba.prange(out.size):
+        out[i] = inverse(x[index[i]])
+
+x = np.float32([2, 0])
+f = jax.jit(ranvier.numba_kernel(spread, np.empty(9, np.float32)))
+
+def outcome(case):
+    index = np.zeros(9, np.int32)
+    index[case[0]] = case[1]
+    try:
+        return str(f(index, x).sum())
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        return str(error).partition("raised ")[2][:10]
+
+cases = [(place, index) for place in (0, 8) for index in (7, 1, 0)]
+print(*map(outcome, cases))
+with concurrent.futures.ThreadPoolExecutor(3) as pool:
+    print(*pool.map(outcome, cases * 10))
+"""
+
+
 @pytest.mark.slow
-def test_check_that_a_parallel_loop_would_lose_is_reported():
-    @numba.njit(parallel=True)
-    def spread(x, out):
-        for i in numba.prange(x.size):
-            checked(x[i:], out[i:])
-
-    with pytest.warns(UserWarning, match="'checked' can raise"):
-        np.testing.assert_array_equal(ranvier.numba_kernel(spread, X)(X), [1, 0, 0])
+@pytest.mark.parametrize("layer", ["workqueue", "default"])
+def test_a_failure_on_any_thread_of_a_parallel_loop_reaches_its_own_call(layer):
+    env = {**os.environ, "NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "3"}
+    command = [sys.executable, "-c", FAILING_LOOP]
+    run = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert run.stdout.split() == ["IndexError", "ValueError", "4.5"] * 22, run.stderr
 
 
+@pytest.mark.filterwarnings("ignore:.*starred.*gets copies")
 def test_stated_signatures_defaults_and_star_arguments():
     @numba.njit("void(float32[:], float32[:])")
     def stated(x, out):

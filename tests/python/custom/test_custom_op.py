@@ -76,6 +76,14 @@ def test_abstract_eval_decides_the_outputs():
     np.testing.assert_array_equal(op(X, 2.0, outs=[X[:1]]), [2 * X])
 
 
+@pytest.mark.parametrize("rule", [lambda x, by: [x], lambda x, by, *, outs: x, like_first])
+def test_abstract_eval_stands_in_for_outs(rule):
+    op = XLACustomOp(scale)
+    op.def_abstract_eval(rule)
+    op.defjvp(lambda dx, x, by, **params: op(dx, by, **params), None)
+    np.testing.assert_array_equal(jax.jit(jax.jacfwd(op))(X, 2.0)[0], 2 * np.eye(3))
+
+
 def test_each_lowering_replaces_the_last():
     op = XLACustomOp(scale, outs=like_first)
     assert op(X, 2.0, shift=1)[0][2] == 8
