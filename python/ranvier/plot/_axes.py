@@ -78,15 +78,18 @@ class Sums(AxesImage):
         if grid == self._grid:
             return
         self._grid = (left, width, columns), (bottom, height, rows) = grid
-        sums = np.zeros(rows * columns)
+        sums, is_empty = np.zeros(rows * columns), np.ones(rows * columns, bool)
         for start in range(0, len(self._points[0]), _CHUNK):
             part = slice(start, start + _CHUNK)
             x = np.floor((self._points[0][part] - left) / width)
             y = np.floor((self._points[1][part] - bottom) / height)
             seen = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
             weights = None if self._weights is None else self._weights[part][seen]
-            sums += np.bincount((y * columns + x)[seen].astype(np.intp), weights, sums.size)
-        self.set_data(np.ma.masked_equal(sums.reshape(rows, columns), 0))
+            cells = (y * columns + x)[seen].astype(np.intp)
+            sums += np.bincount(cells, weights, sums.size)
+            if weights is not None:  # A cell whose weights cancel is not empty.
+                is_empty[cells[weights != 0]] = False
+        self.set_data(np.ma.masked_array(sums, is_empty & (sums == 0)).reshape(rows, columns))
         if self._scales_itself and self.get_clim() == self._own_limits:  # Else a user set them.
             sizes = np.abs(sums[np.isfinite(sums) & (sums != 0)])
             top = np.percentile(sizes, 98) if sizes.size else 1.0

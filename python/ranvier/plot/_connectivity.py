@@ -46,6 +46,12 @@ def connectivity(
     entries = matrix.tocoo()
     data, unit = _units.split(entries.data)
     weights = np.broadcast_to(np.asarray(data, np.float64).ravel(), entries.nse)
+    if not np.isfinite(weights).all():  # It would be drawn as no synapse.
+        at = np.isfinite(weights).argmin()
+        raise ValueError(
+            f"connectivity: the weight from neuron {entries.row[at]} to {entries.col[at]} is "
+            f"{weights[at]}. To plot the others, use matrix.apply(jax.numpy.nan_to_num)."
+        )
     rows, cols = matrix.shape
     ax = axes_or_current(ax)
     label_neurons("connectivity", ax.yaxis, rows, names)

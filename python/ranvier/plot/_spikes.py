@@ -60,7 +60,7 @@ def _read(where: str, spikes: Any, dt: float | None, neurons: int | None) -> _Sp
                 f"{where}: spikes has shape {dense.shape}; expected (steps, neurons), a recording, "
                 "or a tuple (times, ids)."
             )
-        places = np.flatnonzero(dense if dense.dtype == bool else dense > 0)
+        places = np.flatnonzero(dense if dense.dtype == bool else dense != 0)
         times, ids = np.divmod(places, max(dense.shape[1], 1))
         found = _Spikes(times, ids, dense.shape[1], (0, max(len(dense), 1)), 1)
     if dt is not None and not found.quantum and found.times.size:
@@ -141,13 +141,15 @@ def rate(
 
     Args:
         spikes, dt, neurons, ax: as for `raster`. Steps need `dt`, and a tuple needs `neurons`.
+            Of a recording, the mean is over the recorded neurons.
         bin_ms: rounded to whole steps. By default there are about 200 bins.
         style: for matplotlib's `stairs`, such as `color` and `label`.
     """
     found = _read("rate", spikes, dt, neurons)
     if found.quantum and dt is None:
         raise ValueError("rate: the spikes are counted in steps; pass dt, a step's length in ms.")
-    if not found.neurons:
+    count = found.neurons if found.recorded is None else len(found.recorded)
+    if not count:
         raise ValueError("rate: pass neurons, the size of the population, silent ones included.")
     (first, end), scale = found.span, dt or 1
     if bin_ms is not None and not (end - first) * scale / _MAX_BINS <= bin_ms < math.inf:
@@ -155,9 +157,11 @@ def rate(
     width = (end - first) / 200 if bin_ms is None else bin_ms / scale
     width = max(1, round(width)) if found.quantum else width
     bins = max(1, math.ceil((end - first) / width - 1e-9))
+    if isinstance(spikes, tuple):  # A bin that ended at the last spike would overstate the rate.
+        end = first + bins * width
     places = np.minimum((found.times.astype(float) - first) // width, bins - 1).astype(np.intp)
     edges = np.append(first + width * np.arange(bins), end) * scale  # The last may be short.
-    hertz = np.bincount(places, minlength=bins) / found.neurons / np.diff(edges) * 1000
+    hertz = np.bincount(places, minlength=bins) / count / np.diff(edges) * 1000
     ax = axes_or_current(ax)
     ax.stairs(hertz, edges, **{"baseline": None, **style}).sticky_edges.y.append(0)
     ax.update_datalim([(edges[0], 0)])

@@ -15,7 +15,9 @@ def ax():
 
 
 @pytest.mark.parametrize(
-    "form", [np.asarray, np.nonzero, rv.BinaryArray, lambda spikes: np.where(spikes, 0.5, -1)]
+    "form",
+    [np.asarray, np.nonzero, rv.BinaryArray]
+    + [lambda spikes, x=x: np.where(spikes, x, -0.0) for x in (0.5, -1, np.nan)],
 )
 def test_a_raster_marks_every_spike(form, ax):
     assert rv.plot.raster(form(SPIKES), dt=0.5, ax=ax) is ax
@@ -27,7 +29,8 @@ def test_a_recording_of_some_neurons(ax):
     recording = rv.simulation.record(SPIKES, slice(10, 30, 5))
     marks = rv.plot.raster(recording, ax=ax).lines[0].get_xydata()
     np.testing.assert_array_equal(marks, np.argwhere(SPIKES[:, 10:30:5]) * [1, 5] + [0, 10])
-    hertz = rv.plot.rate(recording, dt=1, bin_ms=103, ax=ax).patches[0].get_data().values
+    rv.plot.rate(recording, dt=1, bin_ms=103, neurons=40, ax=ax)
+    hertz = ax.patches[0].get_data().values
     np.testing.assert_allclose(hertz, [SPIKES[:, 10:30:5].mean() * 1000])
 
 
@@ -48,6 +51,15 @@ def test_the_rate_is_in_hertz_also_in_a_short_last_bin(ax):
     np.testing.assert_allclose(edges, [*range(11), 10.3])
     rv.plot.rate(([0.5, 1.5, 1.6, 4.0], [0, 1, 0, 1]), bin_ms=2, neurons=5, ax=ax)
     np.testing.assert_allclose(ax.patches[1].get_data().values, [300, 100])
+    rv.plot.rate(([0.5, 2.01], [0, 0]), bin_ms=2, neurons=1, ax=ax)
+    np.testing.assert_allclose(ax.patches[2].get_data().values, [500, 500])
+
+
+def test_no_synapse_is_drawn_as_absent(ax):
+    cancelling = rv.CSR.from_edges([0, 0], [0, 1], [1.0, -1.0], shape=(5000, 5000))
+    assert rv.plot.connectivity(cancelling, ax=ax).images[0].get_array().count() == 1
+    with pytest.raises(ValueError, match="from neuron 0 to 1 is nan"):
+        rv.plot.connectivity(np.array([[1, np.nan]]), ax=ax)
 
 
 def test_connectivity_shows_weights_and_sums_blocks(ax):
