@@ -12,6 +12,7 @@ import numpy as np
 
 from ranvier._files.errors import Refusal, shown
 
+MAX_HEADER = 1 << 20  # NumPy's own limit is too low for an array with a few hundred fields.
 _BEST_DEFLATE_RATIO = 1032
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
@@ -21,15 +22,17 @@ _HEADER_READERS = {
 
 
 @contextlib.contextmanager
-def as_damage(part: str) -> Iterator[None]:
-    """zipfile and NumPy report damage in many ways, an OSError from a bad offset among them."""
+def as_damage(part: str, *others: type[Exception]) -> Iterator[None]:
+    """Libraries report damage in many ways, an OSError from a bad offset among them."""
     try:
         yield
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
-        *(ValueError, TypeError, SyntaxError, tokenize.TokenError),
+        *(ValueError, TypeError, LookupError, AttributeError, SyntaxError, tokenize.TokenError),
+        *others,
     ) as error:
-        raise Refusal(f"{part} is damaged or cut short ({error}). Use another copy.") from error
+        cause = shown(error, 200)
+        raise Refusal(f"{part} is damaged or cut short ({cause}). Use another copy.") from error
 
 
 class Npz:
@@ -55,7 +58,7 @@ class Npz:
         with as_damage(f"the array {shown(name)}"), self._zip.open(entry) as member:
             if (read_header := _HEADER_READERS.get(np.lib.format.read_magic(member))) is None:
                 raise ValueError("unknown .npy version")
-            shape, _, dtype = read_header(member)
+            shape, _, dtype = read_header(member, max_header_size=MAX_HEADER)
             if dtype.hasobject:
                 raise Refusal(f"the array {shown(name)} is a pickle, which is never loaded.")
             claimed = member.tell() + math.prod(shape) * dtype.itemsize
@@ -67,4 +70,4 @@ class Npz:
     def read(self, name: str) -> np.ndarray:
         self.shape(name)
         with as_damage(f"the array {shown(name)}"), self._zip.open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+            return np.lib.format.read_array(member, allow_pickle=False, max_header_size=MAX_HEADER)

@@ -1,6 +1,7 @@
 """Checkpoints come back whole, or are refused."""
 
 import collections
+import dataclasses
 import enum
 import json
 import os
@@ -108,6 +109,7 @@ def test_every_element_type(path):
     names = ["bool", "int4", "uint4", "float8_e4m3fn", "float8_e5m2", "bfloat16", "float16"]
     names += ["int8", "uint16", "int64", "uint64", "float64", "complex64", "complex128"]
     arrays = [np.arange(6).reshape(2, 3).astype(jnp.dtype(name)).T for name in names]
+    arrays.append(np.ones(2, [(f"neuron {i}", "f4") for i in range(900)]))
     arrays += [arrays[5][0, 1], np.array(["2020-01-01"], "M8[D]"), np.ones(2, ">f4,<i2")]
     with jax.enable_x64():
         arrays += [*map(jnp.asarray, arrays[: len(names)]), jnp.asarray(0.1), jnp.full(2, 2**40)]
@@ -149,9 +151,18 @@ def test_users_classes_are_never_imported(path, tmp_path, monkeypatch):
         again(path, Settings(1.0))
 
 
+def test_two_classes_of_one_name_stay_apart(path):
+    lif, adex = (collections.namedtuple("Cell", "v", module=name) for name in ("lif", "adex"))
+    first, second = again(path, (lif(1), {"a": adex(2)}), classes=[lif])
+    assert type(first) is lif and type(second["a"]).__module__ == "adex"
+
+
 def test_what_cannot_be_stored_whole_is_refused(path):
     matrix, marked, cycle = rv.CSR.fromdense(DENSE), rv.CSR.fromdense(DENSE), []
     marked.note, deleted = "mine", jnp.ones(2) + 1
+    base = type("Base", (), {"__slots__": ("note",)})
+    slotted = dataclasses.make_dataclass("Slotted", ["x"], bases=(base,), slots=True)(1)
+    slotted.note = "mine"
     cycle.append(cycle)
     deleted.delete()
     rv.save(path, "old")
@@ -163,6 +174,9 @@ def test_what_cannot_be_stored_whole_is_refused(path):
         (np.ma.masked_array([1], [True]), "no stored form"),
         (type("Mine", (rv.CSR,), {}).fromdense(DENSE), "no stored form"),
         (np.array([{}]), "array of object"),
+        (np.zeros(1, [("a", [("b", jnp.bfloat16, 2)])]), "array of"),
+        (dataclasses.make_dataclass("Log", [], bases=(collections.deque,))(), "no stored form"),
+        (slotted, "'note' is not one of its fields"),
         (marked, "'note' would be lost"),
         (jax.tree.map(lambda x: jnp.stack([x, x]), matrix), "not a valid matrix"),
         (cycle, "contains itself"),

@@ -123,6 +123,6 @@ def load(path: PathLike, *, classes: Iterable[type] = ()) -> Any:
         archive = Npz(file)
         manifest = _manifest(archive)
         try:
-            return Decoder(archive, classes, manifest["x64"]).value(manifest["root"])
+            return Decoder(archive, classes, manifest).value(manifest["root"])
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise Refusal(f"its contents are damaged ({error!r}). Use another copy.") from error

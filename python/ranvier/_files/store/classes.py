@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import importlib
+import inspect
 import sys
 from typing import Any
 
@@ -38,6 +39,14 @@ def _field_names(cls: Any) -> list[str]:
     return list(cls._fields) if is_tuple else [field.name for field in dataclasses.fields(cls)]
 
 
+def _can_be_filled(cls: type) -> bool:
+    """Not if it inherits the contents of a built-in type, such as str or deque."""
+    try:
+        return _kind(cls) == "namedtuple" or object.__new__(cls) is not None
+    except TypeError:
+        return False
+
+
 def fields_of(value: Any, public: str | None) -> Fields:
     """All that defines `value`; a TypeError or ValueError says why there is no such thing."""
     cls = type(value)
@@ -49,15 +58,16 @@ def fields_of(value: Any, public: str | None) -> Fields:
         raise TypeError(f"a {cls.__name__} lies on several devices. Use ranvier.sharding.save.")
     # No file could be promised to open that depended on one of Ranvier's private dataclasses.
     is_private = cls.__module__.startswith("ranvier.") and not (public or isinstance(value, tuple))
-    if _kind(cls) is None or is_private or isinstance(value, dict | list | set):
+    if _kind(cls) is None or is_private or not _can_be_filled(cls):
         raise TypeError(
             f"a {cls.__module__}.{cls.__qualname__} has no stored form. Put its arrays and numbers "
             "in a dict, a NamedTuple or a dataclass."
         )
     names = _field_names(cls)
+    slots = [name for name, _ in inspect.getmembers_static(cls, inspect.ismemberdescriptor)]
     extra = [
         name
-        for name in getattr(value, "__dict__", ())
+        for name in [*getattr(value, "__dict__", ()), *(x for x in slots if hasattr(value, x))]
         if name not in names and not isinstance(getattr(cls, name, None), functools.cached_property)
     ]
     if extra:
@@ -101,12 +111,14 @@ def _stand_in(module: str, name: str, fields: tuple[str, ...]) -> type:
 
 
 def users_instance(
-    kind: str, module: str, qualified: str, fields: Fields, offered: list[type]
+    kind: str, path: tuple[str, str], fields: Fields, offered: list[type], stored: set[Any]
 ) -> Any:
+    """`path` is its class's module and qualified name; `stored` has those of all in the file."""
+    module, qualified = path
     name = qualified.rpartition(".")[2]
     matches = [cls for cls in offered if cls.__name__ == name and _kind(cls)]
-    if len(matches) > 1:
-        matches = [c for c in matches if (c.__module__, c.__qualname__) == (module, qualified)]
+    if len(matches) > 1 or sum(other.rpartition(".")[2] == name for _, other in stored) > 1:
+        matches = [cls for cls in matches if (cls.__module__, cls.__qualname__) == path]
     if matches:
         return _filled(matches[0], fields)
     if kind == "dataclass":

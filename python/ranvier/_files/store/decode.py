@@ -2,7 +2,7 @@
 
 import collections
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -25,9 +25,19 @@ def _unit(node: dict[str, Any]) -> Any:
     return units.Unit(dimension, **{name: node[name] for name in UNIT_FIELDS})
 
 
+def _users_classes(node: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(node, dict) and node.get("type") in ("namedtuple", "dataclass"):
+        yield node["module"], node["class"]
+    if isinstance(node, dict):
+        node = list(node["fields"].values()) if "fields" in node else node.get("items")
+    for child in node if isinstance(node, list) else ():
+        yield from _users_classes(child)
+
+
 class Decoder:
-    def __init__(self, archive: Npz, offered: Iterable[type], was_x64: bool) -> None:
-        self._archive, self._offered, self._was_x64 = archive, list(offered), was_x64
+    def __init__(self, archive: Npz, offered: Iterable[type], manifest: dict[str, Any]) -> None:
+        self._archive, self._offered, self._was_x64 = archive, list(offered), manifest["x64"]
+        self._stored = set(_users_classes(manifest["root"]))
         self._arrays: dict[tuple[str, str], Any] = {}
 
     def _host_array(self, node: dict[str, Any]) -> np.ndarray:
@@ -96,6 +106,6 @@ class Decoder:
                 fields = {name: self.value(field) for name, field in node["fields"].items()}
                 if kind == "ranvier":
                     return classes.own_instance(node["class"], fields)
-                names = node["module"], node["class"]
-                return classes.users_instance(kind, *names, fields, self._offered)
+                path = node["module"], node["class"]
+                return classes.users_instance(kind, path, fields, self._offered, self._stored)
         raise Refusal(f"it holds a {shown(kind)}, from a newer release. Upgrade Ranvier.")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ranvier import _units
+from ranvier._files.npz import MAX_HEADER
 from ranvier._files.store import classes
 
 MANIFEST = "ranvier"
@@ -29,6 +30,11 @@ def _refuse(place: Place, cause: str) -> TypeError:
 def _is_extension(dtype: np.dtype) -> bool:
     """bfloat16 and its kin, which .npy cannot name."""
     return dtype.type.__module__.startswith("ml_dtypes")
+
+
+def _has_extension_field(dtype: np.dtype) -> bool:
+    parts = [part[0].base for part in (dtype.fields or {}).values()]
+    return any(_is_extension(part) or _has_extension_field(part) for part in parts)
 
 
 def _unit(unit: Any) -> dict[str, Any]:
@@ -65,9 +71,10 @@ class Encoder:
 
     def _array(self, kind: str, array: Any, place: Place) -> dict[str, Any]:
         dtype = array.dtype
-        parts = [part[0] for part in (dtype.fields or {}).values()]
-        if dtype.hasobject or dtype == jax.dtypes.float0 or any(map(_is_extension, parts)):
+        if dtype.hasobject or dtype == jax.dtypes.float0 or _has_extension_field(dtype):
             raise _refuse(place, f"it is an array of {dtype}. Convert it with astype or tolist.")
+        if dtype.fields and len(str(dtype).encode()) > MAX_HEADER // 4:
+            raise _refuse(place, "its type has too many fields. Store them as a dict of arrays.")
         node = {"type": kind, "member": self._member(array, place)}
         return node | ({"dtype": dtype.name} if _is_extension(dtype) else {})
 
