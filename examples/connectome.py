@@ -2,7 +2,8 @@
 
     python examples/connectome.py EDGES [--stimulate NAME ...] [--plot FILE]
 
-EDGES is any file that `ranvier.read_connectivity` reads. Every product is checked against SciPy.
+EDGES is any file that `ranvier.read_connectivity` reads, and that function's keywords are options.
+Every product is checked against SciPy.
 """
 
 import argparse
@@ -43,6 +44,25 @@ def plot(spikes: np.ndarray, path: Path) -> None:
     figure.savefig(path)
 
 
+def add_reading_options(parser: argparse.ArgumentParser) -> list[str]:
+    """Returns their keywords."""
+
+    def name_or_number(text: str) -> str | int:
+        return int(text) if text.isdecimal() else text
+
+    add = parser.add_argument_group("keywords of read_connectivity").add_argument
+    options = [
+        *(add(flag, type=name_or_number) for flag in ("--pre", "--post", "--weight", "--sheet")),
+        add("--no-weight", dest="weight", action="store_const", const=False),
+        add("--skip", type=int),
+        *map(add, ("--rows", "--decimal", "--edge-types", "--population")),
+        add("--encoding", default="utf-8"),
+    ]
+    for flag in ("--comments", "--totals", "--merge-names"):
+        options.append(add(flag, action=argparse.BooleanOptionalAction))
+    return [option.dest for option in options]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("edges", type=Path, help="the edge list")
@@ -50,12 +70,14 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=0.1, help="of its input that fires a neuron")
     parser.add_argument("--steps", type=int, default=15)
     parser.add_argument("--plot", type=Path, metavar="FILE")
+    keywords = add_reading_options(parser)
     args = parser.parse_args()
     if not 1 <= args.steps <= 10_000:
         parser.error("--steps must be from 1 to 10000")
+    options = {keyword: getattr(args, keyword) for keyword in keywords}
     try:
-        matrix, names = ranvier.read_connectivity(args.edges)
-    except (OSError, ranvier.FileFormatError) as error:
+        matrix, names = ranvier.read_connectivity(args.edges, **options)
+    except (OSError, TypeError, ValueError) as error:
         sys.exit(f"Cannot read the edges: {error}")
     if matrix.shape[0] != matrix.shape[1] or not matrix.nse:
         sys.exit(f"{args.edges} holds {matrix}; expected a square matrix with some synapses.")

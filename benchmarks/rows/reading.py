@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import scipy.sparse
 
 import ranvier
 
@@ -42,11 +43,15 @@ def write_edges(path: Path) -> None:
 
 
 def check(path: Path) -> None:
+    """Every name and weight, against pyarrow and SciPy alone."""
     matrix, names = ranvier.read_connectivity(path)
-    table, ids = pyarrow.csv.read_csv(path), np.array(names, np.int64)
+    table = pyarrow.csv.read_csv(path)
     pre, post, weights = (table[i].to_numpy() for i in (0, 1, 3))
-    assert len(ids) == NEURONS and (np.diff(ids) > 0).all()
-    assert (ids % 1009) @ matrix.to_scipy() @ (ids % 997) == (pre % 1009 * (post % 997)) @ weights
+    ids = np.union1d(pre, post)
+    ends = np.searchsorted(ids, pre), np.searchsorted(ids, post)
+    reference = scipy.sparse.csr_array((weights, ends), shape=(len(ids), len(ids)))
+    np.testing.assert_array_equal(np.array(names, np.int64), ids)
+    np.testing.assert_equal((matrix.to_scipy() != reference).nnz, 0)
 
 
 def _seconds(work: Callable[[Any], Any], file: Any) -> float:
@@ -69,7 +74,9 @@ def raster_seconds() -> float:
     spikes = random.integers(10_000, size=10**7), random.integers(400_000, size=10**7)
 
     def draw(file: Any) -> None:
-        ranvier.plot.raster(spikes, dt=0.1, ax=Figure().subplots()).figure.savefig(file)
+        axes: Any = ranvier.plot.raster(spikes, dt=0.1, ax=Figure().subplots())
+        axes.figure.savefig(file)
+        np.testing.assert_equal(axes.images[0].get_array().sum(), len(spikes[0]))
 
     return statistics.median(_seconds(draw, io.BytesIO()) for _ in range(RUNS))
 

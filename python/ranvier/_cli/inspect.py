@@ -43,7 +43,6 @@ def _report(found: Any, path: Path) -> dict[str, Any]:
     report = {
         "file": str(path),
         "read_as": found.how,
-        "warnings": found.doubts,
         "neurons": len(found.names),
         "shape": list(matrix.shape),
         "edges": found.edges,
@@ -60,14 +59,17 @@ def _report(found: Any, path: Path) -> dict[str, Any]:
 
 
 def _how(how: dict[str, Any]) -> str:
-    parts = [how["format"], how.get("symmetry"), how.get("compression"), how.get("encoding")]
-    if "separator" in how:
+    parts = [how["format"], how.get("symmetry"), how.get("compression")]
+    if "sheet" in how:
+        parts.append(f"sheet {how['sheet']!r}")
+    elif "separator" in how:
         parts.append(f"separated by {_SEPARATORS[how['separator']]}")
+    if "header_line" in how:
         parts.append(f"header on line {how['header_line']}" if how["header_line"] else "no header")
     if how.get("decimal") == ",":
         parts.append("decimal commas")
-    if not how.get("last_line_ended", True):
-        parts.append("no end to the last line")
+    if how.get("edge_types"):
+        parts.append(f"edge types from {how['edge_types']}")
     return ", ".join(filter(None, parts))
 
 

@@ -1,6 +1,5 @@
 """`read_connectivity`. The readers behind it, and their packages, are imported on first use."""
 
-import warnings
 from typing import Any
 
 from ranvier._custom.packages import require
@@ -22,27 +21,47 @@ def read_connectivity(
     pre: str | int | None = None,
     post: str | int | None = None,
     weight: str | int | bool | None = None,
+    rows: str | None = None,
+    skip: int | None = None,
     decimal: str | None = None,
+    encoding: str = "utf-8",
+    comments: bool | None = None,
+    totals: bool | None = None,
+    merge_names: bool | None = None,
+    sheet: str | int | None = None,
+    edge_types: PathLike | None = None,
+    population: str | None = None,
     progress: bool | None = None,
 ) -> tuple[CSR, list[str]]:
     """The matrix in a file, and the neurons' names in index order. Repeated pairs add.
 
-    It reads edge lists (text, Parquet or Feather), labelled adjacency tables, Matrix Market and
-    SciPy's .npz, which it tells apart by their contents. Text may be compressed. An edge list's
-    neurons are sorted by name, or by number if all names are integers. The limits are 10 million
-    neurons and 1,000 million edges.
+    It reads edge lists (text, Excel, Parquet or Feather), adjacency tables and square matrices
+    (text or Excel), SONATA, Matrix Market and SciPy's .npz, which it tells apart by their
+    contents. Text may be compressed. An edge list's neurons are sorted by name, or by number if
+    all names are integers. The limits are 10 million neurons and 1,000 million edges.
+
+    An ordinary file needs no keyword. An unclear one is refused, with the keyword that settles it.
 
     Args:
-        pre, post, weight: an edge list's columns, by name or by position from 0. The usual names
-            are found without help. `weight=False` counts each row as 1.
+        pre, post, weight: an edge list's columns, by name or by position from 0. `weight=False`
+            counts each row as 1. In SONATA, `weight` is an attribute, or a product of several:
+            by default "nsyns*syn_weight".
+        rows: "pre" or "post": the file is a matrix, and these are its rows. The result's rows are
+            always presynaptic.
+        skip: how many lines to leave out at the top.
         decimal: "." or ",", for a file in which 1,234 or 1.234 could mean two things.
+        encoding: of text, such as "cp1252" or "utf-16".
+        comments: whether a line such as `#3,a,1` is a comment.
+        totals: whether what looks like a row or column of totals is one, and is left out.
+        merge_names: whether names such as AVAL and aval are one neuron.
+        sheet: of a workbook, by name or by position from 0.
+        edge_types: SONATA's table of edge types. By default `x_edge_types.csv` for `x_edges.h5`.
+        population: one of SONATA's edge populations. By default all are read.
         progress: whether to show a bar. By default a terminal or a notebook gets one for a long
             read, if tqdm is installed.
 
     Raises:
-        FileFormatError: for a damaged or ambiguous file, with the line, the value and the remedy.
+        FileFormatError: for a damaged or unclear file, with the place, the value and the remedy.
     """
-    found = read(path, pre=pre, post=post, weight=weight, decimal=decimal, progress=progress)
-    for doubt in found.doubts:
-        warnings.warn(f"{path}: {doubt}", stacklevel=2)
+    found = read(**locals())
     return CSR.from_scipy(found.matrix), found.names

@@ -17,6 +17,11 @@ class Refusal(Exception):
     """The cause of a FileFormatError, raised where the file's name is not at hand."""
 
 
+def unclear(doubt: str, if_so: str, if_not: str) -> Refusal:
+    """For a file with two readings, each of which has its keywords."""
+    return Refusal(f"{doubt}. Pass {if_so} if so, or {if_not} if not.")
+
+
 @contextlib.contextmanager
 def naming(path: PathLike) -> Iterator[None]:
     """Puts the file's name before the cause."""

@@ -51,6 +51,12 @@ def test_mistakes_get_a_message(capsys):
     Path("odd.csv").write_text("pre,post,x\na,b,1\n")
     assert "Pass --weight=" in command(capsys, "inspect odd.csv", 2)
     assert "each row counts 1" in command(capsys, "inspect odd.csv --no-weight")
+    Path("pivot.csv").write_text("post,a,b,All\na,,1,1\nb,5,,5\nAll,5,1,3\n", "utf-16")
+    line = "inspect pivot.csv"
+    for option in ["--encoding=", "--rows=", "--totals"]:
+        assert f"Pass {option}" in command(capsys, line, 2)
+        line += " " + option + {"--encoding=": "utf-16", "--rows=": "post"}.get(option, "")
+    assert json.loads(command(capsys, f"{line} --json"))["neurons"] == 2
     assert "absent.csv" in command(capsys, "inspect absent.csv", 2)
     assert "--plot" in command(capsys, "inspect edges.csv --plot a.b", 2)
     for name, nearest in [("ava", "'AVAL', 'AVAR'."), ("rleay", "'relay',")]:

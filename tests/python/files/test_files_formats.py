@@ -45,6 +45,15 @@ def test_matrix_market_as_scipy_writes_it(form, matrix, path):
     assert rv.read_connectivity(path)[1] == list("12345")
 
 
+def test_matrix_market_with_unsigned_integers_or_as_r_writes_numbers(path):
+    with path.open("wb") as file:
+        scipy.io.mmwrite(file, scipy.sparse.coo_array(np.uint32([[0, 5], [1, 0]])))
+    assert "unsigned-integer" in path.read_text()
+    assert dense(path).tolist() == [[0, 5], [1, 0]] and dense(path, rows="post")[0, 1] == 1
+    path.write_text(BANNER + "1e+05 2 2\n1e+05 1 3\n7 2 4\n")
+    assert dense(path)[[99999, 6]].tolist() == [[3, 0], [0, 4]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

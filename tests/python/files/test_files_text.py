@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ranvier as rv
-from ranvier._files.read import blocks, edges, job
+from ranvier._files.read import blocks, job
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -50,8 +50,8 @@ SAME = [
     *(CLEAN.replace(",", mark).replace(".", ",") for mark in "\t; "),
     *(BODY.replace(",", mark).replace(".", ",") for mark in "\t; "),
     *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", ",\n", "\n\n \n,,\n")),
-    *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
-    *(module.compress(CLEAN.encode("utf-16")) for module in (gzip, bz2, lzma)),
+    CLEAN.encode("utf-8-sig"),
+    *(module.compress(CLEAN.encode()) for module in (gzip, bz2, lzma)),
     CLEAN.rstrip(),
     "pre,post,weight\n" + BODY.replace("\n", ",,\n"),
     "pre,post,weight,\n" + BODY,
@@ -68,6 +68,10 @@ SAME = [
     "#pre,post,weight\n" + BODY.replace("1.5", "1.5 # strong"),
     "% asym weighted\n% 4 3 3\n" + BODY.replace(",", " "),
     "sep=,\n" + BODY,
+    "The wiring\n" + BODY,
+    "Wiring,,\n,,\n" + BODY,
+    "source_node_id target_node_id syn_weight\n" + BODY.replace(",", " "),
+    "pre,post,weight,nsyns\n" + BODY.replace("\n", ",7\n"),
     "# many\n" * 300 + BODY,
     *(
         f"{header}\n{BODY}"
@@ -101,6 +105,9 @@ def test_however_it_was_saved(content, read):
     [
         ("a,b\nb,c\na,b\n", {}, {("a", "b"): 2, ("b", "c"): 1}),
         ("pre,post,type\na,b,gap\n", {}, {("a", "b"): 1}),
+        ("7, 8, 2\n8, 7, 1\n", {}, {("7", "8"): 2, ("8", "7"): 1}),
+        ("0,5 0\n0 1,5\n", {}, {("0", "0"): 0.5, ("1", "1"): 1.5}),
+        ("b\ta\nb\t\t2\na\t\t1\n", {}, {("b", "a"): 2, ("a", "a"): 1}),
         ("a b 2\n", {}, {("a", "b"): 2}),
         ("cell 1,cell 2\ncell 2,cell 3\n", {}, {("cell 1", "cell 2"): 1, ("cell 2", "cell 3"): 1}),
         ("0,1,2\n1,2,3\n2,0,1\n", BY_POSITION, {("0", "1"): 2, ("1", "2"): 3, ("2", "0"): 1}),
@@ -116,7 +123,14 @@ def test_however_it_was_saved(content, read):
         ("#1 #2 5\n#2 #3 6\n", {}, {("#1", "#2"): 5, ("#2", "#3"): 6}),
         ('"a b" "c  d" 5\n"c  d"  e 6\n', {}, {("a b", "c  d"): 5, ("c  d", "e"): 6}),
         ("1.000000000000000000e+00 2.000000000000000000e+01 5e-1\n", {}, {("1", "20"): 0.5}),
-        ("pre,post\né,€\n".encode("cp1252"), {}, {("é", "€"): 1}),
+        ("pre,post\né,€\n".encode("cp1252"), {"encoding": "cp1252"}, {("é", "€"): 1}),
+        *((CLEAN.encode(name), {"encoding": name}, EDGES) for name in ("utf-16", "utf-16-be")),
+        ("a,b,12\n" * 9999 + "a,b,1", {}, {("a", "b"): 119989}),
+        ("a,b,16777217\n", {}, {("a", "b"): 2**24}),
+        ("0 1\n2 3\n4 5\n", {}, {("0", "1"): 1, ("2", "3"): 1, ("4", "5"): 1}),
+        ("pre,post\n\xe9,a\na,e\u0301\n", {}, {("é", "a"): 1, ("a", "é"): 1}),
+        ("pre,post\n1e+05,7\n7,1.2e+07\n", {}, {("100000", "7"): 1, ("7", "12000000"): 1}),
+        ("pre,post\nSUM,a\na,b\nb,SUM\n", {}, {("SUM", "a"): 1, ("a", "b"): 1, ("b", "SUM"): 1}),
         ("x,y,n\na,b,2\n", {"pre": "Y", "post": "x", "weight": "n"}, {("b", "a"): 2}),
         ("x,y,n\na,b,2\n", {"pre": 0, "post": 1, "weight": 2}, {("a", "b"): 2}),
         ("2,a,b,7\n", {"pre": 1, "post": 2, "weight": 0}, {("a", "b"): 2}),
@@ -159,32 +173,29 @@ REFUSED = [
       ("1e39", "1e-40", "1e-400")),
     (BODY.replace("1.5", "NA"), "line 1: the weight 'NA'"),
     ("a,b,\n" * 300 + "a,b,5\n", "line 301: '5' is in a column without a heading"),
-    ("a,b,3e38\na,b,3e38\n", "from 'a' to 'b' comes to 6"),
+    ("a,b,3e38\na,b,3e38\n", "from 'a' to 'b' overflow float32"),
     ("# x\n\n" + CLEAN.replace("c,a,-3", "\n# y\nc,a"), "line 8: 'c,a' has 2 cells"),
     (CLEAN.replace("1.5", "1,5"), "line 2: 'a,b,1,5' has 4 cells"),
     ("pre,post,weight\na,b,1,5\nb,c,2,5\n", "line 2: '5' is in a column without a heading"),
     ("a,b,1,5\nb,c,2,5\n", "4 columns are not clearly.*pre=0"),
-    ("0 0.5 1\n0.5 0 2\n1 2 0\n", "adjacency table needs"),
     ("a b\nb c 1\nc a 2\n", "line 1: 'a b' has 2 cells"),
     ("3 2\n7 8 1\n8 9 2\n", "line 1: '3 2' has 2 cells"),
     ("a,b,1\n" + CLEAN, "line 1: 'a,b,1' is an edge above the header"),
     ("pre,post\na,b\npre,post\nb,c\n", "line 3 repeats the header"),
-    (CLEAN + "Total,,1199.5\n", "line 6: the name '' is empty"),
-    ("pre,post,weight\n1,2,3\n2,3,4\nTotal,5,7\n", "line 4: 'Total' is a total"),
-    (CLEAN + "#3,a,1\n", "line 6 may be a comment, or an edge of '#3'"),
+    (CLEAN + "a,,1\n", "line 6: the name '' is empty"),
+    ("pre,post\na,b\nb,c\nSource: Cook et al., 2019\n", "line 4 may be a footnote"),
     (CLEAN + "#3,a,oops\n", "line 6: the weight 'oops'"),
     (CLEAN + "a,#N/A,1\n", "line 6: the name '#N/A' is a spreadsheet's error"),
     ('pre,post,note\na,b,"\nb,c,x\nc,a,"\n', "line 2: .* opens a quote"),
     (CLEAN + '"a,b,1\nb,c,1\n', "line 6: .* opens a quote"),
     (CLEAN + '"a\nz",b,1\n', "line 6: .* has a line break"),
     *((f"pre;post\n1;2\n3;{id_}\n", "line 3: .* rounded into scientific") for id_ in
-      ("7.20576E+17", "7,21E+17", "7E+17", "7.205759406123457e+17")),
+      ("7.20576E+17", "7,21E+17", "7E+17", "7.205759406123457e+17", "1.23457e+06", "1.23457e+11")),
     ("".join(f"1,{id_ // 1000 + i}000\n" for i, id_ in enumerate(LONG)), "to 15 digits"),
     ("".join(f"1,{int(float(LONG[0] + 999 * i))}\n" for i in range(9)), "floating-point"),
-    ("pre,post\n1,2.0\n2,1.0\n", "also written as an integer"),
     ("a;b;1,234\nb;a;2\n", "line 1: the weight '1,234' may be .*decimal="),
     ("a;b;1.234\nb;a;2\n", "line 1: the weight '1.234' may be .*decimal="),
-    ("a;b;1.5\nb;a;2,5\n", "'1.5' has a decimal point, and line 2: the weight '2,5'"),
+    ("a;b;1.5\nb;a;2,5\n", "'1.5' has a decimal point, and line 2: the weight '2,5' a comma"),
     ("x,y,n\na,b,2\n", "among the columns 'x', 'y', 'n'. Pass pre= and post="),
     ("x,y\n1,2\n2,3\n", "Pass pre= and post="),
     ("from,cell\na,b\n", "Pass post="),
@@ -196,10 +207,14 @@ REFUSED = [
     ("pre post\n--- ----\na b\n", "line 2: the name '---' is a rule"),
     (",x,y,n\n0,11,12,3\n1,12,13,4\n", "Pass pre= and post="),
     (",0,1\n0,0,1\n1,1,2\n2,2,0\n", "edge list with numbered rows"),
-    ("cell,x,y\na,0,3\nb,4,0\n", "empty its first cell"),
     (",a,b\na,0,1\nb,x,0\na2,0,1\n", "line 3, column 'a': the weight 'x'"),
-    (",a,b\na,0,1\nb,1,0\na,1,1\n", "line 4: two rows are called 'a'"),
-    (",a,b,Total\na,0,1,1\nb,1,0,1\n", "the column 'Total' is a total"),
+    (",a,b\na,0,1\nb,1,0\na,1,1\n", "two rows are called 'a'"),
+    (",a,b\na,0,1\nb,1,0\nFrom Cook et al.,,\n", "'From Cook et al.' .* may be a note"),
+    (",A.,A..1\nA+,0,1\nA-,1,0\n", "the column 'A.' may be the row 'A\\+'"),
+    ("0,101,102,103\n101,0,1,2\n102,3,0,4\n103,5,6,0\n", "may be labels"),
+    ("0,1,2,3\n4,,5,6\n1,1,1,1\n2,2,2,2\n", "line 2, column '1': the weight ''"),
+    ("source_population,source_node_id,target_node_id\ntw,0,0\n", "there are populations"),
+    ("#1 #2 5\n#2 #3\n#3 #1 6\n", "line 2: '#2 #3' has 2 cells"),
     ("", "is empty"),
     ("# nothing\n", "no edges"),
     ("pre,post,weight\n", "no edges"),
@@ -207,8 +222,8 @@ REFUSED = [
     ("<!DOCTYPE html>\n<a href>\n", "HTML"),
     (CLEAN + "\0" * 9, "line 6 holds a NUL"),
     (gzip.compress(CLEAN.encode())[:-9], "cut short"),
-    (CLEAN.encode("utf-16")[:-1], "cut short"),
-    ("pre,post\né,a\n".encode() + "a,é\n".encode("cp1252"), "line 2: .* is UTF-8, but"),
+    *((f"é{CLEAN}".encode(name), "not text in utf-8.*encoding=") for name in ("utf-16", "cp1252")),
+    (CLEAN.encode("utf-16-le"), "line 1 holds a NUL.*encoding="),
 ]  # fmt: skip
 
 
@@ -218,47 +233,118 @@ def test_refused_with_the_cause(content, cause, read):
         read(content)
 
 
-@pytest.mark.parametrize(
-    ("content", "doubt", "expected"),
-    [
-        (CLEAN + "#a,c,9\n", "line 6, were skipped", EDGES),
-        ("The wiring\n" + BODY, "line 1: 'The wiring' was skipped as a title", EDGES),
-        ('a,b,2.5\nb,c,"1,200"\nc,a,-3\n', "'1,200' was read as thousands", EDGES),
-        ("post\\pre,a,b,c\na,0,0,-3\nb,2.5,0,0\nc,0,1200,0\n", "read as postsynaptic", EDGES),
-        (",a,b,c\na,0,1,0\nb,0,0,0\n", "no row for 'c'", {("a", "b"): 1}),
-        ("Wiring,,\n,,\n" + BODY, "line 1: 'Wiring,,' was skipped as a title", EDGES),
-        ("a,b\nb,A\n", "line 2: the name 'A' differs from 'a'", {("a", "b"): 1, ("b", "A"): 1}),
-        ("Wiring, 2024\n\na,b\nb,c\n", "skipped as a title", {("a", "b"): 1, ("b", "c"): 1}),
-        ("a,b,16777217\n", "float32 rounds", {("a", "b"): 2**24}),
-        ("x,y\n" + "a,b\n" * 9, "line 1 was read as an edge", {("x", "y"): 1, ("a", "b"): 9}),
-        ("a,b,12\n" * 9999 + "a,b,1", "cut short", {("a", "b"): 119989}),
-    ],
-    ids=range(11),
-)
-def test_a_doubt_is_a_warning(content, doubt, expected, read):
-    with pytest.warns(UserWarning, match=rf"edges\.csv: .*{doubt}"):
-        assert read(content) == expected
+AB = {("a", "b"): 5, ("b", "a"): 1}
+CHAIN = {("a", "b"): 1, ("b", "c"): 1}
+RING = {("0", "1"): 2, ("1", "2"): 3, ("2", "0"): 1}
+POST, PRE, TOTALS = {"rows": "post"}, {"rows": "pre"}, {"totals": True}
+# The content, the keywords that its refusal must name, and what they give.
+UNCLEAR = [
+    (CLEAN + "#a,c,9\n", {"comments": True}, EDGES),
+    (CLEAN + "#3,a,1\n", {"comments": False}, EDGES | {("#3", "a"): 1}),
+    (",a,b\na,0,5\n#b,9,9\nb,1,0\n", {"comments": True}, AB),
+    ('a,b,2.5\nb,c,"1,200"\nc,a,-3\n', {"decimal": "."}, EDGES),
+    ("a;b;2,5\nb;c;1.200\nc;a;-3\n", {"decimal": ","}, EDGES),
+    ("a,b,5\nb,A,1\n", {"merge_names": True}, AB),
+    ("a,b\nb,A\na,A\n", {"merge_names": False}, {("a", "b"): 1, ("b", "A"): 1, ("a", "A"): 1}),
+    ("pre,post\n1,2.0\n2,1.0\n", {"merge_names": True}, {("1", "2"): 1, ("2", "1"): 1}),
+    # Titles, headers and sizes.
+    *((f"{title}\na b\nb c\n", {"skip": 1}, CHAIN) for title in
+      ("Worm wiring", "x y", "a outputs", "Table 1", "Nodes: 3", "The worm's wiring", "3")),
+    ("Wiring, 2024\n\na,b\nb,c\n", {"skip": 1}, CHAIN),
+    ("Worm wiring 2024\na b 5\nb a 1\n", {"skip": 1}, AB),
+    *((f"{sizes}\n0 1 2\n1 2 3\n2 0 1\n", {"skip": 1, **BY_POSITION}, RING) for sizes in
+      ("3 3 3", "9 9 6")),
+    *((f"{sizes}\n1 2\n2 3\n3 1\n1 2\n", {"skip": 1}, {("1", "2"): 2, ("2", "3"): 1, ("3", "1"): 1})
+      for sizes in ("3 4", "3 3", "10 8")),
+    ("0,7,8\n1,8,9\n2,9,7\n3,7,8\n", {"pre": 1, "post": 2, "weight": False},
+     {("7", "8"): 2, ("8", "9"): 1, ("9", "7"): 1}),
+    ("0,1,2\n1,2,3\n2,0,1\n", BY_POSITION, RING),
+    ("0 2 0\n0 0 3\n1 0 0\n", PRE, RING),
+    ("0 5\n1 0\n", PRE, {("0", "1"): 5, ("1", "0"): 1}),
+    # Tables whose rows are postsynaptic.
+    *((f"{corner},a,b\na,0,1\nb,5,0\n", POST, AB) for corner in
+      ("type_post", "post\\pre", "bodyIdPost", "TARGET", "To / From", "Post-synaptic cell",
+       "columns: pre")),
+    *((f"{above}\n,a,b\na,0,1\nb,5,0\n", POST, AB) for above in
+      ("# rows are targets", ",Presynaptic,", "Synapses from column to row")),
+    ("type_pre,a,b\ntype_post,,\na,0,1\nb,5,0\n", POST, AB),
+    ("Sum of weight,pre,,\npost,a,b,Grand Total\na,,1,1\nb,5,,5\nGrand Total,5,1,6\n", POST, AB),
+    ("# rows: post\n0 0 1.5\n2.5 0 0\n0 3 0\n", POST,
+     {("2", "0"): 1.5, ("0", "1"): 2.5, ("1", "2"): 3}),
+    ("target,a,b\na,0,5\nb,1,0\n", PRE, AB),
+    ("cell,x,y\na,0,3\nb,4,0\n", PRE, {("a", "y"): 3, ("b", "x"): 4}),
+    (",a,b,c\na,0,5,0\nb,1,0,0\n", PRE, AB),
+    # Totals.
+    (CLEAN + "Total,,1199.5\n", TOTALS, EDGES),
+    ("pre,post,weight\n1,2,3\n2,3,4\nTotal,5,7\n", TOTALS, {("1", "2"): 3, ("2", "3"): 4}),
+    ("pre,post,weight\nAll,All,6\nAll,a,1\nAll,b,5\na,All,5\na,b,5\nb,All,1\nb,a,1\n", TOTALS, AB),
+    (",a,b,All\na,,5,5\nb,1,,1\nAll,1,5,3\n", TOTALS, AB),  # pandas' means.
+    (",a,b,Yhteensä\na,0,5,5\nb,1,0,1\nYhteensä,1,5,6\n", TOTALS, AB),
+    (",a,b\nin,1,5\na,0,5\nb,1,0\n", TOTALS, AB),
+    (",a,b\na,0,5\na Total,0,5\nb,1,0\nb Total,1,0\nGrand Total,1,5\n", TOTALS, AB),
+    ("pre,post\na,Total\n", {"totals": False}, {("a", "Total"): 1}),
+    # Labels that a program has rewritten.
+    (",V1,V2\n1,0,1\n2,1,2\n3,0,1\n", {"pre": "V1", "post": "V2"}, {("0", "1"): 2, ("1", "2"): 1}),
+    (",a_,b_\na,0,5\nb,1,0\n", {"merge_names": True}, AB),
+    (",V1,V2\na,0,5\nb,1,0\n", {"merge_names": True}, AB),
+    (",0,1\na,0,5\nb,1,0\n", {"merge_names": True}, AB),
+    (",X7,X8\n5,0,5\n", {"merge_names": False}, {("5", "X8"): 5}),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("content", "keywords", "expected"), UNCLEAR, ids=range(len(UNCLEAR)))
+def test_an_unclear_file_is_refused_with_the_keyword_that_settles_it(
+    content, keywords, expected, read
+):
+    with pytest.raises(rv.FileFormatError) as refusal:
+        read(content)
+    for name, value in keywords.items():
+        assert f"{name}={value!r}" in str(refusal.value)
+    assert read(content, **keywords) == expected
+
+
+def test_positions_confirm_a_first_line_unless_it_is_plainly_a_header(read):
+    assert read("Worm a\nb c\n", **BY_POSITION) == {("Worm", "a"): 1, ("b", "c"): 1}
+    for heading in ["Neuron 1,Neuron 2", "Wiring, 2024\n"]:
+        with pytest.raises(rv.FileFormatError, match="skip=1"):
+            read(f"{heading}\na,b\nb,c\n", **BY_POSITION)
+    assert len(read("Neuron 1,Neuron 2\na,b\nb,c\n", **BY_POSITION, skip=0)) == 3
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt"),
+    ("content", "names"),
     [
-        ("Worm wiring\na b\nc d\n", "line 1 .* occur nowhere else"),
-        ("Worm wiring 2024\na b 1\nb c 2\n", "line 1 .* occur nowhere else"),
-        ("Table 1\n0 1\n1 2\n2 0\n", "line 1 .* 'Table' is like no other"),
-        ("AVAL outputs\nAVAL DA1\nAVAL DB2\n", "line 1 .* 'outputs' is like no other"),
-        ("Nodes: 3\nEdges: 2\n1 2\n2 3\n", "line 1 .* 'Nodes:' is like no other"),
-        ("3 2\n1 2\n2 3\n", "line 1 .* may count the neurons"),
-        ("3 3 3\n1 2 5\n2 3 6\n3 1 7\n", "line 1 .* may count the neurons"),
-        ("pre,post\na,b\nb,c\nSource: Cook et al., 2019\n", "line 4 .* as in a footnote"),
-        ("0 2 3\n2 0 1\n3 1 0\n", "An adjacency table needs names"),
-        ("0,7,8\n1,8,9\n2,9,7\n3,7,9\n", "only numbers the rows"),
+        ("pre,a,b,All\na,0,5,5\nb,1,0,1\nAll,1,5,6\n", "a b"),
+        (",a,b,Total\na,0,5,5\nb,1,0,1\n", "a b"),
+        (",a,b\nsum,1,5\na,0,5\nb,1,0\n", "a b"),
+        ("Sum of n,Column Labels,,\nRow Labels,a,b,Grand Total\n"
+         "a,,5,5\nb,1,,1\nGrand Total,1,5,6\n", "a b"),
+        ("type_post,a,b\ntype_pre,,\na,0,5\nb,1,0\n", "a b"),
+        ('# rows: pre, columns: post\nfrom\\to,a,b\na,0,5\nb,1,0\n', "a b"),
+        (",a,All\na,0,5\nAll,1,0\n", "a All"),
+        ('"","X101","X1e.05"\n"101",0,5\n"1e+05",1,0\n', "101 100000"),
+        ('"L2.3.IT" "X5.HT"\n"L2/3-IT" 0 5\n"5-HT" 1 0\n', "L2/3-IT 5-HT"),
+        (",1,2\nX1,0,5\nX2,1,0\n", "1 2"),
+        ('"","V1","V2"\n"1",0,5\n"2",1,0\n', "1 2"),
     ],
-    ids=range(10),
-)
-def test_what_only_looks_like_an_edge_gets_a_warning(content, doubt, read):
-    with pytest.warns(UserWarning, match=doubt):
-        assert read(content) == read(content, **BY_POSITION)
+)  # fmt: skip
+def test_a_table_as_pandas_excel_or_r_writes_it(content, names, tmp_path):
+    (tmp_path / "table").write_text(content)
+    matrix, found = rv.read_connectivity(tmp_path / "table")
+    assert found == names.split() and matrix.to_scipy().toarray().tolist() == [[0, 5], [1, 0]]
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 230])
+@pytest.mark.parametrize("style", [{}, {"fmt": "%g", "delimiter": ",", "header": "the weights"}])
+def test_a_square_matrix_without_labels(size, style, tmp_path):
+    weights = np.random.default_rng(size).integers(-2, 3, (size, size)) / (4 if size < 4 else 1)
+    np.savetxt(tmp_path / "matrix", weights, **style)
+    matrix, names = rv.read_connectivity(tmp_path / "matrix")
+    assert names == list(map(str, range(size)))
+    np.testing.assert_array_equal(matrix.to_scipy().toarray(), weights)
+    np.savetxt(tmp_path / "matrix", np.vstack([weights, weights[:1]]), **style)
+    with pytest.raises(rv.FileFormatError, match="square"):
+        rv.read_connectivity(tmp_path / "matrix")
 
 
 def test_64_bit_mode_keeps_what_float32_cannot(read):
@@ -269,7 +355,6 @@ def test_64_bit_mode_keeps_what_float32_cannot(read):
 @pytest.mark.parametrize("size", [7, 64])
 def test_blocks_may_end_anywhere(size, read, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
-    monkeypatch.setattr(edges, "_NUMBERED_AT_ONCE", 3)
     assert read("7,8,1\n" * 20 + "8,07,1\n") == {("7", "8"): 20, ("8", "07"): 1}
     for content in SAME[::3]:
         assert read(content) == EDGES
@@ -285,6 +370,13 @@ def test_limits_options_and_progress(read, monkeypatch, tmp_path, capsys):
         read(CLEAN, pre="x")
     with pytest.raises(TypeError, match="weight is True"):
         read(CLEAN, weight=True)
+    with pytest.raises(ValueError, match="rows is 'source'"):
+        read(CLEAN, rows="source")
+    for keyword, value in [("rows", "post"), ("sheet", 0), ("population", "a")]:
+        with pytest.raises(rv.FileFormatError, match=f"{keyword}= does not apply"):
+            read(CLEAN, **{keyword: value})
+    with pytest.raises(rv.FileFormatError, match="unknown encoding"):
+        read(CLEAN, encoding="nonsense")
     with pytest.raises(rv.FileFormatError, match="folder"):
         rv.read_connectivity(tmp_path)
     monkeypatch.setattr(job, "MAX_NEURONS", 2)

@@ -1,104 +1,105 @@
-"""Tables with a row for each presynaptic neuron and a column for each postsynaptic one."""
+"""Tables with a row and a column for each neuron, with labels or without."""
 
-import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranvier._files.errors import Refusal, shown
-from ranvier._files.read import columns, edges, names, numbers, rows
+from ranvier._files.errors import Refusal, shown, unclear
+from ranvier._files.read import edges, labels, names, numbers, rows, totals
 from ranvier._files.read.blocks import Block
 from ranvier._files.read.job import Connectome, Job
 from ranvier._files.read.layout import Layout
 
 MAX_COLUMNS = 100_000
-_NOTHING = pa.array(["", "0", "0.0", " ", " 0"])
+_ZEROS = pa.array(["0", "0.0", " 0", "0.000000000000000000e+00"])
 
 
-class _Part(NamedTuple):
-    labels: list[str]
-    lines: list[int]
-    marked: list[int]  # The rows that start like a comment.
-    ends: tuple[np.ndarray, np.ndarray]  # Rows within the part, and columns.
-    weights: list[numbers.Numbers]
+def _entries(block: Block, found: Layout, targets: list[str], job: Job) -> Any:
+    """The block's first column, as `Rows`; each entry's line and column; and the weights."""
+    if (part := rows.split(block, found.grid, range(found.grid.width))) is None:
+        return None
+    cells, lines = part.columns[found.header is not None :], np.array(part.lines)
+    rows.check_empty(cells[len(targets) :], part.lines)
+    texts: Any = pa.concat_arrays([c for column in cells[: len(targets)] for c in column.chunks])
+    places = np.flatnonzero(pc.invert(pc.is_in(texts, _ZEROS)))
+    if found.header:  # Without labels, a row of empty cells would get lost.
+        places = places[np.flatnonzero(pc.binary_length(rows.trimmed(texts.take(places))))]
+    column, row = np.divmod(places, len(lines))
+    weights = numbers.parse(
+        texts.take(places), job, lambda i: f"line {lines[row[i]]}, column {targets[column[i]]!r}"
+    )
+    firsts = rows.trimmed(part.columns[0]).to_pylist()
+    return part._replace(columns=firsts), np.stack([lines[row], column]), weights
 
 
-def _check_labels(labels: list[str], lines: list[int], side: str) -> None:
-    seen = set()
-    for label, line in zip(labels, lines, strict=True):
-        if label in seen and label:
-            raise Refusal(
-                f"line {line}: two {side}s are called {shown(label)}. Merge or rename them."
-            )
-        seen.add(label)
-    if len(labels) > 1 and re.match(names.TOTAL, labels[-1]):
-        raise Refusal(f"line {lines[-1]}: the {side} {shown(labels[-1])} is a total. Delete it.")
+def _check_direction(found: Layout) -> None:
+    claims = [(row, labels.roles(row.text)) for row in found.above]
+    if found.header:
+        claims.append((found.header, labels.roles(found.header.cells[0], "row")))
+    for row in found.above[-1:]:
+        if len(row.cells) == found.grid.width and found.grid.separator != " ":
+            claims.append((row, labels.roles(" ".join(row.cells[1:]), "col")))
+    for row, roles in claims:
+        if ("row", "post") in roles or ("col", "pre") in roles:
+            raise unclear(f"{row} suggests that rows are postsynaptic", "rows='post'", "rows='pre'")
+
+
+def _check_rows(sources: list[str], targets: list[str], has_edges: np.ndarray) -> None:
+    doubt = None
+    if len(sources) < len(targets) and sources == targets[: len(sources)]:
+        doubt = f"it has no row for {shown(targets[len(sources)])} or after, and may be cut short"
+    elif not has_edges[-1] and sorted(sources[:-1]) == sorted(targets):
+        doubt = f"the row {shown(sources[-1])} has no column and no weight, and may be a note"
+    if doubt:
+        raise Refusal(f"{doubt}. Pass rows='pre' if the table is as it should be.")
 
 
 def read(source: Iterable[Block], found: Layout, job: Job) -> Connectome:
     """The names are the rows' labels in their order, and then the columns' other labels."""
-    job.is_a_matrix("adjacency table")
-    grid, header = found.grid, found.header
-    assert header is not None
-    corner, *targets = header.cells[: header.filled]
-    if grid.width > MAX_COLUMNS:
-        raise Refusal(
-            f"it has {grid.width:,} columns; the limit is {MAX_COLUMNS:,}. List the edges."
-        )
-
-    def read_block(block: Block) -> _Part | None:
-        if (part := rows.split(block, grid, range(grid.width))) is None:
-            return None
-        (labels, *cells), lines, marked = part
-        rows.check_empty(cells[len(targets) :], lines)
-        texts: Any = pa.concat_arrays(
-            [c for column in cells[: len(targets)] for c in column.chunks]
-        )
-        places = np.flatnonzero(pc.invert(pc.is_in(texts, _NOTHING)))
-        places = places[np.flatnonzero(pc.binary_length(rows.trimmed(texts.take(places))))]
-        column, row = np.divmod(places, len(lines))
-
-        def where(at: int) -> str:
-            return f"line {lines[row[at]]}, column {shown(targets[column[at]])}"
-
-        weights = [numbers.parse(texts.take(places), job, where)] if places.size else []
-        odd = [] if marked is None else np.flatnonzero(marked).tolist()
-        return _Part(rows.trimmed(labels).to_pylist(), list(lines), odd, (row, column), weights)
-
-    parts = list(rows.in_parallel(read_block, source))
-    sources = [label for part in parts for label in part.labels]
+    job.set_format("adjacency table" if found.header else "matrix without labels", "rows", "skip")
+    header, width = found.header, found.grid.width
+    if width > MAX_COLUMNS:
+        raise Refusal(f"it has {width:,} columns; the limit is {MAX_COLUMNS:,}. List the edges.")
+    if job.rows is None:
+        _check_direction(found)
+    targets = header.cells[1 : header.filled] if header else list(map(str, range(found.used)))
+    if not (done := list(rows.in_parallel(lambda x: _entries(x, found, targets, job), source))):
+        raise Refusal("it has labels and comments, but no rows.")
+    parts, entries, values = zip(*done, strict=True)
     lines = [line for part in parts for line in part.lines]
-    for label, line in ((part.labels[i], part.lines[i]) for part in parts for i in part.marked):
-        if label not in targets:
-            raise Refusal(
-                f"line {line} may be a comment, or the row of {shown(label)}. Put a space after "
-                "the comment's mark, or the name in quotes."
-            )
-    all_lines = lines + [header.line] * len(targets)
-    neurons, ids = edges.numbered(names.restored(pa.array(sources + targets)))
-    names.check(neurons, job, lambda name: f"line {all_lines[(ids == name).argmax()]}")
-    _check_labels(sources, lines, "row")
-    _check_labels(targets, all_lines[len(sources) :], "column")
-    if targets in (["0", "1"], ["0", "1", "2"]) and len(sources) > len(targets):
+    sources = [label for part in parts for label in part.columns] if header else targets
+    if len(lines) != len(sources):
         raise Refusal(
-            "it may be an adjacency table, or an edge list with numbered rows and columns. For the "
-            "second, pass pre='0', post='1'."
+            f"it has {len(lines):,} rows of {len(targets):,} numbers, so it is no square matrix. "
+            "Pass pre=, post= and weight= for an edge list, or skip= to leave out a header."
         )
-    if len(sources) < len(targets) and sources == targets[: len(sources)]:
-        job.doubts.append(
-            f"it has no row for {shown(targets[len(sources)])} or after. Is it cut short?"
-        )
-    starts = np.cumsum([0, *(len(part.labels) for part in parts)])
-    pre = np.concatenate([ids[start + p.ends[0]] for start, p in zip(starts, parts, strict=False)])
-    post = np.concatenate([ids[len(sources) + part.ends[1]] for part in parts])
-    weights = numbers.settle([each for part in parts for each in part.weights], job)
-    if columns.key(re.split(r"[\\/|]", corner)[0]) in columns.USUAL["post"]:
-        job.doubts.append(
-            f"its rows were read as postsynaptic, since its corner is {shown(corner)}."
-        )
-        pre, post = post, pre
-    is_edge = weights != 0
-    return job.result(pre[is_edge], post[is_edge], weights[is_edge], neurons.to_pylist())
+    for line in (line for part in parts for line in part.marked if job.comments is None):
+        if (label := sources[lines.index(line)]) not in targets:
+            raise rows.unclear_comment(f"line {line}", label)
+    is_numbered = labels.are_defaults(targets) and (len(targets) <= 3 or targets[0] != "0")
+    if is_numbered and len(sources) > len(targets) > 1 and not job.rows:
+        as_edges = f"pre={targets[0]!r}, post={targets[1]!r}"
+        raise unclear("it may be an edge list with numbered rows", as_edges, "rows='pre'")
+    written = pa.array(labels.matched(sources, targets, job))
+    neurons, ids = edges.numbered(names.spelled(written, job))
+    places = lines + [header.line if header else 0] * len(targets)
+    names.check(neurons, lambda name: f"line {places[(ids == name).argmax()]}")
+    sides = np.split(ids, [len(sources)])
+    for side, own in zip(("rows", "columns"), sides, strict=True):
+        if (counts := np.bincount(own)).max() > 1:
+            name = shown(neurons[counts.argmax()])
+            raise Refusal(f"two {side} are called {name}. Merge or rename them.")
+    line, column = np.concatenate(entries, 1)
+    ends = np.stack([sides[0][np.searchsorted(lines, line)], sides[1][column]])
+    weights = numbers.settle(values, job)
+    is_kept = ~totals.find(ends, weights, neurons, job, sides)
+    is_edge = is_kept[ends].all(0) & (weights != 0)
+    if job.rows is None and is_kept[sides[0]].any():
+        sides = [own[is_kept[own]] for own in sides]
+        has_edges = np.isin(sides[0], ends[0, is_edge])
+        _check_rows(*(neurons.take(own).to_pylist() for own in sides), has_edges)
+    pre, post = (np.cumsum(is_kept) - 1)[ends[:, is_edge]]
+    return job.result(pre, post, weights[is_edge], neurons.filter(is_kept).to_pylist())

@@ -1,6 +1,5 @@
 """Edge lists in Parquet and Feather, whose columns have types."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,149 +7,97 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.ipc
 
 from ranvier._files.errors import PathLike, Refusal, shown
+from ranvier._files.npz import as_damage
 from ranvier._files.read import columns, edges, numbers, rows
 from ranvier._files.read.job import Connectome, Job, check_size
 
 _BATCH_ROWS = 1 << 21
 
 
-@contextlib.contextmanager
-def _opened(path: PathLike) -> Iterator[Any]:
-    """As a local file: given a name, pyarrow might take it for an address."""
-    with pa.OSFile(os.fspath(path)) as file:
-        try:
-            yield file
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            cause = shown(error, 200)
-            raise Refusal(f"it is damaged or cut short ({cause}). Use another copy.") from error
-
-
 def _is_numeric(kind: Any) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
-def _is_text(kind: Any) -> bool:
-    return any(word in str(kind).partition("<")[0] for word in ("string", "binary"))
-
-
-def _chosen(schema: Any, job: Job) -> list[int]:
+def _chosen(schema: Any, job: Job) -> list[str]:
     def may_be_weight(i: int) -> bool:
         return _is_numeric(schema.types[i]) and not schema.names[i].startswith("__index_level_")
 
     choice = columns.choose([name.strip() for name in schema.names], job, may_be_weight)
-    return [i for i in choice if i is not None]
+    names = [schema.names[i] for i in choice if i is not None]
+    if any(schema.names.count(name) > 1 for name in names):
+        raise Refusal(f"the columns {columns.listed(schema.names)} repeat a name. Rename one.")
+    return names
 
 
-def _ids(column: Any, name: str, where: numbers.Where) -> Any:
+def _ids(column: Any, where: numbers.Where) -> Any:
     """As int64, or as strings."""
     if pa.types.is_floating(column.type):
         values = column.to_numpy()
-        is_exact = (np.abs(values) < 2 ** (np.finfo(values.dtype).nmant + 1)) & (
-            values == np.rint(values)
-        )
-        if not is_exact.all():
+        limit = 2 ** (np.finfo(values.dtype).nmant + 1)
+        if not (is_exact := (np.abs(values) < limit) & (values == np.rint(values))).all():
             at = int(is_exact.argmin())
-            raise Refusal(
-                f"{where(at)}: the id {values[at]} is a {values.dtype}, and is no integer or may "
-                f"have been rounded. Export the column {shown(name)} as integers or text."
-            )
+            cause = f"the id {values[at]} is no integer, or may have been rounded"
+            raise Refusal(f"{where(at)}: {cause}. Export the ids as integers or text.")
         return pa.array(values.astype(np.int64))
-    if pa.types.is_integer(column.type) and column.type != pa.uint64():
-        return column.cast(pa.int64())
-    if _is_numeric(column.type) or _is_text(column.type):
-        return column.cast(pa.string())
-    raise Refusal(f"the column {shown(name)} holds {column.type}; expected integers or text.")
+    is_int64 = pa.types.is_integer(column.type) and column.type != pa.uint64()
+    return column.cast(pa.int64() if is_int64 else pa.string())
 
 
-def _weights(column: Any, name: str, job: Job, where: numbers.Where) -> numbers.Numbers:
-    if _is_text(column.type):
-        return numbers.parse(column.cast(pa.string()), job, where)
+def _weights(column: Any, job: Job, where: numbers.Where) -> numbers.Numbers:
     if not _is_numeric(column.type) and column.type != pa.bool_():
-        raise Refusal(f"the column {shown(name)} holds {column.type}; expected numbers.")
+        return numbers.parse(column.cast(pa.string()), job, where)
     values = column.cast(pa.float64(), safe=False).to_numpy()
     numbers.check_weights(values, job, lambda at: f"{where(at)}: the weight {values[at]}")
     return numbers.Numbers(values, {}, {})
 
 
-def _read(tables: Iterable[Any], total: int, job: Job) -> Connectome:
-    """Each table has pre, post and perhaps weight, in that order."""
-    check_size(edges=total)
-
-    def placed() -> Iterator[tuple[Any, range]]:
-        done = 0
-        for table in tables:
-            if table.num_rows:
-                yield table, range(done + 1, done + 1 + table.num_rows)
-            done += table.num_rows
-            job.advance(done / max(total, 1))
-        if done != total:
-            raise Refusal(f"it is damaged: it promises {total:,} rows, but has {done:,}.")
-
-    def read_table(part: tuple[Any, range]) -> edges.Batch:
-        table, places = part
+def _merged(tables: Iterable[Any], total: int, job: Job) -> Iterator[tuple[Any, range]]:
+    """With their rows' numbers. Each small table would list nearly all the names again."""
+    held, start, done = [], 0, 0
+    for table in tables:
         table.validate(full=True)
-
-        def where(at: int) -> str:
-            return f"row {places[at]}"
-
-        cells = []
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-            if column.null_count:
-                at = pc.index(column.is_null(), True).as_py()
-                raise Refusal(f"{where(at)}: {shown(name)} is null. Fill it in, or delete the row.")
-            cells.append((column, name))
-        pre, post = (_ids(*each, where) for each in cells[:2])
-        if pre.type != post.type:
-            pre, post = pre.cast(pa.string()), post.cast(pa.string())
-        return edges.batch(
-            pre, post, _weights(*cells[2], job, where) if cells[2:] else None, places
-        )
-
-    return edges.Edges(list(rows.in_parallel(read_table, placed())), job, "row").connectome()
+        held.append(table)
+        done += len(table)
+        if done - start >= _BATCH_ROWS or done == total > start:
+            yield pa.concat_batches(held), range(start + 1, done + 1)
+            held, start = [], done
+            job.advance(done / max(total, 1))
+    if done != total:
+        raise Refusal(f"it is damaged: it promises {total:,} rows, but has {done:,}.")
 
 
-def read_parquet(path: PathLike, job: Job) -> Connectome:
-    import pyarrow.parquet
+def _batch(table: Any, places: range, job: Job) -> edges.Batch:
+    """The table has pre, post and perhaps weight, in that order."""
 
-    job.how["format"] = "Parquet"
-    with _opened(path) as file:
-        reader = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
-        schema = reader.schema_arrow
-        names = [schema.names[i] for i in _chosen(schema, job)]
-        if any(schema.names.count(name) > 1 for name in names):
-            raise Refusal(f"the columns {columns.listed(schema.names)} repeat a name. Rename one.")
-        tables = (table.select(names) for table in reader.iter_batches(_BATCH_ROWS, columns=names))
-        return _read(tables, reader.metadata.num_rows, job)
+    def where(at: int) -> str:
+        return f"row {places[at]}"
 
-
-def read_feather(path: PathLike, job: Job) -> Connectome:
-    job.how["format"] = "Feather"
-    with _opened(path) as file:
-        chosen = _chosen(pyarrow.ipc.open_file(file).schema, job)
-        reader = pyarrow.ipc.open_file(
-            file, options=pyarrow.ipc.IpcReadOptions(included_fields=sorted(chosen))
-        )
-        order = [sorted(chosen).index(i) for i in chosen]
-
-        def tables() -> Iterator[Any]:
-            """Feather's batches are small, and each would list nearly all the names again."""
-            held: list[Any] = []
-            for i in range(reader.num_record_batches):
-                held.append(reader.get_batch(i).select(order))
-                held[-1].validate(full=True)
-                if sum(map(len, held)) >= _BATCH_ROWS or i + 1 == reader.num_record_batches:
-                    yield pa.concat_batches(held)
-                    held = []
-
-        return _read(tables(), _feather_rows(file), job)
+    cells = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if column.null_count:
+            at = pc.index(column.is_null(), True).as_py()
+            raise Refusal(f"{where(at)}: {shown(name)} is null. Fill it in, or delete the row.")
+        is_text = any(word in str(column.type).partition("<")[0] for word in ("string", "binary"))
+        if not (is_text or _is_numeric(column.type) or (cells[1:] and column.type == pa.bool_())):
+            raise Refusal(f"the column {shown(name)} holds {column.type}, not numbers or text.")
+        cells.append(column)
+    sides = [_ids(column, where) for column in cells[:2]]
+    return edges.batch(sides, _weights(cells[2], job, where) if cells[2:] else None, places)
 
 
-def _feather_rows(file: Any) -> int:
-    """From the batches' headers alone."""
-    import pyarrow.dataset
+def read(path: PathLike, job: Job, kind: str) -> Connectome:
+    from pyarrow import dataset
 
-    return pyarrow.dataset.IpcFileFormat().make_fragment(file).count_rows()
+    job.set_format(kind, "pre", "post", "weight")
+    parquet = dataset.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
+    # As a local file: given a name, pyarrow might take it for an address.
+    with pa.OSFile(os.fspath(path)) as file, as_damage("it", pa.ArrowException):
+        source = (parquet if kind == "Parquet" else dataset.IpcFileFormat()).make_fragment(file)
+        names, total = _chosen(source.physical_schema, job), source.count_rows()
+        check_size(edges=total)
+        parts = _merged(source.to_batches(columns=names), total, job)
+        batches = list(rows.in_parallel(lambda part: _batch(*part, job), parts))
+    return edges.Edges(batches, job, "row").connectome()

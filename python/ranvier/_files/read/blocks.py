@@ -4,11 +4,12 @@ import bz2
 import codecs
 import gzip
 import io
+import itertools
 import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -20,13 +21,7 @@ MAX_LINE_BYTES = 1 << 24
 BREAK = "\x1e"  # Stands for a line break within a quoted cell.
 
 _PACKED = {"gzip": (b"\x1f\x8b", gzip), "bzip2": (b"BZh91AY", bz2), "xz": (b"\xfd7zXZ", lzma)}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_OTHER_ENCODING = "Pass encoding=, such as 'cp1252' or 'utf-16' for a file from Windows."
 _OPENS_QUOTE = re.compile(rb'(?![#%])(?:.*?([,;\t|]))??"(?:[^"]|"")*+$')
 _CLOSES_QUOTE = re.compile(rb'(?:[^"]|"")*+" *(?:[,;\t|]|$)')
 
@@ -36,7 +31,7 @@ class Block(NamedTuple):
     first: int  # The number of its first line, from 1.
 
 
-def unpacked(file: IO[bytes], job: Job) -> IO[bytes]:
+def _unpacked(file: IO[bytes], job: Job) -> IO[bytes]:
     """The file from its start, decompressed."""
     file.seek(0)
     start = re.sub(rb"^BZh\d", b"BZh9", file.read(8))
@@ -48,31 +43,31 @@ def unpacked(file: IO[bytes], job: Job) -> IO[bytes]:
     return file
 
 
-def _read(stream: IO[Any], size: int) -> Any:
+def _texts(file: IO[bytes], job: Job) -> Iterator[bytes]:
+    """Whole lines, some at a time. The first lot is small, to refuse a wrong file quickly."""
+    size, wanted = max(file.seek(0, io.SEEK_END), 1), min(BLOCK_BYTES, 1 << 20)
     try:
-        return stream.read(size)
+        with io.TextIOWrapper(_unpacked(file, job), job.encoding) as stream:
+            next(itertools.islice(stream, job.skip or 0, job.skip or 0), None)  # Skips the lines.
+            while start := stream.read(wanted).encode():
+                if len(end := stream.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+                    raise Refusal(f"a line is over the limit of {MAX_LINE_BYTES:,} characters.")
+                yield b"".join([start.removeprefix(codecs.BOM_UTF8), end.encode()])
+                wanted = BLOCK_BYTES
+                job.advance(file.tell() / size)
+    except (UnicodeError, LookupError) as error:
+        raise Refusal(f"it is not text in {job.encoding} ({error}). {_OTHER_ENCODING}") from error
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise Refusal(f"it is damaged or cut short ({error}). Use another copy.") from error
 
 
-def encoding_of(stream: IO[bytes]) -> str:
-    start = _read(stream, 4)
-    if len(start) == 4 and start.count(0) == 2 and b"\0\0" in (start[::2], start[1::2]):
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8")
-
-
-def line_ends(text: bytes) -> np.ndarray:
-    return np.flatnonzero(np.frombuffer(text, np.uint8) == 10)
+def positions(text: bytes, character: str) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == ord(character))
 
 
 def _join_quoted(text: bytes, first: int) -> tuple[bytes, bytes]:
-    """Puts each row whose cell has line breaks on one line, and empty lines after it.
-
-    Also returns the end of the text, if a quote there is still open.
-    """
-    quotes = np.flatnonzero(np.frombuffer(text, np.uint8) == 34)
-    is_odd = np.diff(np.searchsorted(quotes, line_ends(text)), prepend=0) % 2
+    """With each row on one line, and empty lines after it; and the rest, from an open quote on."""
+    is_odd = np.diff(np.searchsorted(positions(text, '"'), positions(text, "\n")), prepend=0) % 2
     if not is_odd.any():
         return text, b""
     lines, odd = text.split(b"\n"), iter(np.flatnonzero(is_odd).tolist())
@@ -87,9 +82,8 @@ def _join_quoted(text: bytes, first: int) -> tuple[bytes, bytes]:
         inside = (line.partition(b'"')[0] for line in lines[start + 1 : end + 1])
         if not _CLOSES_QUOTE.match(lines[end]) or any(x.count(mark) >= before for x in inside):
             raise _open_quote(first + start, lines[start])
-        lines[start : end + 1] = [BREAK.encode().join(lines[start : end + 1])] + [b""] * (
-            end - start
-        )
+        row = BREAK.encode().join(lines[start : end + 1])
+        lines[start : end + 1] = [row] + [b""] * (end - start)
     return b"\n".join(lines), b""
 
 
@@ -98,41 +92,20 @@ def _open_quote(number: int, text: bytes) -> Refusal:
     return Refusal(f"line {number}: {line} opens a quote that its row does not close. Remove it.")
 
 
-def blocks(file: IO[bytes], encoding: str, job: Job) -> Iterator[Block]:
-    """Raises UnicodeError if the file is not in `encoding`."""
-    size = max(file.seek(0, io.SEEK_END), 1)
-    stream, decoder = unpacked(file, job), codecs.getincrementaldecoder(encoding)()
-    first, rest, is_last, wanted = 1, b"", False, min(BLOCK_BYTES, 1 << 20)
-    while not is_last:
-        if stream is file:  # Text that ends with a line is never copied below.
-            start = file.tell()
-            file.seek(start + wanted)
-            wanted += len(file.readline(min(wanted, 1 << 16)))
-            file.seek(start)
-        raw, wanted = _read(stream, wanted), BLOCK_BYTES
-        is_last = not raw
-        if encoding != "utf-8" or not raw.isascii() or decoder.getstate()[0]:
-            raw = decoder.decode(raw, is_last).encode()
-        text = rest + raw
-        if is_last and text and not text.endswith((b"\n", b"\r")):
-            job.how["last_line_ended"] = False
-            text += b"\n"
-        # A final carriage return may yet be followed by its line feed.
-        end = len(text) if is_last else (text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1)
-        text, rest = text[:end], text[end:]
-        if b"\r" in text:
-            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if b"\0" in text or b"\0" in rest:
-            line = first + (text + rest).partition(b"\0")[0].count(b"\n")
-            raise Refusal(f"line {line} holds a NUL byte: the file is damaged, or is not text.")
-        block, still_open = _join_quoted(text, first) if b'"' in text else (text, b"")
-        lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
-        if still_open and (is_last or len(still_open) > MAX_LINE_BYTES):
-            raise _open_quote(first + lines, still_open)
-        if len(rest) > MAX_LINE_BYTES:
-            raise Refusal(f"line {first + lines} is over the limit of {MAX_LINE_BYTES:,} bytes.")
-        check_size(edges=first + lines - 1000)
-        if block:
-            yield Block(block, first)
-        first, rest = first + lines, still_open + rest
-        job.advance(file.tell() / size)
+def blocks(file: IO[bytes], job: Job) -> Iterator[Block]:
+    first, still_open = (job.skip or 0) + 1, b""
+    for text in _texts(file, job):
+        text = still_open + text + (b"" if text.endswith(b"\n") else b"\n")
+        if b"\0" in text:
+            line = first + text.partition(b"\0")[0].count(b"\n")
+            cause = f"it is damaged, or not text in {job.encoding}"
+            raise Refusal(f"line {line} holds a NUL byte: {cause}. {_OTHER_ENCODING}")
+        text, still_open = _join_quoted(text, first) if b'"' in text else (text, b"")
+        if text:
+            yield Block(text, first)
+        first += int(np.count_nonzero(np.frombuffer(text, np.uint8) == 10))
+        check_size(edges=first - 1000)
+        if len(still_open) > MAX_LINE_BYTES:
+            break
+    if still_open:
+        raise _open_quote(first, still_open)

@@ -2,31 +2,20 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ranvier._files.errors import Refusal, shown
 from ranvier._files.read.job import Column, Job
 
 # As `key` leaves them.
-_PAIRS = {
-    "pre": "post",
-    "source": "target",
-    "prerootid": "postrootid",
-    "bodyidpre": "bodyidpost",
-    "preptrootid": "postptrootid",
-    "preid": "postid",
-    "presynaptic": "postsynaptic",
-    "presynapticid": "postsynapticid",
-    "sourceid": "targetid",
-    "from": "to",
-    "fromnodeid": "tonodeid",
-    "src": "dst",
-}
-USUAL = {
-    "pre": set(_PAIRS),
-    "post": set(_PAIRS.values()),
-    "weight": {"weight", "weights", "syncount", "synapses"},
-}
+_PRE = ["pre", "preid", "prerootid", "preptrootid", "bodyidpre", "presynaptic", "presynapticid"]
+_PAIRS = {name: name.replace("pre", "post") for name in _PRE}
+_PAIRS |= {f"source{end}": f"target{end}" for end in ("", "id")}
+_PAIRS |= {"from": "to", "fromnodeid": "tonodeid", "src": "dst"}
+_WEIGHTS = {"weight", "weights", "syncount", "synapses"}
+USUAL = {"pre": set(_PAIRS), "post": set(_PAIRS.values()), "weight": _WEIGHTS}
+# They count where none of the others is found.
+_SONATA = {"pre": {"sourcenodeid"}, "post": {"targetnodeid"}, "weight": {"synweight", "nsyns"}}
 
 
 class Choice(NamedTuple):
@@ -35,43 +24,48 @@ class Choice(NamedTuple):
     weight: int | None
 
 
-def key(heading: str) -> str:
+def key(heading: str | int) -> str:
     """In lower case, without punctuation or a unit in brackets."""
-    return re.sub(r"\(.*\)$|\[.*\]$|[\W_]", "", heading[:200].casefold())
+    return re.sub(r"\(.*\)$|\[.*\]$|[\W_]", "", str(heading)[:200].casefold())
 
 
-def listed(headings: Sequence[str]) -> str:
+def listed(headings: Sequence[Any]) -> str:
     more = f" and {len(headings) - 30} more" if len(headings) > 30 else ""
     return ", ".join(shown(heading, 40) for heading in headings[:30]) + more
 
 
-def _candidates(role: str, given: Column, headings: Sequence[str]) -> list[int]:
-    if isinstance(given, str):
-        exact = [i for i, heading in enumerate(headings) if heading == given.strip()]
-        return exact or [i for i, h in enumerate(headings) if h.casefold() == given.casefold()]
-    return [i for i, heading in enumerate(headings) if key(heading) in USUAL[role]]
+def named(given: str | int, headings: Sequence[Any]) -> list[int]:
+    """Those that a name or a position may mean."""
+    if isinstance(given, int):
+        return [given] if given < len(headings) else []
+    exact = [i for i, heading in enumerate(headings) if heading.strip() == given.strip()]
+    return exact or [i for i, h in enumerate(headings) if h.casefold() == given.casefold()]
+
+
+def _candidates(role: str, given: Column, headings: Sequence[Any]) -> list[int]:
+    if given is not None:
+        return [] if given is False else named(given, headings)
+    keys = [key(heading) for heading in headings]
+    wanted = _SONATA[role] if USUAL[role].isdisjoint(keys) else USUAL[role]
+    return [i for i, name in enumerate(keys) if name in wanted]
 
 
 def is_header(cells: Sequence[str], job: Job) -> bool:
-    pre, post = _candidates("pre", job.pre, cells), _candidates("post", job.post, cells)
-    return bool(pre and post)
+    asked = {"pre": job.pre, "post": job.post}.items()
+    return all(_candidates(role, x if isinstance(x, str) else None, cells) for role, x in asked)
 
 
 def choose(
-    headings: Sequence[str], job: Job, is_numeric: Callable[[int], bool], place: str = ""
+    headings: Sequence[Any], job: Job, is_numeric: Callable[[int], bool], place: str = ""
 ) -> Choice:
     """`place` starts an error's message."""
 
     def refuse(cause: str, remedy: str) -> Refusal:
         return Refusal(f"{place}{cause} among the columns {listed(headings)}. {remedy}")
 
-    found: dict[str, list[int]] = {}
     asked = {"pre": job.pre, "post": job.post, "weight": job.weight}
+    found = {role: _candidates(role, given, headings) for role, given in asked.items()}
     for role, given in asked.items():
-        if type(given) is int:
-            found[role] = [given] if given < len(headings) else []
-        else:
-            found[role] = [] if given is False else _candidates(role, given, headings)
         if not found[role] and given is not None and given is not False:
             raise refuse(f"{role}={given!r} is not", "Pass one's name, or its position from 0.")
     taken = {i for role, given in asked.items() if given is not None for i in found[role]}
@@ -83,19 +77,21 @@ def choose(
         found["pre"], found["post"] = ([i] for i in pairs[0])
     if unsettled := [role for role in ("pre", "post") if len(found[role]) != 1]:
         keywords = " and ".join(f"{role}=" for role in unsettled)
-        raise refuse("the edges' ends are not clear", f"Pass {keywords}, by name or position.")
+        matrix = " For a matrix, rows='pre'; and skip=1 if its rows have no labels." * bool(place)
+        raise refuse("the edges' ends are not clear", f"Pass {keywords}.{matrix}")
     ends = found["pre"][0], found["post"][0]
+    if job.pre is None and keys[ends[0]] in _SONATA["pre"] and "population" in " ".join(keys):
+        remedy = "Read the HDF5 file. Pass pre= and post= if no two neurons have one id."
+        raise refuse("ids may repeat, since there are populations", remedy)
     weights = found["weight"]
     if is_unknown := not weights and job.weight is None:
         weights = [
             i for i, name in enumerate(keys) if i not in ends and (i or name) and is_numeric(i)
         ]
     if len(weights) > (not is_unknown):
-        options = listed([headings[i] for i in weights])
-        raise refuse(
-            f"the weight may be {'any of ' * (len(weights) > 1)}{options}",
-            "Pass weight=, by name or position, or weight=False to count each row as 1.",
-        )
+        options = "any of " * (len(weights) > 1) + listed([headings[i] for i in weights])
+        remedy = "Pass weight=, by name or position, or weight=False to count each row as 1."
+        raise refuse(f"the weight may be {options}", remedy)
     if len({*ends, *weights}) < 2 + len(weights):
         raise refuse("pre, post and weight must differ", "Pass another.")
     choice = Choice(*ends, weights[0] if weights else None)

@@ -1,7 +1,4 @@
-"""Matrix Market files, as text of two or three columns.
-
-SciPy's reader is not used, since it reads `1,5` and `1x` as 1.
-"""
+"""Matrix Market files. SciPy's reader is not used, since it reads `1,5` and `1x` as 1."""
 
 import re
 from collections.abc import Iterable
@@ -9,45 +6,40 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ranvier._files.errors import Refusal, shown
-from ranvier._files.read import numbers, rows
+from ranvier._files.read import names, numbers, rows
 from ranvier._files.read.blocks import Block
 from ranvier._files.read.job import Connectome, Job, check_size
 
 Lines = list[tuple[int, str]]
 
 _BANNER = re.compile(
-    r"\s*%%?MatrixMarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern|complex)\s+"
+    r"\s*%%?MatrixMarket\s+matrix\s+(coordinate|array)\s+"
+    r"(real|double|(?:unsigned-)?integer|pattern|complex)\s+"
     r"(general|symmetric|skew-symmetric|hermitian)\s*",
     re.IGNORECASE,
 )
 
 
-def _banner_line(lines: Lines) -> tuple[int, str] | None:
+def banner_line(lines: Lines) -> tuple[int, str] | None:
     form = re.compile(r"(?i)\W*%\s*MatrixMarket|\s*%%\S*\s+matrix\s+(?:coordinate|array)")
     return next((line for line in lines if form.match(line[1])), None)
 
 
-def is_one(lines: Lines, is_named_mtx: bool) -> bool:
-    """Without its banner, such a file would pass for an edge list, and its size for an edge."""
-    return bool(lines) and (is_named_mtx or _banner_line(lines) is not None)
-
-
 def _head(lines: Lines) -> tuple[list[str], list[int], int]:
     """The banner's three words, the sizes, and their line."""
-    number, text = _banner_line(lines) or lines[0]
+    number, text = banner_line(lines) or lines[0]
     if not (banner := _BANNER.fullmatch(text)):
-        raise Refusal(
-            f"line {number}: {shown(text)} is not a valid banner, such as '%%MatrixMarket matrix "
-            "coordinate real general'."
-        )
+        example = "%%MatrixMarket matrix coordinate real general"
+        raise Refusal(f"line {number}: {shown(text)} is not a valid banner, such as {example!r}.")
     words = banner[0].lower().split()[2:]
     if words[1] == "complex":
         raise Refusal(f"line {number}: its values are complex, and weights must be real.")
     rest = (x for x in lines if x[0] > number and not x[1].lstrip().startswith(("%", "#")))
     number, text = next(rest, (number + 1, ""))
-    sizes = text.split()
+    sizes = names.restored(pa.array(text.split(), pa.string())).to_pylist()
     count = 3 if words[0] == "coordinate" else 2
     if len(sizes) != count or not all(re.fullmatch(r"[0-9]{1,30}", size) for size in sizes):
         raise Refusal(f"line {number}: {shown(text)} should be the size, as {count} integers.")
@@ -57,29 +49,18 @@ def _head(lines: Lines) -> tuple[list[str], list[int], int]:
 
 
 def _indices(cells: Any, size: int, lines: Any, side: str) -> np.ndarray:
-    is_valid = rows.matches(cells, r"^[0-9]{1,18}$")
-    if is_valid.all():
+    if not pc.all(pc.ascii_is_decimal(cells)).as_py():
+        cells = names.restored(cells.combine_chunks())
+    if (is_valid := rows.matches(cells, "^[0-9]{1,18}$")).all():
         values = cells.cast(pa.int64()).to_numpy()
         if (is_valid := (values >= 1) & (values <= size)).all():
             return (values - 1).astype(np.int32)
     at = int(is_valid.argmin())
-    raise Refusal(
-        f"line {lines[at]}: the {side} {shown(cells[at])} is out of the range 1 to {size}."
-    )
-
-
-def _places(shape: tuple[int, int], symmetry: str, chosen: np.ndarray) -> tuple[Any, Any]:
-    """Of a dense array's entries, which go column by column; if symmetric, from the diagonal."""
-    if symmetry == "general":
-        return np.divmod(chosen, max(shape[0], 1))[::-1]
-    firsts = np.arange(shape[0]) + (symmetry == "skew-symmetric")
-    starts = np.append(0, np.cumsum(shape[0] - firsts))
-    column = np.searchsorted(starts, chosen, "right") - 1
-    return chosen - starts[column] + firsts[column], column
+    raise Refusal(f"line {lines[at]}: the {side} {shown(cells[at])} is not from 1 to {size}.")
 
 
 def read(lines: Lines, source: Iterable[Block], job: Job) -> Connectome:
-    job.is_a_matrix("Matrix Market")
+    job.set_format("Matrix Market", "rows", "skip")
     (form, field, symmetry), (m, n, *claimed), size_line = _head(lines)
     job.how["symmetry"] = symmetry
     is_sparse, is_skew = form == "coordinate", symmetry == "skew-symmetric"
@@ -100,25 +81,23 @@ def read(lines: Lines, source: Iterable[Block], job: Job) -> Connectome:
 
     parts = list(rows.in_parallel(read_block, source))
     if (count := sum(part[2] for part in parts)) != expected:
-        cause = "It is truncated." if count < expected else "Correct one or the other."
-        raise Refusal(
-            f"line {size_line} promises {expected:,} entries, but {count:,} follow. {cause}"
-        )
+        cause = ": it is truncated." if count < expected else ". Correct either."
+        raise Refusal(f"it promises {expected:,} entries, but {count:,} follow{cause}")
     weights = numbers.settle([part[1] for part in parts], job) if has_values else np.ones(count)
     if is_sparse:
         pre, post = np.concatenate([np.zeros((2, 0), np.int32), *(part[0] for part in parts)], 1)
-    else:
-        pre, post = _places((m, n), symmetry, np.flatnonzero(weights))
-        weights = weights[weights != 0]
+    else:  # Column by column; if it has a symmetry, from the diagonal down.
+        places = np.flatnonzero(weights)
+        if symmetry != "general":
+            places = np.flatnonzero(~np.tri(n, k=is_skew - 1, dtype=bool))[places]
+        (post, pre), weights = np.divmod(places, max(m, 1)), weights[weights != 0]
     if symmetry != "general":
         off = pre != post
         if is_skew and weights[~off].any():
             raise Refusal("it is skew-symmetric, but has a value on the diagonal.")
         keys = [a[a > b].astype(np.int64) * n + b[a > b] for a, b in [(pre, post), (post, pre)]]
         if keys[1].size and np.isin(*keys).any():
-            raise Refusal(
-                f"it is {symmetry}, but lists a pair both ways. Change that to 'general'."
-            )
+            raise Refusal(f"it is {symmetry}, but lists a pair both ways. Call it 'general'.")
         pre, post = np.append(pre, post[off]), np.append(post, pre[off])
         weights = np.append(weights, -weights[off] if is_skew else weights[off])
     return job.result(pre, post, weights, list(map(str, range(1, max(m, n) + 1))), (m, n))

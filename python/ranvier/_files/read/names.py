@@ -2,6 +2,7 @@
 
 import decimal
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,67 +10,54 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranvier._files.errors import Refusal, shown
+from ranvier._files.errors import Refusal, shown, unclear
 from ranvier._files.read.job import Job
-from ranvier._files.read.rows import matches
+from ranvier._files.read.rows import matches, trimmed
 
-TOTAL = r"(?i)^(?:grand )?(?:totals?|sum|summe|gesamt):?$"
 _AGAIN = "Export the file again with the ids as text."
 _DAMAGE = {
-    "^$": "is empty. Fill it in, or delete the row if it is a total or a note.",
+    r"^(?:\(blank\))?$": "is empty. Fill it in, or delete the row if it is a total or a note.",
+    r"^\d{4}-\d\d-\d\d 00:00:00$": f"is a date, which a spreadsheet made of a name. {_AGAIN}",
     r"[\x00-\x08\x0a-\x1f]": "has a line break or a control character in it. Is a quote astray?",
     r"^#(?:N/A|REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|#+)$": "is a spreadsheet's error value.",
     r"^[:+]?[-=]{3}[-=+:]*$": "is a rule, as under a printed header. Delete its line.",
     # 1E5 and 2E12 are names. A spreadsheet writes a sign or a fraction.
-    r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+$": (
-        f"is an id that a spreadsheet has rounded into scientific notation. {_AGAIN}"
-    ),
+    r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+$": f"was rounded into scientific notation. {_AGAIN}",
     r"^\d{17,}[.,]0+$": f"is an id that was rounded to a floating-point number. {_AGAIN}",
 }
-_IN_FULL = r"^\d\.\d{16,}e\+(?:0\d|1[0-4])$"  # As numpy.savetxt writes a small integer.
-_COINCIDENCE = 1e-9
+# As numpy.savetxt writes a small integer; and as R writes a round one, where that is shorter.
+_IN_FULL = r"^\d\.\d{16,}e\+(?:0\d|1[0-4])$"
+_ROUND = r"^[1-9](?:e\+0[5-9]|[.,]\de\+0[7-9]|[.,]\d\de\+0[89]|(?:[.,]\d{1,3})?e\+(?:09|1[0-4]))$"
+_ODDS = 10**9  # Against chance.
 
 
 def restored(names: Any) -> Any:
-    """Integers that were written as floats with all their digits, as integers again."""
-    if not (in_full := matches(names, _IN_FULL)).any():
+    """Integers that were written with an exponent and lost no digit, as integers again."""
+    if not (is_exact := matches(names, f"{_IN_FULL}|{_ROUND}")).any():
         return names
-    values = [(text, decimal.Decimal(text)) for text in names.filter(in_full).to_pylist()]
+    texts = names.filter(is_exact).to_pylist()
+    values = [(text, decimal.Decimal(text.replace(",", "."))) for text in texts]
     whole = [str(int(value)) if value == int(value) else text for text, value in values]
-    return pc.replace_with_mask(names, in_full, pa.array(whole, names.type))
+    return pc.replace_with_mask(names, is_exact, pa.array(whole, names.type))
 
 
-def _check_long_ids(names: Any, describe: Callable[[int], str]) -> None:
-    """Refuses ids that are all round, in a way that chance cannot explain."""
-    places = np.flatnonzero(matches(names, r"^[1-9]\d{15,19}$"))
-    roundings: dict[str, Callable[[int], int]] = {
-        "a spreadsheet has rounded them to 15 digits": lambda id_: 10 ** (len(str(id_)) - 15),
-        "they were rounded to floating-point numbers": lambda id_: 2
-        ** max(id_.bit_length() - 53, 0),
-    }
-    ids = [int(text) for text in names.take(places[:1000]).to_pylist()]
-    for cause, unit in roundings.items():
-        is_unlikely = sum(math.log(unit(id_)) for id_ in ids) > -math.log(_COINCIDENCE) - 1e-6
-        if is_unlikely and all(id_ % unit(id_) == 0 for id_ in ids):
-            raise Refusal(
-                f"{describe(places[0])} and the other long ids show that {cause}. {_AGAIN}"
-            )
-
-
-def _note_lookalikes(names: Any, job: Job, describe: Callable[[int], str]) -> None:
+def spelled(names: Any, job: Job) -> Any:
+    """With one spelling for each neuron, the first. How an accent is stored makes no difference."""
+    names = restored(trimmed(names))
     if matches(names, r"^\d+$").all():
-        return
-    folded = pc.utf8_lower(pc.utf8_normalize(names, "NFKD"))
-    kinds = pc.replace_substring_regex(folded, r"\s+", " ").dictionary_encode().indices.to_numpy()
-    # Kinds are numbered as they first appear, so the first repeat is the first out of step.
-    if (repeats := np.flatnonzero(kinds != np.arange(len(kinds)))).size:
-        job.doubts.append(
-            f"{describe(repeats[0])} differs from {shown(names[kinds[repeats[0]]])} only in case, "
-            "spacing or Unicode form. They were kept as two neurons."
-        )
+        return names
+    exact = pc.utf8_normalize(names, "NFD")
+    alike = pc.utf8_lower(pc.utf8_normalize(names, "NFKD"))
+    alike = pc.replace_substring_regex(alike, r"^(\d+)[.,]0$|\.$", r"\1")
+    alike = pc.replace_substring_regex(alike, r"\s+", " ")
+    same, similar = (pc.index_in(keys, keys).to_numpy() for keys in (exact, alike))
+    if job.merge_names is None and (twins := np.flatnonzero(same != similar)).size:
+        pair = f"{shown(names[similar[twins[0]]])} and {shown(names[twins[0]])}"
+        raise unclear(f"{pair} may be one neuron", "merge_names=True", "merge_names=False")
+    return names.take(similar if job.merge_names else same)
 
 
-def check(names: Any, job: Job, where: Callable[[int], str]) -> None:
+def check(names: Any, where: Callable[[int], str]) -> None:
     """`names` are distinct and trimmed; `where` finds the first use of one."""
 
     def describe(at: Any) -> str:
@@ -79,19 +67,14 @@ def check(names: Any, job: Job, where: Callable[[int], str]) -> None:
         name = names.take(damaged[:1])
         cause = next(cause for form, cause in _DAMAGE.items() if matches(name, form)[0])
         raise Refusal(f"{describe(damaged[0])} {cause}")
-    _check_long_ids(names, describe)
-    _note_lookalikes(names, job, describe)
-    if (floats := np.flatnonzero(matches(names, r"^\d+[.,]0$"))).size:
-        twins = np.flatnonzero(pc.is_in(pc.utf8_slice_codeunits(names.take(floats), 0, -2), names))
-        if twins.size:
-            raise Refusal(f"{describe(floats[twins[0]])} is also written as an integer. {_AGAIN}")
-    if job.how.get("encoding") == "cp1252":
-        for at in np.flatnonzero(matches(names, r"[^\x00-\x7f]")):
-            raw = names[at].as_py().encode("cp1252")
-            if raw.decode(errors="ignore").encode() == raw:
-                raise Refusal(
-                    f"{describe(at)} is UTF-8, but other lines are not. Use one encoding."
-                )
+    long = np.flatnonzero(matches(names, r"^[1-9]\d{15,19}$"))[:1000]
+    ids = list(map(int, names.take(long).to_pylist()))
+    for cause, units in [
+        ("15 digits, as in a spreadsheet", [10 ** (len(str(id_)) - 15) for id_ in ids]),
+        ("floating-point numbers", [2 ** max(id_.bit_length() - 53, 0) for id_ in ids]),
+    ]:
+        if math.prod(units) >= _ODDS and not any(map(operator.mod, ids, units)):
+            raise Refusal(f"{describe(long[0])} and its like were rounded to {cause}. {_AGAIN}")
 
 
 def order(names: Any) -> np.ndarray:

@@ -2,29 +2,26 @@
 
 import collections
 import concurrent.futures
-import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ranvier._files.errors import Refusal, shown
-from ranvier._files.read.blocks import Block, line_ends
+from ranvier._files.errors import Refusal, shown, unclear
+from ranvier._files.read.blocks import Block, positions
 
 COMMENT_MARKS = ("#", "%", "//", "```")
 SPACES = " \t\v\f\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff\x1a\x1e"
 _MARK = f"(?:{'|'.join(COMMENT_MARKS)})"
+_STARTS_A_ROW = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _MAX_THREADS = 4  # Each holds about four times a block's size.
 
-Result = TypeVar("Result")
 
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     separator: str  # A space stands for any run of spaces and tabs.
     width: int
     start: int  # The first line of data.
@@ -35,7 +32,7 @@ class Grid:
 class Rows(NamedTuple):
     columns: list[Any]
     lines: Sequence[int]
-    marked: np.ndarray | None  # The rows that start like a comment.
+    marked: list[int]  # The lines that start like a comment.
 
 
 def matches(texts: Any, pattern: str) -> np.ndarray:
@@ -68,69 +65,47 @@ def single_spaced(text: bytes) -> bytes:
     return chars.tobytes()
 
 
-def _lines(text: bytes) -> tuple[Any, np.ndarray]:
-    offsets = np.append(0, line_ends(text) + 1).astype(np.int32)
-    array = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
-    return array, offsets
+def _is_row(lines: Any, grid: Grid) -> np.ndarray:
+    """Of lines that start like comments, those that have the form of a row, such as `#3,a,1`."""
+    mark, count = re.escape(grid.separator), pc.count_substring(lines, grid.separator).to_numpy()
+    is_row = count == grid.width - 1 if grid.separator == " " else count >= grid.width - 1
+    is_row &= matches(lines, rf"^[^{mark}]*{mark}.*[^\s{mark}]")
+    is_row &= ~matches(lines, rf"^\s*{_MARK}+(?:\s|$)")
+    if grid.number is not None:
+        is_row &= matches(lines, rf'^(?:[^{mark}]*{mark}){{{grid.number}}} *"?[-+.\d]|^\s*\S\d')
+    second = rf"{_MARK}\d" if grid.separator == " " else r"\S*\s*$"  # Such a row may be short.
+    return is_row | matches(lines, rf"^\s*{_MARK}\d+{mark}{second}")
 
 
-def _text_of(lines: Any) -> bytes:
-    _, offsets, data = lines.buffers()
-    return data[: np.frombuffer(offsets, np.int32)[len(lines)]].to_pybytes() if len(lines) else b""
-
-
-def is_comment(lines: Any, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """The lines that hold no row, and the rows that start like a comment, such as `#3,a,1`."""
-    mark = re.escape(grid.separator)
-    is_empty = matches(lines, rf'^(?:"[#%] [^"]*")?(?:[\s{SPACES}{mark}]|"\s*")*$')
-    is_marked = matches(lines, rf"^\s*{_MARK}")
-    is_row = np.zeros_like(is_marked)
-    if grid.has_marked_rows and is_marked.any():
-        has_width = pc.count_substring(lines, grid.separator).to_numpy() >= grid.width - 1
-        if grid.separator == " ":
-            has_width &= pc.count_substring(lines, " ").to_numpy() < grid.width
-        is_row = has_width & matches(
-            lines, rf"^\s*{_MARK}(?:[^\s{mark}][^{mark}]*)?{mark}.*[^\s{mark}]"
-        )
-        is_row &= ~matches(lines, rf"^\s*{_MARK}+(?:\s|$)")
-        if grid.number is not None:
-            number = rf'^(?:[^{mark}]*{mark}){{{grid.number}}} *"?[-+.\d]'
-            is_row &= matches(lines, number) | matches(lines, rf"^\s*{_MARK}\d")
-        is_row |= matches(lines, rf"^\s*{_MARK}\d+{mark}\S*\s*$") & (grid.separator != " ")
-    return is_empty | (is_marked & ~is_row), is_row
-
-
-def _without_comments(block: Block, grid: Grid) -> tuple[bytes, Sequence[int], Any, int]:
-    """The rows' text, their lines' numbers, those that are marked, and the longest's length."""
+def _without_comments(block: Block, grid: Grid) -> tuple[Any, Sequence[int], list[int]]:
+    """The lines that hold rows, their numbers, and those of the ones that start like comments."""
     text = single_spaced(block.text) if grid.separator == " " else block.text
-    lines, offsets = _lines(text)
+    offsets = np.append(0, positions(text, "\n") + 1).astype(np.int32)
+    lines = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+    mark = re.escape(grid.separator)
+    odd = np.flatnonzero(~_STARTS_A_ROW[np.frombuffer(text, np.uint8)[offsets[:-1]]])
+    is_kept, is_marked = np.ones(len(lines), bool), np.zeros(len(lines), bool)
+    is_kept[odd] = ~matches(lines.take(odd), rf'^(?:"[#%] [^"]*")?(?:[\s{SPACES}{mark}]|"\s*")*$')
     if b"#" in text and (grid.separator == " " or grid.number == grid.width - 1):
-        mark = re.escape(grid.separator)
-        remark = r'( )#(?: [^"\n]*)?\n' if grid.separator == " " else rf"(\d) +#[^{mark}\"]*\n"
-        kept = "\n" if grid.separator == " " else "\\1\n"
-        text = _text_of(pc.replace_substring_regex(lines, remark, kept))
-        lines, offsets = _lines(text)
-    numbers = range(block.first, block.first + len(lines))
-    longest = int(np.diff(offsets).max())
-    initials = np.frombuffer(text, np.uint8)[offsets[:-1]]
-    may_be_odd = np.array([not (chr(c).isalnum() and c < 128) for c in range(256)])
-    odd = np.flatnonzero(may_be_odd[initials])
-    is_dropped, is_marked = np.zeros((2, len(lines)), bool)
-    if odd.size:
-        is_dropped[odd], is_marked[odd] = is_comment(lines.take(odd), grid)
-    is_dropped[: max(grid.start - block.first, 0)] = True
-    marked = is_marked[~is_dropped] if is_marked.any() else None
-    if not is_dropped.any():
-        return text, numbers, marked, longest
-    kept_lines: Any = (np.flatnonzero(~is_dropped) + block.first).astype(np.int32)
-    return _text_of(lines.filter(~is_dropped)), kept_lines, marked, longest
+        remark = r'() #(?: [^"\n]*)?\n' if grid.separator == " " else rf"(\d) +#[^{mark}\"]*\n"
+        lines = pc.replace_substring_regex(lines, remark, "\\1\n")
+    is_marked[odd] = matches(lines.take(odd), rf"^\s*{_MARK}")
+    is_kept[is_marked] = _is_row(lines.take(np.flatnonzero(is_marked)), grid) & grid.has_marked_rows
+    is_kept[: max(grid.start - block.first, 0)] = False
+    marked = (np.flatnonzero(is_marked & is_kept) + block.first).tolist()
+    if is_kept.all():
+        return lines, range(block.first, block.first + len(lines)), marked
+    numbers: Any = (np.flatnonzero(is_kept) + block.first).astype(np.int32)
+    return lines.filter(is_kept), numbers, marked
 
 
 def split(block: Block, grid: Grid, wanted: Sequence[int]) -> Rows | None:
     """The `wanted` columns, or None if the block has no rows."""
-    text, lines, marked, longest = _without_comments(block, grid)
-    if not text:
+    texts, lines, marked = _without_comments(block, grid)
+    if not len(texts):
         return None
+    offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1)
+    size = min(max(1 << 20, 256 * int(np.diff(offsets).max())), int(offsets[-1]) + 1)
     names, ragged = [str(column) for column in range(grid.width)], []
 
     def on_ragged(row: Any) -> str:
@@ -139,12 +114,8 @@ def split(block: Block, grid: Grid, wanted: Sequence[int]) -> Rows | None:
 
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=min(max(1 << 20, 256 * longest), len(text) + 1),
-                column_names=names,
-            ),
+            pa.BufferReader(texts.buffers()[2][: offsets[-1]]),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=size, column_names=names),
             pyarrow.csv.ParseOptions(delimiter=grid.separator, invalid_row_handler=on_ragged),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -156,16 +127,16 @@ def split(block: Block, grid: Grid, wanted: Sequence[int]) -> Rows | None:
         if not ragged:
             raise Refusal(f"from line {lines[0]} on, it cannot be parsed ({error}).") from error
         row = ragged[0]
-        cause = "Is a cell missing, or the file cut short?"
-        if row.actual_columns > grid.width:
-            cause = f"A name or a number with {grid.separator!r} in it must be in quotes."
-        raise Refusal(
-            f"line {lines[row.number - 1]}: {shown(row.text)} has {row.actual_columns} cells, and "
-            f"the other rows have {grid.width}. {cause}"
-        ) from None
+        count = f"has {row.actual_columns} cells, and the other rows have {grid.width}"
+        cause = f"Is it cut short, or does a cell with {grid.separator!r} in it lack quotes?"
+        raise Refusal(f"line {lines[row.number - 1]}: {shown(row.text)} {count}. {cause}") from None
     if table.num_rows != len(lines):
         raise Refusal(f"between lines {lines[0]} and {lines[-1]}, a stray quote joins rows.")
     return Rows(table.columns, lines, marked)
+
+
+def unclear_comment(place: str, name: str) -> Refusal:
+    return unclear(f"{place}: {shown(name)} may start a comment", "comments=True", "comments=False")
 
 
 def check_empty(columns: Iterable[Any], lines: Sequence[int]) -> None:
@@ -177,7 +148,7 @@ def check_empty(columns: Iterable[Any], lines: Sequence[int]) -> None:
             )
 
 
-def in_parallel(work: Callable[[Any], Result | None], parts: Iterable[Any]) -> Iterator[Result]:
+def in_parallel(work: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
     """The results that are not None, in order. Only a few parts are in memory at once."""
     threads = min(pa.cpu_count(), _MAX_THREADS)
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:

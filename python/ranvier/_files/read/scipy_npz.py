@@ -20,11 +20,8 @@ def read(file: IO[bytes], job: Job) -> Connectome:
     if "ranvier" in archive:
         raise Refusal("it is a checkpoint. Open it with ranvier.load.")
     if not all(name in archive for name in ("format", "shape", "data")):
-        raise Refusal(
-            "it is a zip archive that scipy.sparse.save_npz did not write. Unpack it; or if it is "
-            "a spreadsheet's workbook, export the sheet as CSV."
-        )
-    job.is_a_matrix("SciPy .npz")
+        raise Refusal("it is a zip archive, but no .xlsx workbook and no .npz of scipy.sparse.")
+    job.set_format("SciPy .npz", "rows")
     if archive.shape("shape") != (2,) or (shape := archive.read("shape")).dtype.kind not in "iu":
         raise Refusal("its shape is not two integers, so it is no matrix.")
     check_size(neurons=int(shape.max()))
@@ -33,23 +30,19 @@ def read(file: IO[bytes], job: Job) -> Connectome:
             check_size(edges=math.prod(archive.shape(name)) // (2 if name == "coords" else 1))
     if any(archive.read(name).dtype.kind not in "iu" for name in _INDEX_ARRAYS if name in archive):
         raise Refusal("the matrix is damaged: its indices are not integers.")
-    try:
+    with as_damage("the matrix"):
         # SciPy's conversions trust the indices, and would write wherever they point.
         if "indptr" in archive:
             structure.check_offsets("offsets", archive.read("indptr"), archive.shape("indices")[0])
         file.seek(0)
-        with as_damage("the matrix"):
-            matrix = scipy.sparse.load_npz(file)
+        matrix = scipy.sparse.load_npz(file)
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
         entries = matrix.tocoo()
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise Refusal(f"the matrix is damaged ({error}). Use another copy.") from error
     if entries.dtype.kind not in "biuf":
         raise Refusal(f"its values are {entries.dtype}, and weights must be real.")
     pre, post, weights = entries.row, entries.col, entries.data.astype(np.float64)
     numbers.check_weights(
         weights, job, lambda at: f"row {pre[at]}, column {post[at]}: the weight {weights[at]}"
     )
-    job.advance(1)
     return job.result(pre, post, weights, list(map(str, range(max(entries.shape)))), entries.shape)

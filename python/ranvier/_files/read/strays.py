@@ -1,66 +1,89 @@
-"""Lines that have the form of an edge, but may be a title, a header, the sizes or a footnote."""
+"""Lines that have the form of an edge, but may be a comment, a title, the sizes or a footnote."""
 
 import re
 
 import numpy as np
+import pyarrow.compute as pc
 
-from ranvier._files.errors import shown
+from ranvier._files.errors import Refusal, shown, unclear
 from ranvier._files.read.edges import Edges
-from ranvier._files.read.rows import matches
+from ranvier._files.read.job import Job
+from ranvier._files.read.layout import Layout
+from ranvier._files.read.rows import COMMENT_MARKS, unclear_comment
 
-_RUNS = ("[0-9]+", "[A-Z]+", "[a-z]+", "[^0-9A-Za-z]+")
-_RUN = re.compile("|".join(f"({run})" for run in _RUNS))
-_MAX_RUNS = 50
-_REMEDY = "If it is none, start it with '# '. If it is one, pass pre= and post= to confirm that."
+_RUNS = {"[0-9]+": "0", "[A-Z]+": "A", "[a-z]+": "a", "[^0-9A-Za-z]+": "-"}
+_OF_TITLES = re.compile(
+    r"(?i).*:|connect\w+|wiring|edges|edge_?list|synapses|network|circuit|graph|table|data|list"
+    r"|inputs|outputs|partners|targets|neurons"
+)
+_OF_HEADERS = re.compile(r"(?i)neuron|cell|node|body|name|id\b|pre|post|source|target")
 
 
 def _lone_names(listed: Edges, edge: int) -> list[int]:
     """Those of this edge that no other has."""
-    return [listed.ends[side, edge] for side in (0, 1) if listed.is_alone(edge, [side])]
+    own = listed.ends[:, edge]
+    return [name for name in own if np.count_nonzero(listed.ends == name) == (own == name).sum()]
 
 
 def _odd_name(listed: Edges, lone: list[int]) -> str | None:
-    """A label such as `Nodes:`, or one whose runs of digits and letters no other name has."""
-    for name in (listed.names[at].as_py() for at in lone):
-        runs = [_RUNS[(run.lastindex or 0) - 1] for run in _RUN.finditer(name)]
-        form = "^" + "".join(runs[:_MAX_RUNS]) + "$" * (len(runs) <= _MAX_RUNS)
-        if name.endswith(":") or not np.delete(matches(listed.names, form), lone).any():
-            return name
-    return None
+    """A word of titles, or a name whose runs of digits and letters no other name has."""
+    if not lone:
+        return None
+    forms = listed.names
+    for run, letter in _RUNS.items():
+        forms = pc.replace_substring_regex(forms, run, letter)
+    is_usual = pc.is_in(forms.take(lone), forms.take(np.delete(np.arange(len(forms)), lone)))
+    names = zip(listed.names.take(lone).to_pylist(), is_usual.to_pylist(), strict=True)
+    return next((name for name, usual in names if _OF_TITLES.fullmatch(name) or not usual), None)
 
 
-def _gives_sizes(listed: Edges, others: int, has_weights: bool) -> bool:
-    """Whether the first line has room for the `others` neurons, and counts the other lines."""
-    names = [listed.names[at].as_py() for at in listed.ends[:, 0]]
-    if not all(re.fullmatch("[0-9]{1,10}", name) for name in names):
-        return False
-    sides = list(map(int, names))
-    count = listed.weights[0] if has_weights else sides.pop()
-    return count == len(listed.weights) - 1 and max(sides) >= others
+def _check_first(listed: Edges, has_weights: bool, job: Job) -> None:
+    lone, names = _lone_names(listed, 0), listed.names.take(listed.ends[:, 0]).to_pylist()
+    odd, is_apart = _odd_name(listed, lone), len(lone) == 2
+    line, next_line = listed.places[:2]
+    if job.pre is not None:
+        is_heading = next_line > line + 1 or all(map(_OF_HEADERS.search, names))
+        is_unclear = odd and is_apart and is_heading
+    elif all(re.fullmatch("[0-9]{1,10}", name) for name in names):
+        # Sizes have room for the other lines' neurons, and may count those lines.
+        (m, n), neurons = map(int, names), len(listed.names) - len({*lone})
+        counts_edges = (listed.weights[0] if has_weights else n) == len(listed.weights) - 1
+        is_square = m == n == neurons and not has_weights
+        room = max(m, n) if has_weights else m
+        is_unclear = odd or (room >= neurons and (counts_edges or is_apart or is_square))
+    else:
+        is_unclear = odd or is_apart
+    if is_unclear:
+        doubt = f"line {line}: {shown(' '.join(names))} may be a title, a header or the sizes"
+        raise unclear(doubt, f"skip={line}", f"pre=0, post=1, skip={line - 1}")
 
 
-def _about_first(listed: Edges, has_weights: bool) -> str | None:
-    lone = _lone_names(listed, 0)
-    if _gives_sizes(listed, len(listed.names) - len({*lone}), has_weights):
-        return "it may count the neurons and the edges"
-    if len(lone) == 2:
-        return "its names occur nowhere else, as in a title or a header"
-    name = _odd_name(listed, lone)
-    return name and f"{shown(name)} is like no other name, as in a title"
+def _check_comments(listed: Edges, first_side: int | None) -> None:
+    """A line such as `#3,a,1` is an edge if `#3` is a name, or names like it are and `3` is not."""
+    marked, texts = np.searchsorted(listed.places, listed.marked), listed.names.to_pylist()
+    sure = np.delete(listed.ends, marked, 1), listed.ends[1 - (first_side or 0), marked]
+    known = {texts[name] for name in np.union1d(*sure)}
+    uses_marks = any(name.startswith(COMMENT_MARKS) for name in known)
+    for edge in marked:
+        text = texts[listed.ends[first_side or 0, edge]]
+        is_name = text in known or (uses_marks and text.lstrip("#%/") not in known)
+        if first_side is None or not is_name:
+            raise unclear_comment(f"line {listed.places[edge]}", text)
 
 
-def _about_last(listed: Edges) -> str | None:
-    lone = _lone_names(listed, -1)
-    name = _odd_name(listed, lone) if len(lone) == 2 else None
-    return name and f"{shown(name)} is like no other name, as in a footnote"
-
-
-def doubts(listed: Edges, has_header: bool, has_weights: bool) -> list[str]:
-    if (last := len(listed.weights) - 1) == 0:
-        return []
-    first = None if has_header else _about_first(listed, has_weights)
-    return [
-        f"{listed.where(edge)} was read as an edge, though {reason}. {_REMEDY}"
-        for edge, reason in [(0, first), (last, _about_last(listed) if last > 1 else None)]
-        if reason
-    ]
+def check(listed: Edges, found: Layout, job: Job) -> None:
+    assert found.choice is not None
+    columns, count = found.choice[:2], len(listed.weights)
+    if found.header:
+        headings = [pc.index(listed.names, found.header.cells[i]).as_py() for i in columns]
+        if min(headings) >= 0 and (again := np.equal(listed.ends.T, headings).all(1)).any():
+            raise Refusal(f"line {listed.places[again.argmax()]} repeats the header. Delete it.")
+    if listed.marked and job.comments is None:
+        _check_comments(listed, columns.index(0) if 0 in columns else None)
+    if not found.header and count > 1 and (job.pre is None or job.skip is None):
+        _check_first(listed, found.choice.weight is not None, job)
+    if count > 2 and type(job.pre) is not int and not listed.is_total[listed.ends[:, -1]].any():
+        lone = _lone_names(listed, -1)
+        if len(lone) == 2 and (name := _odd_name(listed, lone)):
+            doubt = f"line {listed.places[-1]} may be a footnote, with its {shown(name)}"
+            raise Refusal(f"{doubt}. Delete it. Pass pre= and post= by position if it is an edge.")

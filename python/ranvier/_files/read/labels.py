@@ -1,0 +1,69 @@
+"""A table's labels: whether its rows are presynaptic, and which column belongs to which row."""
+
+import collections
+import re
+
+from ranvier._files.errors import Refusal, shown, unclear
+from ranvier._files.read.job import Job
+
+_PRE = r"(?:\w*(?:id|type))?pre(?:syn\w*|id|type)?|sources?|src|from|send(?:er|ing)s?|upstream"
+_POST = r"(?:\w*(?:id|type))?post(?:syn\w*|id|type)?|targets?|dst|dest\w*|to|receiv\w+|downstream"
+
+
+def roles(text: str, axis: str = "") -> list[tuple[str, str]]:
+    """Such as ("row", "post") for "rows are targets". `axis` is the one that `text` stands at."""
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text[:500])]
+    axes = [word[:3] for word in words if re.fullmatch("rows?|col(?:umn)?s?", word)]
+    ends = [word for word in words if re.fullmatch(f"{_PRE}|{_POST}", word)]
+    ends = ["pre" if re.fullmatch(_PRE, word) else "post" for word in ends]
+    if len(axes) != len(ends):
+        axes = [axis] if axis else []
+    return list(zip(axes, ends, strict=False))
+
+
+def loose(label: str) -> str:
+    """What is left of a label after R, MATLAB or a spreadsheet has rewritten it."""
+    return re.sub(r"^[xv]?0*(?=\d)", "", re.sub(r"[\W_]", "", label.casefold()))
+
+
+def _in_r(label: str) -> tuple[str, str]:
+    """As the name of a data frame's column; and as that of a matrix's column with this number."""
+    prefix = "" if re.match(r"[^\W\d_]|\.(?!\d)", label) else "X"
+    return prefix + re.sub(r"[^\w.]", ".", label), f"V{label}"
+
+
+def are_defaults(labels: list[str]) -> bool:
+    """Those that pandas and R give when they know none."""
+    forms = ("", 0), ("V", 1), ("X", 1)
+    return any(labels == [f"{x}{first + i}" for i in range(len(labels))] for x, first in forms)
+
+
+def matched(sources: list[str], targets: list[str], job: Job) -> list[str]:
+    """The rows' labels and then the columns', with one spelling for each neuron."""
+    if job.merge_names is False:
+        return sources + targets
+    rows, columns = set(sources), set(targets)
+    twins, originals = collections.defaultdict(list), {}
+    for label in rows - columns:
+        twins[loose(label)].append(label)
+    for label in sorted(columns - rows):
+        if len(own := twins[loose(label)]) == 1 and own[0] in _in_r(label):
+            originals[own[0]] = label
+        elif len(own) == 1 and (label in _in_r(own[0]) or job.merge_names):
+            originals[label] = own[0]
+        elif own:
+            doubt = f"the column {shown(label)} may be the row {shown(min(own))}"
+            raise unclear(doubt, "merge_names=True", "merge_names=False")
+    if len(sources) == len(targets) > 1 and rows.isdisjoint(columns) and not originals:
+        own, others = (targets, sources) if are_defaults(sources) else (sources, targets)
+        if are_defaults(others) and job.merge_names:
+            return own + own
+        if are_defaults(others):
+            doubt = f"the label {shown(others[0])} may stand for {shown(own[0])}, and so on"
+            raise unclear(doubt, "merge_names=True", "merge_names=False")
+    if originals or any(label[:1].isdigit() for label in rows - columns):
+        unpaired = sorted(columns - rows - {*originals, *originals.values()})
+        for label in filter(re.compile(r"X\d|.*\." if originals else r"X\d").match, unpaired):
+            remedy = "Use check.names=FALSE there. Pass merge_names=False to keep it as it is."
+            raise Refusal(f"R may have rewritten the label {shown(label)}. {remedy}")
+    return [originals.get(label, label) for label in sources + targets]
