@@ -19,18 +19,19 @@ _HEADER_READERS = {
     (2, 0): np.lib.format.read_array_header_2_0,
     (3, 0): np.lib.format.read_array_header_2_0,  # The same, with field names in UTF-8.
 }
+_DAMAGE: tuple[type[Exception], ...] = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
+    *(ValueError, TypeError, LookupError, AttributeError, SyntaxError, tokenize.TokenError),
+)
 
 
 @contextlib.contextmanager
 def as_damage(part: str, *others: type[Exception]) -> Iterator[None]:
     """Libraries report damage in many ways, an OSError from a bad offset among them."""
+    kinds = _DAMAGE + others
     try:
         yield
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
-        *(ValueError, TypeError, LookupError, AttributeError, SyntaxError, tokenize.TokenError),
-        *others,
-    ) as error:
+    except kinds as error:
         cause = shown(error, 200)
         raise Refusal(f"{part} is damaged or cut short ({cause}). Use another copy.") from error
 

@@ -215,6 +215,7 @@ REFUSED = [
     ("0,1,2,3\n4,,5,6\n1,1,1,1\n2,2,2,2\n", "line 2, column '1': the weight ''"),
     ("source_population,source_node_id,target_node_id\ntw,0,0\n", "there are populations"),
     ("#1 #2 5\n#2 #3\n#3 #1 6\n", "line 2: '#2 #3' has 2 cells"),
+    ("0,1,2\n0,5,0\n1,0,0\n0,0,2\n", "may be a matrix.*skip=1"),
     ("", "is empty"),
     ("# nothing\n", "no edges"),
     ("pre,post,weight\n", "no edges"),
@@ -264,9 +265,10 @@ UNCLEAR = [
     # Tables whose rows are postsynaptic.
     *((f"{corner},a,b\na,0,1\nb,5,0\n", POST, AB) for corner in
       ("type_post", "post\\pre", "bodyIdPost", "TARGET", "To / From", "Post-synaptic cell",
-       "columns: pre")),
+       "columns: pre", "pre→ post↓", "postcell")),
     *((f"{above}\n,a,b\na,0,1\nb,5,0\n", POST, AB) for above in
-      ("# rows are targets", ",Presynaptic,", "Synapses from column to row")),
+      ("# rows are targets", ",Presynaptic,", "Synapses from column to row", "# W[post, pre]",
+       "Postsynaptic,,")),
     ("type_pre,a,b\ntype_post,,\na,0,1\nb,5,0\n", POST, AB),
     ("Sum of weight,pre,,\npost,a,b,Grand Total\na,,1,1\nb,5,,5\nGrand Total,5,1,6\n", POST, AB),
     ("# rows: post\n0 0 1.5\n2.5 0 0\n0 3 0\n", POST,

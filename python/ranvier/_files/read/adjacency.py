@@ -47,14 +47,12 @@ def _check_direction(found: Layout) -> None:
             raise unclear(f"{row} suggests that rows are postsynaptic", "rows='post'", "rows='pre'")
 
 
-def _check_rows(sources: list[str], targets: list[str], has_edges: np.ndarray) -> None:
-    doubt = None
+def _check_rows(sources: list[str], targets: list[str], last_has_edges: bool) -> None:
+    remedy = "Pass rows='pre' if the table is as it should be."
     if len(sources) < len(targets) and sources == targets[: len(sources)]:
-        doubt = f"it has no row for {shown(targets[len(sources)])} or after, and may be cut short"
-    elif not has_edges[-1] and sorted(sources[:-1]) == sorted(targets):
-        doubt = f"the row {shown(sources[-1])} has no column and no weight, and may be a note"
-    if doubt:
-        raise Refusal(f"{doubt}. Pass rows='pre' if the table is as it should be.")
+        raise Refusal(f"it has no row for {shown(targets[len(sources)])}. Is it cut? {remedy}")
+    if not last_has_edges and sorted(sources[:-1]) == sorted(targets):
+        raise Refusal(f"the row {shown(sources[-1])} has no column, and may be a note. {remedy}")
 
 
 def read(source: Iterable[Block], found: Layout, job: Job) -> Connectome:
@@ -99,7 +97,7 @@ def read(source: Iterable[Block], found: Layout, job: Job) -> Connectome:
     is_edge = is_kept[ends].all(0) & (weights != 0)
     if job.rows is None and is_kept[sides[0]].any():
         sides = [own[is_kept[own]] for own in sides]
-        has_edges = np.isin(sides[0], ends[0, is_edge])
-        _check_rows(*(neurons.take(own).to_pylist() for own in sides), has_edges)
+        sources, targets = (neurons.take(own).to_pylist() for own in sides)
+        _check_rows(sources, targets, sides[0][-1] in ends[0, is_edge])
     pre, post = (np.cumsum(is_kept) - 1)[ends[:, is_edge]]
     return job.result(pre, post, weights[is_edge], neurons.filter(is_kept).to_pylist())

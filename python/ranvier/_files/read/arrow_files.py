@@ -74,7 +74,7 @@ def _batch(table: Any, places: range, job: Job) -> edges.Batch:
     def where(at: int) -> str:
         return f"row {places[at]}"
 
-    cells = []
+    cells: list[Any] = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
         if column.null_count:
@@ -99,5 +99,5 @@ def read(path: PathLike, job: Job, kind: str) -> Connectome:
         names, total = _chosen(source.physical_schema, job), source.count_rows()
         check_size(edges=total)
         parts = _merged(source.to_batches(columns=names), total, job)
-        batches = list(rows.in_parallel(lambda part: _batch(*part, job), parts))
+        batches = list(rows.in_parallel(lambda part: _batch(part[0], part[1], job), parts))
     return edges.Edges(batches, job, "row").connectome()

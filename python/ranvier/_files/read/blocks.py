@@ -32,8 +32,6 @@ class Block(NamedTuple):
 
 
 def _unpacked(file: IO[bytes], job: Job) -> IO[bytes]:
-    """The file from its start, decompressed."""
-    file.seek(0)
     start = re.sub(rb"^BZh\d", b"BZh9", file.read(8))
     file.seek(0)
     for name, (magic, module) in _PACKED.items():
@@ -46,6 +44,7 @@ def _unpacked(file: IO[bytes], job: Job) -> IO[bytes]:
 def _texts(file: IO[bytes], job: Job) -> Iterator[bytes]:
     """Whole lines, some at a time. The first lot is small, to refuse a wrong file quickly."""
     size, wanted = max(file.seek(0, io.SEEK_END), 1), min(BLOCK_BYTES, 1 << 20)
+    file.seek(0)
     try:
         with io.TextIOWrapper(_unpacked(file, job), job.encoding) as stream:
             next(itertools.islice(stream, job.skip or 0, job.skip or 0), None)  # Skips the lines.

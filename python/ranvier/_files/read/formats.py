@@ -14,11 +14,10 @@ from ranvier._files.npz import as_damage
 from ranvier._files.read import arrow_files, scipy_npz, sonata, text, workbook
 from ranvier._files.read.job import Connectome, Job
 
-_EXPORT = "Export the edges as CSV or Parquet."
 _UNREAD = {
     b"\xd0\xcf\x11\xe0": "it is an .xls workbook, or has a password. Save it as a plain .xlsx.",
-    b"MATLAB ": f"it is a MATLAB file. {_EXPORT}",
-    b"FEA1": f"it is in version 1 of Feather. {_EXPORT}",
+    b"MATLAB ": "it is a MATLAB file. Export the matrix as CSV.",
+    b"FEA1": "it is in version 1 of Feather. Export the edges as CSV or Parquet.",
     b"\x93NUMPY": "it is a NumPy array. Use ranvier.CSR.fromdense(numpy.load(path)).",
     b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Unpack it first.",
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`.",

@@ -6,18 +6,21 @@ import re
 from ranvier._files.errors import Refusal, shown, unclear
 from ranvier._files.read.job import Job
 
-_PRE = r"(?:\w*(?:id|type))?pre(?:syn\w*|id|type)?|sources?|src|from|send(?:er|ing)s?|upstream"
-_POST = r"(?:\w*(?:id|type))?post(?:syn\w*|id|type)?|targets?|dst|dest\w*|to|receiv\w+|downstream"
+_AROUND = r"(?:\w*(?:id|type|cell|neuron))?{}(?:syn\w*|id|type|cells?|neurons?)?"
+_PRE = _AROUND.format("pre") + "|sources?|src|from|send(?:er|ing)s?|upstream"
+_POST = _AROUND.format("post") + r"|targets?|dst|dest\w*|to|receiv\w+|downstream"
+_POST_FIRST = re.compile(r"(?i)^post\w*\W*$|\bpost\w*\W+(?:(?:x|by)\W+)?pre")  # As in W[post, pre].
 
 
 def roles(text: str, axis: str = "") -> list[tuple[str, str]]:
     """Such as ("row", "post") for "rows are targets". `axis` is the one that `text` stands at."""
+    text = text.replace("↓", " row ").replace("→", " column ") if "↓" in text else text
     words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text[:500])]
     axes = [word[:3] for word in words if re.fullmatch("rows?|col(?:umn)?s?", word)]
     ends = [word for word in words if re.fullmatch(f"{_PRE}|{_POST}", word)]
     ends = ["pre" if re.fullmatch(_PRE, word) else "post" for word in ends]
     if len(axes) != len(ends):
-        axes = [axis] if axis else []
+        axes = [axis or "row"] if axis or _POST_FIRST.search(text[:500]) else []
     return list(zip(axes, ends, strict=False))
 
 

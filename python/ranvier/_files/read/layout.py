@@ -73,12 +73,6 @@ def _is_numeric(rows: list[Row], column: int) -> bool:
     return 2 * sum(is_number(cell.partition(" #")[0]) for cell in cells) >= max(len(cells), 1)
 
 
-def _has_a_number(rows: list[Row], column: int) -> bool:
-    """Also among missing values, or before a unit."""
-    cells = [row.cells[column] for row in rows if column < len(row.cells)]
-    return any(is_number(cell.partition(" ")[0]) for cell in cells)
-
-
 def _are_numbers(rows: list[Row]) -> bool:
     return all(is_number(cell) for row in rows for cell in row.cells[:200] if cell)
 
@@ -130,7 +124,9 @@ def _headed(separator: str, header: Row, above: list[Row], below: list[Row], job
     elif width < header.filled or any(len(row.cells) == len(cells) for row in below[:1]):
         width = len(cells)
     cells = cells[:width]
-    choice = columns.choose(cells, job, lambda i: _has_a_number(below, i), f"line {header.line}: ")
+    # A column of weights may have missing values, and units.
+    numeric = {i for row in below for i, x in enumerate(row.cells) if is_number(x.split(" ")[0])}
+    choice = columns.choose(cells, job, numeric.__contains__, f"line {header.line}: ")
     for row in above:
         if len(row.cells) == width and row.cells[choice.pre] and row.cells[choice.post]:
             has_weight = choice.weight is not None and is_number(row.cells[choice.weight])
@@ -206,9 +202,11 @@ def _is_matrix(rows: list[Row], filled: int, job: Job) -> bool:
     """Whether rows of numbers without a header are a matrix, and not edges."""
     if job.rows or job.names_columns:
         return bool(job.rows)
-    if filled <= 3 and len(rows) == filled and not _has_fractions(rows):
-        as_edges = "pre=0, post=1 (and skip=1 for a line of sizes)"
-        raise unclear("it may be a matrix, and no edge list", "rows='pre'", as_edges)
+    # pandas heads a matrix with its columns' numbers, and an edge seldom weighs 0.
+    is_headed = rows[0].cells == ["0", "1", "2"] and "0" in [row.cells[2] for row in rows]
+    if filled <= 3 and filled in (len(rows), len(rows) - is_headed) and not _has_fractions(rows):
+        doubt = "it may be a matrix, and no edge list (skip=1 drops a header or a line of sizes)"
+        raise unclear(doubt, "rows='pre'", "pre=0, post=1")
     shared = {row.cells[1] for row in rows} & {row.cells[filled - 1] for row in rows}
     if filled == 3 < len(rows) and _counts_rows(rows) and len(shared) > 1:
         doubt = "its first column may only number the rows"

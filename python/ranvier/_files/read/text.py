@@ -17,8 +17,7 @@ _MAX_SAMPLE_LINES = 20_000  # With comments and blank lines.
 
 def _sample(source: Iterator[Block]) -> tuple[list[tuple[int, str]], Iterable[Block]]:
     """The first lines that are not blank, and all the blocks still."""
-    lines: list[tuple[int, str]] = []
-    seen, count, size = [], 0, 0
+    lines, seen, count, size = [], [], 0, 0
     for block in source:
         seen.append(block)
         for number, raw in enumerate(io.BytesIO(block.text), block.first):

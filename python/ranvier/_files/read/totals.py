@@ -11,7 +11,8 @@ from ranvier._files.read.rows import matches
 
 _NO_NEURON = r"(?i)^(?:(?:.* )?(?:sub)?total[es]?(?: .*)?|summe|gesamt\w*|[合总總][计計]):?$"
 # Some of these are names too: SUM is a nucleus.
-_PERHAPS = r"(?i)^(?:all|overall|margin|Σ|(?:row|col\w*)?[ _.]?(?:sum|total|mean|average)s?):?$"
+_SUMMARY = "sum|total|mean|average|avg|max|count|mittel(?:wert)?|moyenne|media"
+_PERHAPS = rf"(?i)^(?:all|overall|margin|Σ|(?:row|col\w*)?[ _.]?(?:{_SUMMARY})s?):?$"
 _TOLERANCE = 1e-4  # Totals are printed with few digits.
 
 
