@@ -110,7 +110,9 @@ def foreign_function(
         raise ValueError(f"{kernel.name}: two inputs cannot alias one output, got {aliases}.")
 
     def call(*ins: Any) -> Any:
-        params = {"kernel": kernel, "outs": avals, "vmap_method": vmap_method, "aliases": pairs}
+        # 64-bit mode may have begun since the function was made.
+        results = flatten_outs(outs, kernel.name)[0] if jax.enable_x64.value else avals
+        params = {"kernel": kernel, "outs": results, "vmap_method": vmap_method, "aliases": pairs}
         return jax.tree.unflatten(tree, _foreign_p.call(ins, **params))
 
     return call

@@ -69,7 +69,7 @@ class _KeyedOuts(tuple[Any, ...]):
 
 
 jax.tree_util.register_pytree_node(
-    _KeyedOuts, lambda outs: (outs, None), lambda _, outs: tuple(outs)
+    _KeyedOuts, lambda outs: (outs, None), lambda _, outs: _KeyedOuts(outs)
 )
 
 

@@ -40,7 +40,7 @@ def _as_word(value: Any) -> jax.Array:
     if isinstance(value, int | np.integer):
         return jnp.asarray(np.uint32(int(value) % _WORD))
     if not jnp.issubdtype(jnp.result_type(value), jnp.integer):
-        raise TypeError(f"An LFSR generator takes integer seeds, keys and bounds, got {value!r}.")
+        raise TypeError(f"An LFSR generator takes integer seeds and bounds, got {value!r}.")
     return jnp.asarray(value).astype(jnp.uint32)
 
 
@@ -56,11 +56,14 @@ class LFSRGenerator:
     def __init__(self, seed: Any) -> None:
         self._key = self.generate_key(seed)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Key]], None]:
-        return [(jax.tree_util.GetAttrKey("key"), self._key)], None
+    def tree_flatten(self) -> tuple[tuple[Key], tuple[()]]:
+        return (self._key,), ()
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Key]], tuple[()]]:
+        return [(jax.tree_util.GetAttrKey("key"), self._key)], ()
 
     @classmethod
-    def tree_unflatten(cls, aux_data: None, children: tuple[Key]) -> Self:
+    def tree_unflatten(cls, aux_data: Any, children: tuple[Key]) -> Self:
         generator = object.__new__(cls)
         (generator._key,) = children
         return generator
@@ -72,9 +75,13 @@ class LFSRGenerator:
 
     @key.setter
     def key(self, words: Key) -> None:
-        if not isinstance(words, tuple | list) or len(words) != 4:
-            raise TypeError(f"The key of an LFSR generator is four uint32 scalars, got {words!r}.")
-        self._key = tuple(map(_as_word, words))
+        expected = f"The key of an LFSR generator is four uint32 scalars, got {words!r}."
+        is_four = isinstance(words, tuple | list) and len(words) == 4
+        if not is_four or not all(hasattr(word, "dtype") for word in words):
+            raise TypeError(expected)
+        if any(word.dtype != np.uint32 for word in words):
+            raise ValueError(f"{expected} Convert them with jnp.uint32.")
+        self._key = tuple(map(jnp.asarray, words))
 
     def _first_words(self, seed: jax.Array) -> list[jax.Array]:
         # The recurrence ignores each word's low bits, so an odd seed needs a mark in high ones.

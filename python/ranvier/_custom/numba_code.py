@@ -28,7 +28,8 @@ class KernelCode:
         self._module = self._library._get_module_for_linking()
         values = (*self._module.functions, *self._module.global_variables)
         defined = {value.name: value for value in values if not value.is_declaration}
-        reached, self._external = [self._name], set()
+        reached = [self._name]
+        self._external: set[str] = set()
 
         def renumber(symbol: re.Match[str]) -> str:
             """Numba's names hold counters and addresses, which differ between processes."""

@@ -141,26 +141,27 @@ class _Kernel(_Callable):
         return _call_on_stream(self.name, self._launch_from_python, ins, outs, aliases, unproven)
 
 
-def _checking_inputs(
-    function: Callable[..., Any], name: str, allow_bfloat16: bool, outs: Any
-) -> Callable[..., Any]:
-    def check_dtypes(arrays: Sequence[Any]) -> None:
-        if not allow_bfloat16 and any(jnp.result_type(x) == jnp.bfloat16 for x in arrays):
-            raise ValueError(
-                f"{name} cannot take or give bfloat16. Convert the array with astype, or pass its "
-                "bits with jax.lax.bitcast_convert_type."
-            )
+def _refuse_bfloat16(name: str, arrays: Sequence[Any]) -> None:
+    if any(getattr(array, "dtype", None) == jnp.bfloat16 for array in arrays):
+        raise ValueError(
+            f"{name} cannot take or give bfloat16. Convert the array with astype, or pass its "
+            "bits with jax.lax.bitcast_convert_type."
+        )
 
+
+def _checking_inputs(
+    function: Callable[..., Any], name: str, allow_bfloat16: bool
+) -> Callable[..., Any]:
     def call(*ins: Any) -> Any:
         arrays = [jnp.asarray(x) for x in ins]
-        check_dtypes(arrays)
+        if not allow_bfloat16:
+            _refuse_bfloat16(name, arrays)
         for index, array in enumerate(arrays):
             if array.ndim == 0:
                 raise ValueError(f"{name}: input {index} is 0-d. Pass jnp.atleast_1d of it.")
         _require_compiler(name)
         return function(*arrays)
 
-    check_dtypes(jax.tree.leaves(outs))
     return call
 
 
@@ -192,9 +193,6 @@ def numba_cuda_kernel(
         `f(*ins)`, whose result has the structure of `outs`.
     """
     caller = "numba_cuda_kernel"
-    require("numba.cuda")
-    if not {"CUDADispatcher", "FakeCUDAKernel"} & {base.__name__ for base in type(kernel).__mro__}:
-        raise TypeError(f"{caller}: expected a function decorated with @cuda.jit, got {kernel!r}.")
     check_vmap_method(vmap_method, caller)
     if launch_dims is not None and grid is None and block is None:
         launch = Launch.covering(launch_dims, threads_per_block, shared_mem, caller)
@@ -204,9 +202,13 @@ def numba_cuda_kernel(
         raise ValueError(f"{caller}: `vmap_method` goes with `launch_dims`, not with `grid`.")
     else:
         launch = Launch.of(grid, block, shared_mem, caller)
+    _refuse_bfloat16(caller, jax.tree.leaves(outs))
+    require("numba.cuda")
+    if not {"CUDADispatcher", "FakeCUDAKernel"} & {base.__name__ for base in type(kernel).__mro__}:
+        raise TypeError(f"{caller}: expected a function decorated with @cuda.jit, got {kernel!r}.")
     foreign = _Kernel(kernel, launch)
     function = foreign_function(foreign, outs, None, input_output_aliases)
-    return _checking_inputs(function, foreign.name, False, outs)
+    return _checking_inputs(function, foreign.name, False)
 
 
 def numba_cuda_callable(
@@ -230,4 +232,4 @@ def numba_cuda_callable(
     check_callable(func, "numba_cuda_callable: func")
     foreign = _Callable(func)
     function = foreign_function(foreign, outs, vmap_method, input_output_aliases)
-    return _checking_inputs(function, foreign.name, True, outs)
+    return _checking_inputs(function, foreign.name, True)

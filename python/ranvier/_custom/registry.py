@@ -1,5 +1,6 @@
 """Every `XLACustomKernel` of the process, by name."""
 
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,12 @@ _operations: dict[str, "XLACustomKernel"] = {}
 
 def register(operation: "XLACustomKernel") -> None:
     """The newest operation of a name is the listed one, so a notebook cell can run twice."""
+    if operation.name in _operations:
+        warnings.warn(
+            f"An operation named {operation.name!r} is already registered. Both work, and the "
+            "registry lists the newer.",
+            stacklevel=3,
+        )
     _operations[operation.name] = operation
 
 

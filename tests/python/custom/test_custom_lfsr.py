@@ -92,6 +92,8 @@ def test_key_is_settable_and_arguments_are_checked():
     assert other.random_integers(0, 2**32 - 1) == generator.randint()
     with pytest.raises(TypeError, match="four uint32"):
         other.key = (1, 2)
+    with pytest.raises(ValueError, match="four uint32"):
+        other.key = tuple(np.int32([1, 2, 3, 4]))
     with pytest.raises(TypeError, match="integer seeds"):
         PallasLFSR88RNG(0.5)
     with pytest.raises(ValueError, match="low <= high"):

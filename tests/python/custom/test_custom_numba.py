@@ -325,3 +325,10 @@ def test_a_call_is_lowered_after_its_64_bit_context_has_ended():
     with jax.enable_x64():
         traced = jax.jit(ranvier.numba_kernel(running_sum, wide)).trace(wide)
     assert "f32" not in traced.lower().as_text()
+
+
+def test_a_function_made_before_64_bit_mode_gives_wide_outputs_within_it():
+    wide = np.float64([1, 2**-40, 0])
+    function = ranvier.numba_kernel(running_sum, wide)
+    with jax.enable_x64():
+        np.testing.assert_array_equal(function(wide), wide.cumsum())

@@ -42,7 +42,7 @@ EQUAL_KEYWORDS = [
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_keywords_that_compare_equal_get_their_own_code(is_compiled):
     spelled = [repr(keyword) for keyword in EQUAL_KEYWORDS]
-    op = ranvier.XLACustomKernel("spelling")
+    op = ranvier.XLACustomKernel(f"spelling_{is_compiled}")
     op.def_kernel("jax", "cpu", lambda outs, k: lambda x: [x + spelled.index(repr(k))])
     keywords = EQUAL_KEYWORDS if is_compiled else EQUAL_KEYWORDS[5:12]
 
@@ -61,6 +61,15 @@ def test_the_same_keywords_share_a_program():
         info = jax.ShapeDtypeStruct((2,), np.float32)
         op(np.int32(0), outs=np.int32(0), k=Settings((1.0, np.float32(2), info)), f=print)
     assert len(generated) == 1
+
+
+def test_two_operations_of_one_name_keep_their_own_code():
+    first = ranvier.XLACustomKernel("namesake")
+    with pytest.warns(UserWarning, match="already registered"):
+        second = ranvier.XLACustomKernel("namesake")
+    first.def_kernel("jax", "cpu", lambda outs: lambda x: [x + 1])
+    second.def_kernel("jax", "cpu", lambda outs: lambda x: [x + 2])
+    assert jax.jit(lambda x: (first(x, outs=x), second(x, outs=x)))(0) == (1, 2)
 
 
 def test_every_handler_is_registered_by_the_import():
