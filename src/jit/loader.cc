@@ -133,8 +133,8 @@ void check_linked_libraries(void* handle, const CachedFile& file) {
     if (std::find_first_of(first.begin(), first.end(), prints.begin(), prints.end()) ==
         first.end()) {
       refuse({"Cannot load ", file.path, ": it is linked with another version of ", name,
-              " than the one that this process has loaded. Start a new process, give the new "
-              "version another name, or link it statically."},
+              " than the one that this process has loaded. ",
+              "Start a new process, give the new version another name, or link it statically."},
              "KernelLoadError");
     }
   }

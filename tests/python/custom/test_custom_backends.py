@@ -12,6 +12,8 @@ from ranvier import config
 
 X = np.arange(3, dtype=np.float32)
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*'probe' is already registered")
+
 
 @pytest.fixture(autouse=True)
 def _no_backend_choice():
