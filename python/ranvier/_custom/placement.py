@@ -21,12 +21,14 @@ MeshAxes = dict[str, tuple[str, ...]]  # For each name, the axes of the mesh tha
 
 # True while `ranvier.sharding` traces a function of a whole network. It is part of jit's keys.
 whole_network = jax.make_user_context(False)
+# True while `by_compiler` traces one device's share of the trials.
+_in_share = jax.make_user_context(False)
 
 
 def is_one_shard() -> bool:
     """Whether what is being traced runs on one of several devices, which may wait for it."""
     mesh = jax.sharding.get_abstract_mesh()
-    return bool(mesh.manual_axes) and mesh.size > 1
+    return _in_share.value or (bool(mesh.manual_axes) and mesh.size > 1)
 
 
 def varying_axes(avals: Sequence[Any]) -> frozenset[Any]:
@@ -163,7 +165,8 @@ def by_compiler(
 
         def local(*args: Any) -> Any:
             # Types on an explicit mesh would lower to constraints, which come too late here.
-            with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            no_mesh = jax.sharding.AbstractMesh((), ())
+            with jax.sharding.use_abstract_mesh(no_mesh), _in_share(bool(chosen)):
                 return _summing(call, chosen, out_dims)(*args)
 
         return mesh, local, outs, ins

@@ -21,7 +21,7 @@ from ranvier._errors import (
     KernelToolchainError,
     UnsupportedOperationError,
 )
-from ranvier._fuse import gpu
+from ranvier._fuse import checks, gpu
 from ranvier._fuse.graph import Graph, Op
 from ranvier._fuse.replay import replay
 from ranvier._fuse.translate import ShardedBatchError, translate
@@ -124,6 +124,8 @@ def call_fused(function: Callable[..., Any], args: Sequence[Any], fallback: bool
 
 
 def _bind(loop: Loop, args: Sequence[Any]) -> Any:
+    if checks.must_wait(loop):
+        return checks.after_the_loop(loop, args, call_fused)
     # Translated now, so that a step with effects never hides inside the primitive.
     try:
         _ = loop.graph

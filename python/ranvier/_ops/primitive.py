@@ -35,9 +35,8 @@ def bind(spec: Spec, arrays: Arrays) -> Array:
     if placement.is_sharded_by_type(list(arrays.values())):
         return spread.product(spec, arrays, bind, functools.partial(placement.by_type, "A product"))
     names = tuple(sorted(arrays))
-    mesh = jax.sharding.get_abstract_mesh()
     # The structure of a sharded matrix was checked when it was built.
-    in_shards = bool(mesh.manual_axes) and mesh.size > 1 and not spec.whole[0]
+    in_shards = placement.is_one_shard() and not spec.whole[0]
     spec = spec.replace(names=names, in_shards=in_shards)
     return product_p.bind(*(arrays[name] for name in names), spec=spec)[0]
 

@@ -20,7 +20,7 @@ def require(name: str, values: Any, is_good: Any, rule: str) -> Array:
     """`is_good`, which judges each of `values`. Where it is False, the caller must give NaN.
 
     On a CPU, a program that uses the result raises "<name>[3] is -1; <rule>" first. A GPU could
-    not without waiting, and one shard of a program would leave the others waiting.
+    not without waiting, and one shard of a `shard_map` would leave the others waiting.
     """
     values = jax.lax.stop_gradient(jnp.asarray(values))
     return _bind(jnp.asarray(is_good), values, name=name, rule=rule, trial_size=values.size)
@@ -32,9 +32,30 @@ def or_nan(is_good: Any, values: Any) -> Array:
     return jnp.where(is_good, values, np.asarray(filling, values.dtype))
 
 
+def void_unless(verdicts: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """A loop's results, which wait for the checks that follow it, and are NaN if one fails."""
+    is_good = functools.reduce(jnp.logical_and, verdicts)
+    return [
+        x if jnp.issubdtype(x.dtype, jax.dtypes.extended) else or_nan(is_good, x) for x in results
+    ]
+
+
+def reported_type(dtype: Any) -> np.dtype:
+    """The type of `worst`."""
+    kind = np.dtype(dtype).kind
+    return np.dtype(f"{kind if kind in 'iu' else 'f'}{max(np.dtype(dtype).itemsize, 4)}")
+
+
+def worst(is_good: Any, values: Any) -> Array:
+    """One of the bad values, if there is one. It stands for all where no position is kept."""
+    dtype = reported_type(jnp.result_type(values))
+    lowest = -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+    return jnp.where(is_good, np.asarray(lowest, dtype), jnp.asarray(values, dtype)).max()
+
+
 def _bind(is_good: Array, values: Array, **params: Any) -> Array:
     is_shard = placement.is_one_shard() and not placement.whole_network.value
-    if is_shard or values.size == 0 or placement.is_sharded_by_type([is_good, values]):
+    if is_shard or values.size == 0:
         return is_good
     return check_p.bind(is_good, values, **params)[0]
 
@@ -51,16 +72,13 @@ def _trace(
 
 
 def _trace_spread(platform: str | None, is_good: Array, values: Array, **params: Any) -> Any:
-    """In a program that XLA partitions, only values that every device has whole can raise."""
+    """In a program that XLA partitions, the devices agree first, so that all of them raise."""
     if platform != "cpu":
         return [is_good]
-    raising = functools.partial(_trace, platform, **params)
-
-    def own_share(flags: Array, own: Array) -> list[Array]:
-        return raising(flags, own) if own.shape == values.shape else [flags]
-
-    dims = tuple(f"axis{axis}" for axis in range(values.ndim))
-    return placement.by_compiler("", raising, own_share, [is_good, values], [dims] * 2, [dims])
+    (passed,) = _trace(
+        platform, is_good.all(), worst(is_good, values), **params | {"trial_size": 1}
+    )
+    return [is_good & passed]
 
 
 def _batch(args: Sequence[Array], axes: Sequence[Any], **params: Any) -> tuple[Any, list[int]]:
@@ -70,6 +88,6 @@ def _batch(args: Sequence[Array], axes: Sequence[Any], **params: Any) -> tuple[A
 
 
 check_p = KernelPrimitive("ranvier_check")
-check_p.def_outputs(lambda is_good, values, **_: [is_good])
+check_p.def_abstract_eval(lambda is_good, values, **_: [is_good])
 batching.primitive_batchers[check_p] = _batch
 backends.register(check_p, _trace, _trace_spread)

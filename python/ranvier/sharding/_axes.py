@@ -144,12 +144,13 @@ _RULES: dict[str, Rule] = {
 
 
 def independent(equation: Any) -> Iterable[Axis]:
-    """None for an operation that is not known here."""
-    if equation.primitive.name not in _RULES:
+    """Empty for an operation that is not known here."""
+    name, types = equation.primitive.name, [x.aval for x in (*equation.invars, *equation.outvars)]
+    # With an rbg key for each neuron, the first key draws for all.
+    if name not in _RULES or (name.startswith("random_") and "rbg" in str(types)):
         return ()
     shapes = [atom.aval.shape for atom in equation.invars]
-    rule = _RULES[equation.primitive.name]
-    return rule(shapes, equation.outvars[0].aval.shape, **equation.params)
+    return _RULES[name](shapes, equation.outvars[0].aval.shape, **equation.params)
 
 
 def resized(equation: Any, axis: Axis, size: int) -> dict[str, Any]:

@@ -104,7 +104,7 @@ def _settle(
 
     def choose(inner: Device, position: int, value: Value) -> Place | None:
         if count <= position < last:
-            return inner.own_if_made(value).place
+            return inner.as_output(value).place
         return init[min(position, count)].place or value.place
 
     while True:

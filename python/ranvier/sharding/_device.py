@@ -47,6 +47,7 @@ class Value:
     origin: Origin | None = None
     parts: dict[Place, "Value"] = dataclasses.field(default_factory=dict)
     is_taken: bool = False  # Of a part: whether any of it was read from a whole array.
+    is_mixed: bool = False  # Of a whole: whether it comes from sharded arrays, not by a scalar.
     whole: Any = None  # Of a part, once it is gathered.
 
 
@@ -129,9 +130,13 @@ class Device:
                 results = rule(self, equation, operands)
                 if results is None:
                     results = self.apply(equation, operands)
+            # What a loop stacks may have as many steps as there are neurons.
+            is_loop = equation.primitive.name in ("scan", "ranvier_fused_scan")
+            is_mixed = not is_loop and any(x.place or x.is_mixed for x in operands)
             for k, (var, result) in enumerate(zip(equation.outvars, results, strict=True)):
                 if result.origin is None and result not in operands:
                     result.origin = Origin(equation, operands, k, traceback)
+                    result.is_mixed = is_mixed and bool(getattr(var.aval, "shape", ()))
                 known[var] = result
         return read(jaxpr.outvars)
 
@@ -209,13 +214,13 @@ class Device:
             whole.parts[at].is_taken |= any(x.parts[there].is_taken for x, there in sources)
         return value.parts[place]
 
-    def own_if_made(self, value: Value) -> Value:
-        """Sharded, if it is whole only for want of a sharded operand, as `zeros_like(v)` is."""
+    def as_output(self, value: Value) -> Value:
+        """Sharded if the neurons are its last axis, unless it comes from whole arrays alone."""
         shape = jnp.shape(value.array)
         if value.place is not None or shape[-1:] != (self.neurons.neurons,):
             return value
         part = self.part(value, Place(self.neurons._extent, len(shape) - 1))
-        return value if part.is_taken else part
+        return value if part.is_taken and not value.is_mixed else part
 
     def _take(self, whole: Any, place: Place) -> Value:
         if place.extent.kind == Kind.PRIVATE:

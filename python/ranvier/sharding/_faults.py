@@ -14,7 +14,6 @@ import numpy as np
 from ranvier._ops import traced
 from ranvier.sharding._device import Device, Value
 from ranvier.sharding._places import Extent, Kind, Place
-from ranvier.sharding._reductions import identity
 
 # The place of a fault that other devices may not know of.
 OWN = Place(Extent(Kind.PRIVATE, 2, 2), 0)
@@ -35,14 +34,14 @@ def note(device: Device, equation: Any, operands: list[Value]) -> list[Value]:
     place = operands[0].place or operands[1].place
     is_good, values = (jax.lax.stop_gradient(device.moved(x, place)) for x in operands)
     is_bad = ~is_good if place is None else device.fill(place, ~is_good)
-    is_integer = values.dtype.kind in "iu" and values.dtype.itemsize <= 4
-    dtype = np.dtype(f"{values.dtype.kind}4" if is_integer else np.float32)
+    worst = traced.worst(~is_bad, values)
+    dtype = worst.dtype if worst.dtype.itemsize == 4 else np.dtype(np.float32)
     check = Check(equation.params["name"], equation.params["rule"], dtype)
     if check not in device.checks:
         device.checks.append(check)
-    worst = jnp.where(is_bad, values.astype(dtype), identity("max", dtype)).max()
+    bits = jax.lax.bitcast_convert_type(worst.astype(dtype), np.uint32)
     number = np.uint32(device.checks.index(check) + 1)
-    found = jnp.where(np.arange(2) == 0, number, jax.lax.bitcast_convert_type(worst, np.uint32))
+    found = jnp.where(np.arange(2) == 0, number, bits)
     before = device.fault.array
     fault = jnp.where(is_bad.any() & (before[0] == 0), found, before)
     device.fault = Value(fault, OWN if place else device.fault.place)
@@ -62,13 +61,8 @@ def agreed(device: Device) -> jax.Array:
 
 def raise_before(results: Sequence[Any], checks: Sequence[Check], fault: jax.Array) -> list[Any]:
     """Outside the shards. Where nothing can be raised, as on a GPU, all results are NaN."""
-    is_good = True
-    for number, (name, rule, dtype) in enumerate(checks, 1):
-        value = jax.lax.bitcast_convert_type(fault[1], dtype)
-        is_good &= traced.require(name, value, fault[0] != number, rule)
-
-    def judged(x: jax.Array) -> jax.Array:
-        is_number = jnp.issubdtype(x.dtype, jnp.number) or x.dtype == bool
-        return traced.or_nan(is_good, x) if is_number else x
-
-    return list(map(judged, results))
+    verdicts = [
+        traced.require(name, jax.lax.bitcast_convert_type(fault[1], dtype), fault[0] != k, rule)
+        for k, (name, rule, dtype) in enumerate(checks, 1)
+    ]
+    return traced.void_unless(verdicts, results)

@@ -159,7 +159,7 @@ class ShardedMatrix:
 
     def _check_outside(self) -> None:
         if self.partition._is_inside():
-            raise ShapeError(_NOT_PASSED)
+            raise ShapeError(NOT_PASSED)
 
     @property
     def _synapses(self) -> Extent:
@@ -184,7 +184,7 @@ class ShardedMatrix:
 
     def _connectivity(self, index: Index, rows: int, cols: int) -> ShardConnectivity:
         if not self._is_view:
-            raise ShapeError(_NOT_PASSED)
+            raise ShapeError(NOT_PASSED)
         return ShardConnectivity(
             Format.COMPRESSED,
             rows,
@@ -219,7 +219,7 @@ class ShardedMatrix:
 
 def _flatten(matrix: ShardedMatrix) -> tuple[Any, Any]:
     """Optimisers' masks and other libraries' checkpoints go by these names."""
-    names = ("matrix" if matrix._rows is None else "data"), "rows", "columns"
+    names = "data", "rows", "columns"
     children = matrix._weights, matrix._rows, matrix._columns
     static = matrix.partition, matrix.shape, matrix._counts, matrix.backend, matrix._is_view
     return list(zip(map(jax.tree_util.GetAttrKey, names), children, strict=True)), static
@@ -229,9 +229,9 @@ jax.tree_util.register_pytree_with_keys(
     ShardedMatrix, _flatten, lambda static, children: ShardedMatrix(*children, *static)
 )
 
-_NOT_PASSED = (
-    "This ShardedMatrix is not an argument of the function that uses it. Pass it among the params "
-    "or the state of sharding.scan, or to sharding.on_shards, not in a closure."
+NOT_PASSED = (
+    "A sharded matrix or array is not an argument of the function that uses it. Pass it among the "
+    "params or the state of sharding.scan, or to sharding.on_shards, not in a closure."
 )
 
 

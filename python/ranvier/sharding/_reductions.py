@@ -35,7 +35,7 @@ def _sum(device: Device, place: Place, own: jax.Array, axes: tuple[int, ...]) ->
     return lax.psum(lax.reduce_sum(own, axes), mesh_axis)
 
 
-def identity(name: str, dtype: Any) -> Any:
+def _identity(name: str, dtype: Any) -> Any:
     """The value that changes no result of the reduction `name`."""
     is_bool = jnp.issubdtype(dtype, np.bool_)
     if name == "and" or (name == "min" and is_bool):
@@ -84,7 +84,7 @@ def _reduce(name: str, device: Device, equation: Any, operands: list[Value]) -> 
         return None
     if name == "sum":
         return [Value(_sum(device, place, own, axes))]
-    own, mesh_axis = device.fill(place, own, identity(name, own.dtype)), device.neurons._axis
+    own, mesh_axis = device.fill(place, own, _identity(name, own.dtype)), device.neurons._axis
     if name in ("max", "min") and is_float(own):
         return [Value(_extreme(name, mesh_axis, axes, place, device.index, own))]
     return [Value(_joined(name, mesh_axis, axes, own))]
@@ -97,7 +97,7 @@ def _position(name: str, device: Device, equation: Any, operands: list[Value]) -
         return None
     if place.is_merged or place.extent.kind != Kind.NEURONS:
         return None
-    own, mesh_axis = device.fill(place, own, identity(name, own.dtype)), device.neurons._axis
+    own, mesh_axis = device.fill(place, own, _identity(name, own.dtype)), device.neurons._axis
     (position,) = bind(equation, [own])
     positions = _every(
         mesh_axis, position + place.extent.first(device.index).astype(position.dtype)

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 
 from ranvier._custom import placement
+from ranvier._errors import ShapeError
 from ranvier._matrices.base import DataRepresentation
 from ranvier.sharding import _faults
 from ranvier.sharding._device import Device, Value, is_float, report_gathers
-from ranvier.sharding._matrix import ShardedMatrix
+from ranvier.sharding._matrix import NOT_PASSED, ShardedMatrix
 from ranvier.sharding._neurons import Partition, ShardedArray, is_quantity
 from ranvier.sharding._places import Kind, Place
 from ranvier.sharding._program import Program
@@ -76,12 +77,15 @@ def _outputs(device: Device, parts: list[Any], values: list[Value], like: Any) -
     models, remaining = jax.tree.leaves(like, is_leaf=is_part), iter(values)
     for k, part in enumerate(parts):
         own = [next(remaining) for _ in jax.tree.leaves(part)]
+        matrix = part.matrix if isinstance(part, DelayedMatrix) else part
+        if partition_of(part) is not None and not getattr(matrix, "_is_view", False):
+            raise ShapeError(NOT_PASSED)
         if k < len(models):
             is_sharded = isinstance(models[k], ShardedArray)
         elif is_part(part) and not is_quantity(part):
             is_sharded = False
         else:
-            place = device.own_if_made(own[0]).place
+            place = device.as_output(own[0]).place
             is_sharded = place == Place(device.neurons._extent, jax.numpy.ndim(own[0].array) - 1)
         yield ShardedArray(part, device.neurons) if is_sharded else _viewed(part, False), own
 

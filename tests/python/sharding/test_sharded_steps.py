@@ -56,6 +56,7 @@ REDUCING = {
     "mean": lambda v: (v - v.mean(), v.sum() / v.size, len(v), v.shape[0]),
     "extremes": lambda v: (jnp.abs(v).min(), (-jnp.abs(v)).max(), v.argmax(), (v * 0).argmin()),
     "logic": lambda v: ((v > 9).any(), (v > -9).all(), jnp.count_nonzero(v > 0), (v > 0).max()),
+    "first spike": lambda v: ((v > 1).argmax(), jnp.where(v > 1, np.nan, v).argmin()),
     "integers": lambda v: [f((v * 9).astype(int)) for f in (jnp.min, jnp.argmax, jnp.sum)],
     "moments": lambda v: (v.var(), v.std(ddof=1), jnp.linalg.norm(v), (1 + v / 9).prod()),
     "softmax": lambda v: (jax.nn.softmax(v), jax.nn.logsumexp(v), jax.nn.standardize(v)),
@@ -89,6 +90,9 @@ GATHERING = {
     "pairs": lambda v: (v[:, None] * v).sum(0),
     "convolve": lambda v: jnp.convolve(v, U[:3], "same"),
     "record": lambda v: simulation.record(v > 0, [70, 2]),
+    "rbg": lambda v: jax.vmap(lambda i: jax.random.bits(jax.random.key(i, impl="rbg")))(
+        1 * (v > 0)
+    ),
     "map": lambda v: jax.lax.map(jnp.sin, v),
     "callback": lambda v: jax.pure_callback(np.cumsum, jax.ShapeDtypeStruct((N,), "f"), v),
 }
@@ -112,6 +116,7 @@ def test_all_else_is_right_and_says_where_it_gathers():
     with warnings.catch_warnings(record=True, action="always") as said:
         got = sharding.on_shards(together(GATHERING), sharding.partition(V, uneven()))
     assert_close(gathered(got), jax.jit(together(GATHERING))(V))
+    assert isinstance(got["roll"], sharding.ShardedArray)
     line = GATHERING["roll"].__code__.co_firstlineno
     assert said[0].category is rv.PerformanceWarning and f"{__file__}:{line}," in str(
         said[0].message
@@ -248,6 +253,22 @@ def test_collectives_of_ones_own_complete_a_reduction_or_are_refused():
     for use in (lambda v: jax.lax.pmean(v.mean(), "x"), lambda v: v + jax.lax.axis_index("x")):
         with pytest.raises(rv.UnsupportedOperationError, match="sees the whole network"):
             sharding.on_shards(use, v)
+
+
+@on_four_devices
+def test_outputs_are_sharded_if_they_have_the_neurons():
+    v = sharding.partition(V, uneven())
+
+    def step(_, state, arrived, x):
+        v, counts = state
+        return (v, counts + (v > 0)), v > 0, (jnp.ones_like(v), arrived, v.sum())
+
+    start = (v, np.zeros(N, np.int32)), sharding.silence(N)
+    ((_, counts), _), ys = sharding.scan(step, (), start, length=N, fuse=False)
+    assert [isinstance(y, sharding.ShardedArray) for y in (counts, *ys)] == [0, 1, 0, 0]
+    assert_equal(counts, N * (V > 0))
+    with pytest.raises(ValueError, match="not in a closure"):
+        sharding.on_shards(lambda _: v, v)
 
 
 @pytest.mark.parametrize("fuse", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -300,3 +300,43 @@ def test_second_derivatives_in_64_bits_on_a_mesh_of_two_axes(name):
         x = X.reshape(2, 4, PRE)
         sharded = jax.device_put(x, jax.NamedSharding(mesh, P("a")))
         assert_close(curvature(w, sharded), curvature(w, x))
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize("fuse", [False, pytest.param(True, marks=pytest.mark.slow)])
+@on_four_devices
+def test_a_bad_value_in_one_trial_raises_on_all_devices(fuse, kind):
+    def trial(rate):
+        def step(total, _):
+            return total + rv.simulation.poisson(
+                0, rv.simulation.Clock.at(0), 3, rate, at_most=3
+            ), None
+
+        return (rv.fused_scan if fuse else jax.lax.scan)(step, jnp.zeros(3), length=2)[0]
+
+    run = jax.jit(lambda rates: (jax.vmap(trial)(rates) > 0).sum())
+    good, mesh = np.ones(TRIALS, "f"), mesh_of(4, kind)
+    want, placed = (
+        run(good),
+        functools.partial(jax.device_put, device=jax.NamedSharding(mesh, P("x"))),
+    )
+    with jax.set_mesh(mesh):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="mean is -2"):
+            run(placed(np.where(np.arange(TRIALS) == 5, -2, good))).block_until_ready()
+        assert run(placed(good)) == want
+
+
+@pytest.mark.slow
+@on_four_devices
+def test_a_bad_index_in_one_fused_trial_leaves_no_device_waiting():
+    def trial(indices):
+        W = rv.FixedNumPerPre((jnp.float32(1), indices), shape=(2, 3))
+        step = lambda v, _: (v + rv.BinaryArray(v[:2] > -1) @ W, None)  # noqa: E731
+        return rv.fused_scan(step, jnp.zeros(3), length=1)[0]
+
+    indices = np.zeros((TRIALS, 2, 1), np.int32)
+    indices[5] = 7
+    placed = jax.device_put(indices, jax.NamedSharding(mesh_of(4), P("x")))
+    each, total = jax.jit(lambda x: (y := jax.vmap(trial)(x), y.sum()))(placed)
+    assert np.isnan(total) and np.isnan(each[5]).any()
+    assert (np.delete(np.asarray(each), [4, 5], 0) == [2, 0, 0]).all()  # The other devices' trials.

@@ -1,0 +1,70 @@
+"""Moves a loop's checks of traced values to its end, where devices that share its trials all raise.
+
+Inside the loop, only the device with the bad trial would, and the others would wait for it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ranvier._fuse.graph import Op
+from ranvier._fuse.replay import replay
+from ranvier._ops import traced
+
+
+def _checks(closed: Any) -> Iterator[Any]:
+    for equation in closed.eqns:
+        if equation.primitive is traced.check_p:
+            yield equation
+        elif equation.primitive.name == "jit":
+            yield from _checks(equation.params["jaxpr"])
+
+
+def must_wait(loop: Any) -> bool:
+    """Which arrays XLA shards is not known yet. Only a CPU raises at all."""
+    may_be_shared = jax.device_count() > 1 and not jax.sharding.get_abstract_mesh().manual_axes
+    return may_be_shared and jax.default_backend() == "cpu" and any(_checks(loop.step))
+
+
+def _noting(step: Any, args: Sequence[Any], notes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The step's results; and for each check, whether it has always passed, or else a bad value."""
+    after: list[Any] = []
+
+    def note(equation: Any, operands: list[Any]) -> Any:
+        if equation.primitive is traced.check_p:
+            (was_good, value), (is_good, values) = notes[len(after)], operands
+            value = jnp.where(was_good, traced.worst(is_good, values), value)
+            after.append((was_good & jnp.all(is_good), value))
+            return [is_good]
+        if equation.primitive.name == "jit" and any(_checks(inner := equation.params["jaxpr"])):
+            return replay(inner, inner.consts, operands, note)
+        return None
+
+    return replay(step, step.consts, args, note), after
+
+
+def after_the_loop(loop: Any, args: Sequence[Any], call_fused: Callable[..., Any]) -> list[Any]:
+    checks = list(_checks(loop.step))
+
+    def scan(*args: Any) -> Any:
+        consts, init, xs = (
+            [x for x, role in zip(args, loop.roles, strict=True) if role == wanted]
+            for wanted in (Op.CONSTANT, Op.CARRY, Op.SLICED)
+        )
+
+        def step(carry: Any, x: Any) -> Any:
+            results, notes = _noting(loop.step, [*consts, *carry[0], *x], carry[1])
+            return (results[: len(init)], notes), results[len(init) :]
+
+        dtypes = (traced.reported_type(check.invars[1].aval.dtype) for check in checks)
+        notes = [(jnp.ones((), bool), jnp.zeros((), dtype)) for dtype in dtypes]
+        return jax.lax.scan(step, (init, notes), xs, loop.length, loop.reverse, loop.unroll)
+
+    (carry, notes), ys = call_fused(scan, args, loop.fallback)
+    verdicts = [
+        traced.require(check.params["name"], value, is_good, check.params["rule"])
+        for check, (is_good, value) in zip(checks, notes, strict=True)
+    ]
+    return traced.void_unless(verdicts, [*carry, *ys])
