@@ -59,12 +59,13 @@ def after_the_loop(loop: Any, args: Sequence[Any], call_fused: Callable[..., Any
             return (results[: len(init)], notes), results[len(init) :]
 
         dtypes = (traced.reported_type(check.invars[1].aval.dtype) for check in checks)
-        notes = [(jnp.ones((), bool), jnp.zeros((), dtype)) for dtype in dtypes]
+        # Not scalars, which would have no mesh for vmap to shard them over.
+        notes = [(jnp.ones(1, bool), jnp.zeros(1, dtype)) for dtype in dtypes]
         return jax.lax.scan(step, (init, notes), xs, loop.length, loop.reverse, loop.unroll)
 
     (carry, notes), ys = call_fused(scan, args, loop.fallback)
     verdicts = [
-        traced.require(check.params["name"], value, is_good, check.params["rule"])
+        traced.require(check.params["name"], value[0], is_good[0], check.params["rule"])
         for check, (is_good, value) in zip(checks, notes, strict=True)
     ]
     return traced.void_unless(verdicts, [*carry, *ys])

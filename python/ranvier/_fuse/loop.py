@@ -124,13 +124,13 @@ def call_fused(function: Callable[..., Any], args: Sequence[Any], fallback: bool
 
 
 def _bind(loop: Loop, args: Sequence[Any]) -> Any:
-    if checks.must_wait(loop):
-        return checks.after_the_loop(loop, args, call_fused)
     # Translated now, so that a step with effects never hides inside the primitive.
     try:
         _ = loop.graph
     except UnsupportedOperationError as error:
         return loop.decline(error, args)
+    if checks.must_wait(loop):
+        return checks.after_the_loop(loop, args, call_fused)
     call = functools.partial(_loop_p.bind, loop=loop)
     return trials.split(call, args, name="fused_scan", plain=loop.as_scan)
 

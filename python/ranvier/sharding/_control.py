@@ -192,7 +192,7 @@ def _call(device: Device, equation: Any, operands: list[Value]) -> list[Value]:
     if (name := equation.params.get("name")) not in _FUSED:
         return device.run(jaxpr, operands, _line(jaxpr))
     fused = functools.partial(fused_scan, fallback=name == _FUSED[True])
-    rules = {**device.rules, "scan": functools.partial(_plain_scan, loop=fused)}
+    rules: dict[str, Rule] = {**device.rules, "scan": functools.partial(_plain_scan, loop=fused)}
     return device.run(jaxpr, operands, rules=rules)
 
 

@@ -29,7 +29,7 @@ def as_events(words: jax.Array, neurons: int) -> BitPackedBinary:
 
 
 def _owned_bits(neurons: Partition, device: jax.Array) -> jax.Array:
-    left = neurons._extent.count(device) - 32 * jnp.arange(neurons.width // 32)
+    left = neurons._extent.owned(device) - 32 * jnp.arange(neurons.width // 32)
     some = (np.uint32(1) << left.clip(0, 31).astype(np.uint32)) - 1
     return jnp.where(left >= 32, ~np.uint32(0), some)
 

@@ -39,13 +39,13 @@ class Extent(NamedTuple):
     def first(self, device: jax.Array) -> jax.Array:
         return _own(list(itertools.accumulate(self.counts[:-1], initial=0)), device)
 
-    def count(self, device: jax.Array) -> jax.Array:
+    def owned(self, device: jax.Array) -> jax.Array:
         return _own(self.counts, device)
 
     def numbers(self, device: jax.Array) -> jax.Array:
         """Each slot's position in the whole. Padding repeats the device's last."""
         first = self.first(device)
-        last = jnp.maximum(first + self.count(device) - 1, 0)
+        last = jnp.maximum(first + self.owned(device) - 1, 0)
         return jnp.minimum(first + jnp.arange(self.local, dtype=first.dtype), last)
 
 
@@ -124,7 +124,7 @@ def filled(place: Place, device: jax.Array, own: jax.Array, filling: Any = 0) ->
     if not place.extent.is_padded:
         return own
     apart, axis = place._apart(own, place.extent.local)
-    count = place.extent.count(device)
+    count = place.extent.owned(device)
     is_real = jax.lax.broadcasted_iota(count.dtype, apart.shape, axis) < count
     return jax.lax.select(is_real, apart, jax.lax.full_like(apart, filling)).reshape(own.shape)
 

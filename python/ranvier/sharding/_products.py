@@ -88,10 +88,11 @@ def product(device: Device, equation: Any, operands: list[Value]) -> list[Value]
     if is_stored or side == "by_row":
         named = {name: x for name, x in named.items() if not name.startswith("active_")}
     if side in named and getattr(spec, _READINGS[side]) == Reading.BITS:
-        named[side] = named.pop(f"{side}_value", 0) or _unpacked(device, spec, named[side], vector)
+        values = named.pop(f"{side}_value", None)
+        named[side] = values or _unpacked(device, spec, named[side], vector)
         spec = spec.replace(**{_READINGS[side]: Reading.EVENTS})
 
-    entries = named["indices"].place if is_stored else _dense_entries(device, spec, side)
+    entries: Any = named["indices"].place if is_stored else _dense_entries(device, spec, side)
     result: Place | None = entries
     if spec.primitive != Primitive.PER_SYNAPSE:
         result = None if side in named else vector

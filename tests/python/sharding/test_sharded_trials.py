@@ -306,22 +306,20 @@ def test_second_derivatives_in_64_bits_on_a_mesh_of_two_axes(name):
 @pytest.mark.parametrize("fuse", [False, pytest.param(True, marks=pytest.mark.slow)])
 @on_four_devices
 def test_a_bad_value_in_one_trial_raises_on_all_devices(fuse, kind):
-    def trial(rate):
+    def trial(tau):
         def step(total, _):
-            return total + rv.simulation.poisson(
-                0, rv.simulation.Clock.at(0), 3, rate, at_most=3
-            ), None
+            return total + rv.simulation.propagators(0.1, 10, tau).g_to_v, None
 
         return (rv.fused_scan if fuse else jax.lax.scan)(step, jnp.zeros(3), length=2)[0]
 
-    run = jax.jit(lambda rates: (jax.vmap(trial)(rates) > 0).sum())
+    run = jax.jit(lambda taus: (jax.vmap(trial)(taus) > 0).sum())
     good, mesh = np.ones(TRIALS, "f"), mesh_of(4, kind)
     want, placed = (
         run(good),
         functools.partial(jax.device_put, device=jax.NamedSharding(mesh, P("x"))),
     )
     with jax.set_mesh(mesh):
-        with pytest.raises(jax.errors.JaxRuntimeError, match="mean is -2"):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="tau_syn is -2"):
             run(placed(np.where(np.arange(TRIALS) == 5, -2, good))).block_until_ready()
         assert run(placed(good)) == want
 
