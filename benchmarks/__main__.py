@@ -49,6 +49,10 @@ def _setting(device: Any) -> dict[str, Any]:
     }
 
 
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.12g}"
+
+
 def _line(record: dict[str, Any]) -> str:
     """Row, work, Ranvier, floor, peer, ratio, bar and goal."""
     ours, theirs, unit = record["ranvier"], record.get("peer"), record["unit"]
@@ -57,15 +61,15 @@ def _line(record: dict[str, Any]) -> str:
         bar = f"at most {most:g}{'' if ours <= most else ', missed'}"
     elif theirs is not None:
         is_share = "xla" in record  # The peer is a plain copy of as many bytes.
-        shown = "{:.0%}".format if is_share else "{:.3g}x".format
+        shown = "{:.0%}".format if is_share else lambda x: f"{_rounded(x, 3)}x"
         how = f"a copy; XLA {record['xla']:.3g}" if is_share else record.get("peer_configuration")
-        peer, ratio = f"{theirs:,.5g} {unit}{f' ({how})' if how else ''}", shown(theirs / ours)
+        peer, ratio = f"{_rounded(theirs, 5)} {unit}{f' ({how})' if how else ''}", shown(theirs / ours)
         bar, goal = (
             f"{shown(target)}{'' if theirs / ours >= target else ', missed'}" if target else ""
             for target in (record["bar"], record.get("goal"))
         )
-    floor = f"{record['floor']:,.4g}" if record.get("floor") else ""
-    cells = record["row"], record["name"], f"{ours:,.5g} {unit}", floor, peer, ratio, bar, goal
+    floor = _rounded(record["floor"], 4) if record.get("floor") else ""
+    cells = record["row"], record["name"], f"{_rounded(ours, 5)} {unit}", floor, peer, ratio, bar, goal
     return f"| {' | '.join(cells)} |"
 
 

@@ -79,6 +79,11 @@ class Library:
 SPARSE = {f"sparse.{form}": Library(form) for form in ("BCOO", "CSR")}
 
 
+def for_pushes() -> dict[str, Library]:
+    """On a CPU, both forms compute `x @ W` by the same scatter."""
+    return SPARSE if jax.default_backend() == "gpu" else {"sparse.BCOO": SPARSE["sparse.BCOO"]}
+
+
 def steps_for(entries: float, at_most: int) -> int:
     """Plain JAX reads all its `entries` in each step, so it gets only as many as take a moment."""
     budget = 5e9 if jax.default_backend() == "gpu" else 2e7

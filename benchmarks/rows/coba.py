@@ -25,17 +25,21 @@ def work(neurons: int) -> floor.Work:
     return floor.Work(17 * neurons, 4 * added, 17 * neurons, added, neurons)
 
 
+@functools.cache
+def _settled(neurons: int) -> coba.State:
+    def settle(matrices: Any, state: coba.State) -> coba.State:
+        return jax.lax.fori_loop(0, SETTLING_STEPS, lambda _, s: coba.step(matrices, s), state)
+
+    return jax.jit(settle)(*coba.build(neurons, 0))
+
+
 def workload(neurons: int, steps: int, library: Any) -> Any:
     def run(matrices: Any, state: coba.State) -> coba.State:
         return jax.lax.scan(
             lambda s, _: (coba.step(matrices, s, library), None), state, length=steps
         )[0]
 
-    matrices, state = coba.build(neurons, 0)
-    settled = jax.jit(
-        lambda m, s: jax.lax.fori_loop(0, SETTLING_STEPS, lambda _, s: coba.step(m, s), s)
-    )
-    return run, (coba.build(neurons, 0, library)[0], settled(matrices, state))
+    return run, (coba.build(neurons, 0, library)[0], _settled(neurons))
 
 
 def same_activity(ours: coba.State, theirs: coba.State) -> None:
@@ -66,6 +70,7 @@ def compare(
         functools.partial(workload, neurons, few),
         few,
         functools.partial(_verify, jax.lax.scan, few, plain.Library("BCOO")),
+        plain.for_pushes(),
     )
     verify = functools.partial(_verify, scan, steps, ranvier)
     title = f"COBA in {name}, {neurons:,} neurons"

@@ -47,7 +47,7 @@ def _stored_baseline(spikes: jax.Array) -> harness.Baseline:
 
     verify = harness.by_last_input(lambda x: matrix.pushed(x, matrix.reference()))
     baseline = harness.last_steps(workload, len(spikes), math.prod(matrix.sizes()), verify)
-    return baseline._replace(libraries={f"stored {k}": v for k, v in plain.SPARSE.items()})
+    return baseline._replace(libraries={f"stored {k}": v for k, v in plain.for_pushes().items()})
 
 
 def measure() -> Iterator[harness.Record]:

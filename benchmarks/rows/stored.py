@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from benchmarks import floor, harness, matrix
+from benchmarks import floor, harness, matrix, plain
 
 FORMATS = {"CSR": matrix.csr, "fixed": matrix.fixed}
 
@@ -42,6 +42,8 @@ def _row(
         if xs.ndim == 3:
             others["vmap"] = workload(make, by_vector=True)
         baseline = harness.last_steps(workload(make), len(xs), entries, verify)
+        if pushes:
+            baseline = baseline._replace(libraries=plain.for_pushes())
         yield harness.compare(
             f"{name}, {form}",
             workload(make),

@@ -6,12 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import ranvier
 from ranvier import _cuda
 from ranvier._cli import checks, coba, main, references
+from ranvier._fuse import gpu
+from ranvier._ops import backends
 
 ROOT = Path(__file__).parents[2]
 
@@ -82,6 +85,36 @@ def test_the_reference_draws_the_generated_matrix(probability):
     order = np.lexsort([cols, rows])
     np.testing.assert_array_equal(cols[order], stored.indices)
     np.testing.assert_array_equal(references.uniform_draws(words[order]), stored.data)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+def test_each_check_of_a_gpu_lowers_to_the_calls_that_it_asks_for(monkeypatch):
+    class Lowered(Exception):
+        pass
+
+    def lower(_, function, args, handler, calls):
+        text = jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+        # Equal calls are lowered once, as a function.
+        assert f"custom_call @{handler.format('cuda')}" in text and "ranvier_cpu" not in text
+        raise Lowered
+
+    monkeypatch.setattr(checks.Checks, "_compile", lower)
+    monkeypatch.setattr(backends, "runs_natively", lambda *_: True)
+    monkeypatch.setattr(gpu, "prepare", lambda words: gpu.fit(words, gpu.Target()).scratch_bytes)
+    monkeypatch.setenv("RANVIER_COMPUTE_CAPABILITIES", "9.0")
+    for _, check in checks.Checks("cuda"):
+        with pytest.raises((Lowered, ranvier.NvccNotFoundError)):
+            check()
+
+
+def test_a_cuda_plugin_that_cannot_start_is_a_gpu_that_cannot_be_used(monkeypatch, capsys):
+    def fail():
+        raise RuntimeError("Unable to initialize backend 'cuda'")
+
+    monkeypatch.setattr(jax, "default_backend", fail)
+    monkeypatch.setattr(_cuda, "unavailable_reason", lambda: "The CUDA driver is too old.")
+    assert main(["doctor", "--check"]) == 1 and "too old" in capsys.readouterr().err
 
 
 def test_a_platform_needs_the_check(capsys):

@@ -139,6 +139,7 @@ class Checks:
         for form in (*STORED, INDEXED, SHARED, HALF, *GENERATED):
             yield f"x @ W, {form}", bind(self.products, form, pushes=True)
             yield f"W @ x, {form}", bind(self.products, form, pushes=False)
+        yield "x @ W, Dense, a large batch", self.dense_batch
         yield "Packed, listed and graded events", self.event_forms
         for form in (INDEXED, "FixedNumPerPre", "COO", "Dense"):
             yield f"Plasticity, {form}", bind(self.plasticity, form, fused=False)
@@ -205,6 +206,16 @@ class Checks:
             calls=2 if form == "Dense" else len(operands),  # Dense values are XLA's own product.
             tolerance=2**-8 if form == HALF else TOLERANCE,
         )
+
+    def dense_batch(self) -> str:
+        """Large enough that a GPU runs it as a tiled matrix product."""
+        weights, spikes = _values(2100, 1030), _spikes(70, 2100)
+
+        def run(w: jax.Array, x: jax.Array) -> dict[str, jax.Array]:
+            return {"the product": ranvier.BinaryArray(x) @ w}
+
+        expected = {"the product": spikes @ weights.astype(np.float64)}
+        return self._compare(run, (weights, spikes), expected, calls=1)
 
     def event_forms(self) -> str:
         synapses, graded = _stored("CSR"), _spikes(ROWS) * _values(ROWS)
@@ -341,4 +352,5 @@ class Checks:
         v = drives[0].astype(np.float64)
         for drive in drives:
             v = v / 2 + drive + 1
-        return _agreement({"the result": jax.jit(run)(drives)}, {"the result": v})
+        program, _ = self._compile(run, (drives,), "", calls=0)  # Plain JAX cannot stand in.
+        return _agreement({"the result": program()}, {"the result": v})

@@ -24,13 +24,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _wants_a_gpu() -> bool:
+    if {"cuda", "gpu"} & set((jax.config.jax_platforms or "").split(",")):
+        return True
+    try:
+        return jax.default_backend() != "cpu"
+    except RuntimeError:  # JAX has its CUDA plugin, which cannot start, as under an old driver.
+        return True
+
+
 def _choose_device(platform: str | None) -> jax.Device:
     """Raises if a GPU was asked for, or is JAX's default, and the kernels cannot run there."""
     if platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
         return jax.devices("cpu")[0]
-    first_choice = (jax.config.jax_platforms or "").partition(",")[0]
-    if platform == "gpu" or first_choice in ("cuda", "gpu") or jax.default_backend() != "cpu":
+    if platform == "gpu" or _wants_a_gpu():
         return _cuda.usable_gpu()
     try:
         _cuda.usable_gpu()
