@@ -63,13 +63,25 @@ def _line(record: dict[str, Any]) -> str:
         is_share = "xla" in record  # The peer is a plain copy of as many bytes.
         shown = "{:.0%}".format if is_share else lambda x: f"{_rounded(x, 3)}x"
         how = f"a copy; XLA {record['xla']:.3g}" if is_share else record.get("peer_configuration")
-        peer, ratio = f"{_rounded(theirs, 5)} {unit}{f' ({how})' if how else ''}", shown(theirs / ours)
+        peer, ratio = (
+            f"{_rounded(theirs, 5)} {unit}{f' ({how})' if how else ''}",
+            shown(theirs / ours),
+        )
         bar, goal = (
             f"{shown(target)}{'' if theirs / ours >= target else ', missed'}" if target else ""
             for target in (record["bar"], record.get("goal"))
         )
     floor = _rounded(record["floor"], 4) if record.get("floor") else ""
-    cells = record["row"], record["name"], f"{_rounded(ours, 5)} {unit}", floor, peer, ratio, bar, goal
+    cells = (
+        record["row"],
+        record["name"],
+        f"{_rounded(ours, 5)} {unit}",
+        floor,
+        peer,
+        ratio,
+        bar,
+        goal,
+    )
     return f"| {' | '.join(cells)} |"
 
 

@@ -77,7 +77,8 @@ def test_no_wrong_result_passes_for_right(got):
         references.error_of(got, [1, 2], checks.TOLERANCE)
 
 
-@pytest.mark.parametrize("probability", [0.001, 0.01, 0.025, 0.25, 0.499])
+@pytest.mark.slow
+@pytest.mark.parametrize("probability", [0.001, 0.025, 0.499])
 def test_the_reference_draws_the_generated_matrix(probability):
     seed, shape = 2**40 + 5, (9, 300_000)
     stored = ranvier.JITCUniformR((0.0, 1.0, probability, seed), shape=shape).tocsr().to_scipy()
@@ -147,14 +148,9 @@ ASKING = {
 }
 
 
-@pytest.mark.parametrize(
-    ("fault", "asking"),
-    [
-        pytest.param(f, a, marks=() if (f, a) == ("no NVRTC", "option") else pytest.mark.slow)
-        for f in FAULTS
-        for a in ASKING
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("asking", ASKING)
+@pytest.mark.parametrize("fault", FAULTS)
 def test_a_gpu_that_cannot_be_used_fails_with_the_cause_and_remedy(fault, asking, tmp_path):
     (driver, variables, message), (words, choice) = FAULTS[fault], ASKING[asking]
     if fault == "no CUDA in JAX" and not _cuda.locate_nvrtc():

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _wants_a_gpu() -> bool:
-    if {"cuda", "gpu"} & set((jax.config.jax_platforms or "").split(",")):
+    if {"cuda", "gpu"} & set((jax.config.values["jax_platforms"] or "").split(",")):
         return True
     try:
         return jax.default_backend() != "cpu"

@@ -41,9 +41,10 @@ def _random_words(seed: int, count: int, chunk: int, rows: np.ndarray, stream: i
     for turn in range(10):
         low_key = np.uint64((seed + turn * 0x9E3779B9) % 2**32)
         high_key = np.uint64((seed // 2**32 + turn * 0xBB67AE85) % 2**32)
-        first, second = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
-        a, b, c, d = second >> 32 ^ b ^ low_key, second & _LOW, first >> 32 ^ d ^ high_key, first
-        d = d & _LOW
+        first: Any = a * np.uint64(0xD2511F53)
+        second: Any = c * np.uint64(0xCD9E8D57)
+        a, b = (second >> 32) ^ b ^ low_key, second & _LOW
+        c, d = (first >> 32) ^ d ^ high_key, first & _LOW
     return np.stack([a, b, c, d], -1).reshape(len(rows), count)
 
 
