@@ -69,7 +69,7 @@ USERS_KERNELS = (
     "tests/python/jit/test_jit_gpu.py::test_kernels_are_ordered_with_xlas_own[True-True]",
     "tests/python/custom/test_custom_op.py::test_cuda_source_runs_and_an_edit_takes_effect",
     "tests/python/custom/test_custom_numba_cuda.py::test_on_a_gpu",
-    _LANGUAGES + "test_pallas[gpu]",
+    "tests/python/custom/test_custom_pallas.py::test_an_operation_with_its_gradient[gpu]",
     _LANGUAGES + "test_warp[gpu]",
     _LANGUAGES + "test_triton",
     _LANGUAGES + "test_cupy",

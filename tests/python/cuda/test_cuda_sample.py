@@ -18,6 +18,7 @@ import pytest
 import stand_in_gpu
 
 import ranvier
+from ranvier import _native
 
 ROOT = stand_in_gpu.ROOT
 sys.path.append(str(ROOT / "tools"))
@@ -72,6 +73,7 @@ class NamingGpu(stand_in_gpu.StandInGpu):
 
     def __init__(self, folder):
         super().__init__(folder)
+        _native.ffi_target.cache_clear()  # Importing Ranvier has registered them for CUDA alone.
         self.launched = set()
 
     def _find_kernel(self, source, name):
@@ -101,7 +103,8 @@ class Replay:
         self.gpu, self.launched = gpu, {}
 
     def pytest_collection_modifyitems(self, items):
-        assert set(sample.ALL) <= {item.nodeid for item in items}
+        missing = set(sample.ALL) - {item.nodeid for item in items}
+        assert not missing, f"tools/gpu_check_sample.py names tests that do not exist: {missing}"
         (packed,) = (item for item in items if item.nodeid == sample.PACKED_ELEMENTS)
         self._call_as_a_cpu_kernel(packed)
         items[:] = [item for item in items if item.nodeid in sample.BUILT_IN and item is not packed]
