@@ -142,8 +142,8 @@ class PerformanceWarning(UserWarning):
     """A slower path was taken. The message says which, why, and how to avoid it."""
 
 
-class ShapeError(ValueError, AssertionError):
-    """An argument of the wrong shape. Code written for brainevent catches AssertionError."""
+class ShapeError(MathError, ValueError, AssertionError):
+    """An argument of the wrong shape, as any of the three that brainevent raises."""
 
 
 class DTypeError(TypeError, ValueError, AssertionError):

@@ -45,6 +45,14 @@ def in_unit(value: Any, unit: Unit) -> Any:
     return units.Quantity(value).to(units.UNITLESS if unit is None else unit).mantissa
 
 
+def check_dimension(message: str, value: Any, unit: Unit) -> None:
+    """Raises brainunit's DimensionMismatchError unless `value` can be converted to `unit`."""
+    if unit is not None or split(value)[1] is not None:
+        _brainunit().fail_for_dimension_mismatch(
+            restore(1, split(value)[1]), restore(1, unit), message
+        )
+
+
 def same(a: Unit, b: Unit) -> bool:
     if a is None or b is None:
         return all(unit is None or unit.is_unitless for unit in (a, b))

@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import _units
 from ranvier._errors import MathError
 from ranvier._ops import checked
-from ranvier._ops.arguments import split_array
+from ranvier._ops.arguments import check_real, split_array
 from ranvier._ops.plain import is_event
 from ranvier._ops.spec import Operand, Reading
 from ranvier._pytree import public_pytree
@@ -115,6 +115,8 @@ class EventRepresentation(Events, abc.ABC):
     """Base of the event arrays. They are pytrees, and have no arithmetic besides `@`."""
 
     def __init__(self, value: Any) -> None:
+        if type(self) is EventRepresentation:
+            raise TypeError("EventRepresentation is abstract; use BinaryArray or WeightedArray.")
         self.value = value
 
     @property
@@ -187,6 +189,10 @@ class BinaryArray(EventRepresentation):
 @public_pytree
 class WeightedArray(EventRepresentation):
     """Graded events, such as spike counts: the exact product, which skips the zeros."""
+
+    def _hold(self, value: Any) -> None:
+        check_real("WeightedArray", "value", value)
+        super()._hold(value)
 
     def _operand(self, batch_last: bool) -> Operand:
         return Operand(self._value, Reading.NONZERO)

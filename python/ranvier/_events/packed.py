@@ -178,6 +178,10 @@ class CompactBinary(Events):
             return Operand(self._value, Reading.BITS, self._packed)
         return listed(self._value, self._packed, self._active_ids, self._n_active, self.ndim - 1)
 
+    def __repr__(self) -> str:
+        shape, dtype = (getattr(self._value, name, None) for name in ("shape", "dtype"))
+        return f"CompactBinary(shape={shape}, dtype={dtype}, bit_width={self._bit_width})"
+
     def __reduce__(self) -> tuple[Any, ...]:
         leaves, sizes = self.tree_flatten()
         return type(self), (*leaves, *sizes)

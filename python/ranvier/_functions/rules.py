@@ -80,7 +80,7 @@ def _apply(
         )
     )
     active = is_event(events.value)[ends[side]]
-    new = _evaluate(lambda *each: rule(*each, params), active, state, pre, post)
+    new = _evaluate(lambda edge, i, j: rule(edge, i, j, params), active, state, pre, post)
     trees: list[Any] = [jax.tree.structure(tree) for tree in (new, state)]
     if trees[0] != trees[1]:
         raise TypeError(

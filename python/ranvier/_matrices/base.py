@@ -316,6 +316,16 @@ class DataRepresentation(Root):
         raise self._lacks("plasticity")
 
 
+def check_broadcast(matrix: DataRepresentation, other: Any) -> None:
+    try:
+        np.broadcast_shapes(matrix.shape, other.shape)
+    except ValueError:
+        raise ShapeError(
+            f"{type(matrix).__name__} arithmetic: the operand has shape {other.shape}, which does "
+            f"not broadcast with {matrix.shape}."
+        ) from None
+
+
 def same_kind_of_data(where: str, old: Any, new: Any) -> Any:
     """`new` as an array or quantity, which must have the shape, type and unit of `old`."""
     new = unwrap(new)

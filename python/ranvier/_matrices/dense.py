@@ -10,7 +10,7 @@ from ranvier import _units
 from ranvier._errors import ShapeError
 from ranvier._events.arrays import as_operand, unwrap
 from ranvier._matrices import linear_algebra, slicing
-from ranvier._matrices.base import Binary, DataRepresentation, same_kind_of_data
+from ranvier._matrices.base import Binary, DataRepresentation, check_broadcast, same_kind_of_data
 from ranvier._matrices.compressed import CSC, CSR
 from ranvier._matrices.coordinate import COO
 from ranvier._ops import checked
@@ -108,6 +108,7 @@ class Dense(DataRepresentation):
     def apply2(self, other: Any, fn: Binary, *, reverse: bool = False) -> Self:
         """Stores `fn(data, other)`, or `fn(other, data)` if `reverse`. `other` is broadcast."""
         values = other.todense() if hasattr(other, "todense") else unwrap(other)
+        check_broadcast(self, values)
         return self._holding(fn(values, self.data) if reverse else fn(self.data, values))
 
     def sum(self, axis: Any = None) -> Any:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def diagonal_of(where: str, other: Any, shape: tuple[int, int], unit: _units.Unit) -> Any:
     """The argument of `diag_add`, in the matrix's unit."""
+    _units.check_dimension(f"{where}: the diagonal needs the matrix's unit.", other, unit)
     diagonal = as_array(_units.in_unit(other, unit))
     check_shape(where, "the diagonal", diagonal, (min(shape),))
     return diagonal

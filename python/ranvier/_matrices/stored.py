@@ -12,7 +12,13 @@ from ranvier import _units
 from ranvier._errors import ShapeError
 from ranvier._events.arrays import as_operand, unwrap
 from ranvier._matrices import slicing
-from ranvier._matrices.base import Binary, DataRepresentation, is_array_like, same_kind_of_data
+from ranvier._matrices.base import (
+    Binary,
+    DataRepresentation,
+    check_broadcast,
+    is_array_like,
+    same_kind_of_data,
+)
 from ranvier._ops import checked, reorder
 from ranvier._ops.arguments import as_array, check_weights, is_traced, split_array
 from ranvier._ops.layout import Layout, Static
@@ -276,6 +282,7 @@ class StoredMatrix(DataRepresentation):
         if fn not in (operator.add, operator.sub) or not self._adds_densely:
             return self.apply2(other, fn, reverse=reverse)
         dense = other.todense() if hasattr(other, "todense") else unwrap(other)
+        check_broadcast(self, dense)
         return fn(dense, self.todense()) if reverse else fn(self.todense(), dense)
 
     def sum(self, axis: Any = None) -> Any:

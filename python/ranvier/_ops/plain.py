@@ -144,7 +144,8 @@ def _one_group(spec: Spec, arrays: Arrays) -> Array:
     sums, sound = _sums(spec, arrays)
     sums = sums if spec.batch_last else sums.T
     if "initial" in arrays:
-        sums += arrays["initial"].astype(spec.sum_dtype)
+        initial = arrays["initial"].astype(spec.sum_dtype)
+        sums = jnp.where(sums == 0, initial, initial + sums)  # An untouched -0 keeps its sign.
     result = jnp.where(sound, sums, jnp.nan).astype(spec.dtype)
     return clip(result, arrays["bounds"]) if "bounds" in arrays else result
 

@@ -88,7 +88,9 @@ def test_an_optimiser_masks_the_weights_by_name():
 def test_orbax_saves_and_restores_every_class(tmp_path):
     orbax = pytest.importorskip("orbax.checkpoint")
     tree = matrices() | others()
-    blank = jax.tree.map(lambda leaf: leaf * 0 if np.result_type(leaf) != bool else ~leaf, tree)
+    blank = jax.tree.map(
+        lambda leaf: leaf != leaf if np.asarray(leaf).dtype == bool else leaf * 0, tree
+    )
     with orbax.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "saved", tree)
         checkpointer.wait_until_finished()
