@@ -19,7 +19,7 @@ CXX_FILES = $(shell find include src tests examples benchmarks -type f \
 TIDY_FILES ?= $(filter %.cc,$(CXX_FILES))
 
 .PHONY: build demo test test-all bench gpu-check wheel lint format clean \
-	test-cpp test-sanitized test-example test-python test-slow test-newest test-install
+	test-cpp test-sanitized test-example test-python test-slow test-newest test-peers test-install
 # Each step uses all cores itself.
 .NOTPARALLEL:
 
@@ -59,7 +59,7 @@ wheel: $(VENV)/.build
 
 test: lint test-sanitized test-example test-python
 
-test-all: test test-cpp test-slow test-newest test-install
+test-all: test test-cpp test-slow test-newest test-peers test-install
 
 lint: $(VENV)/.test build
 	ruff check .
@@ -92,7 +92,7 @@ test-example: build
 	cmake --build build/coba
 	build/coba/coba
 
-test-python test-slow test-newest: export JAX_PLATFORMS := cpu
+test-python test-slow test-newest test-peers: export JAX_PLATFORMS := cpu
 
 # Much of this suite's time is XLA compiling small programs. `test-newest` runs it fully optimised.
 test-python: export XLA_FLAGS += --xla_backend_optimization_level=0 \
@@ -106,7 +106,11 @@ test-slow: $(VENV)/.test $(VENV)/.heavy build
 
 test-newest: $(NEWEST_VENV)/.ready build
 	$(NEWEST) $(PYTEST) -m 'not slow and not gpu' --ignore tests/python/dropin
-	$(NEWEST) $(PYTEST) -m 'not gpu' tests/python/dropin
+	$(NEWEST) $(PYTEST) -m 'not gpu' tests/python/dropin tests/python/operators/test_pytrees.py
+
+# The tests that brainevent, brainstate and BrainPy ship, under the alias.
+test-peers: $(NEWEST_VENV)/.ready build
+	$(NEWEST) tests/peers/peer_tests.py -q -n $(JOBS) --dist loadfile
 
 test-install: $(VENV)/.test $(NEWEST_VENV)/.ready
 	python tools/check_install.py $(BIN)/python $(NEWEST)

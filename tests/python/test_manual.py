@@ -1,7 +1,9 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+import runpy
 import subprocess
+from pathlib import Path
 
 import manual
 import matplotlib
@@ -73,3 +75,10 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert not broken
+
+
+def test_the_manual_gives_each_reason_for_which_a_peers_test_may_fail():
+    root = Path(__file__).parents[2]
+    reasons = runpy.run_path(str(root / "tests/peers/differences.py"))["DIFFERENCES"]
+    table = (root / "docs/brainevent.md").read_text().partition("| Reason | Such as |")[2]
+    assert re.findall(r"^\| (.+?) \|", table, re.M) == list(reasons)
