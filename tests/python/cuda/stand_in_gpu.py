@@ -21,6 +21,8 @@ from pathlib import Path
 
 import jax
 
+from ranvier import _native
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 PRELUDE = """
@@ -113,6 +115,7 @@ class StandInGpu:
             register(name, capsule, platform=platform)
 
         jax.ffi.register_ffi_target = register_here
+        _native.ffi_target.cache_clear()  # Importing Ranvier has registered them for CUDA alone.
 
     def run(self, function, *args):
         lowered = jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",))

@@ -18,7 +18,6 @@ import pytest
 import stand_in_gpu
 
 import ranvier
-from ranvier import _native
 
 ROOT = stand_in_gpu.ROOT
 sys.path.append(str(ROOT / "tools"))
@@ -73,7 +72,6 @@ class NamingGpu(stand_in_gpu.StandInGpu):
 
     def __init__(self, folder):
         super().__init__(folder)
-        _native.ffi_target.cache_clear()  # Importing Ranvier has registered them for CUDA alone.
         self.launched = set()
 
     def _find_kernel(self, source, name):
