@@ -59,7 +59,7 @@ def _trace(
     places: list[Place | None] = []
 
     def local(index: jax.Array, *arrays: Any) -> list[Any]:
-        args = [Value(array, x.place) for array, x in zip(arrays, operands, strict=True)]
+        args = [x.holding(array) for array, x in zip(arrays, operands, strict=True)]
         inner = dataclasses.replace(
             device, index=index, fault=args.pop() if faults else _faults.none()
         )
@@ -108,7 +108,8 @@ def _settle(
         return init[min(position, count)].place or value.place
 
     while True:
-        operands = [*consts, *init[:count], *xs, *init[count:]]
+        carry = _values(_arrays(init), [x.place for x in init])  # Steps compute it.
+        operands = [*consts, *carry[:count], *xs, *carry[count:]]
         step, found = _trace(device, body, operands, choose, faults=faults)
         places = [*found[:count], *found[last:]]
         if places == [x.place for x in init]:
@@ -210,7 +211,9 @@ def _while(device: Device, equation: Any, operands: list[Value]) -> list[Value] 
         lambda carry: step(device.index, *_arrays(consts), *carry),
         _arrays(init),
     )
-    return _carried(device, carry, init, faults)
+    results = _carried(device, carry, init, faults)
+    _note_faults(device, equation, params["cond_jaxpr"], [*tested, *results])
+    return results
 
 
 def _cond(device: Device, equation: Any, operands: list[Value]) -> list[Value] | None:

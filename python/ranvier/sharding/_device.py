@@ -49,6 +49,19 @@ class Value:
     is_taken: bool = False  # Of a part: whether any of it was read from a whole array.
     is_mixed: bool = False  # Of a whole: whether it comes from sharded arrays, not by a scalar.
     whole: Any = None  # Of a part, once it is gathered.
+    is_argument: bool = False  # Of a part: whether it is as the caller passed it.
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether it has padding that may hold anything. An argument's is finite."""
+        value = self
+        while value.origin and value.origin.equation.primitive.name in ("reshape", "transpose"):
+            value = value.origin.operands[0]
+        return value.place is not None and not value.is_argument
+
+    def holding(self, array: Any) -> "Value":
+        """The same operand, as a call sees it."""
+        return Value(array, self.place, is_argument=not self.is_computed)
 
 
 # Takes the device, an equation and its operands. Gives the results, or None to decline.

@@ -84,7 +84,8 @@ def scan(
         raise DTypeError(
             f"{where}: packed=True takes bool spikes, but {flying.dtype} is in flight."
         )
-    lengths: set[Any] = {x.shape[0] if np.ndim(x) else None for x in jax.tree.leaves(xs)}
+    inputs = jax.tree.leaves(xs, is_leaf=lambda x: isinstance(x, ShardedArray))
+    lengths: set[Any] = {np.shape(x)[0] if np.shape(x) else None for x in inputs}
     if length is not None:
         lengths.add(whole(where, "length", length, 0, 2**31 - 1))
     if len(lengths) != 1 or None in lengths:

@@ -13,7 +13,7 @@ import numpy as np
 from ranvier._ops import primitive
 from ranvier._ops.spec import Arrays, Format, Primitive, Reading, Spec, WeightKind
 from ranvier.sharding import _exchange
-from ranvier.sharding._device import Device, Value, reshaped
+from ranvier.sharding._device import Device, Value, is_float, reshaped
 from ranvier.sharding._places import Kind, Place
 
 _PER_SYNAPSE = ("indices", "permutation", "delays", "weights")
@@ -109,7 +109,7 @@ def product(device: Device, equation: Any, operands: list[Value]) -> list[Value]
     for name in (side, f"{side}_value") if result is None or not is_stored else ():
         if name in arrays:
             arrays[name] = device.fill(vector, arrays[name])
-    if spec.format == Format.DENSE and "weights" in named and _is_computed(named["weights"]):
+    if "weights" in named and named["weights"].is_computed and _reads_padding(spec, arrays):
         arrays["weights"] = device.fill(entries, arrays["weights"])
 
     spec = _own_spec(spec, side, vector, entries, result)
@@ -127,11 +127,11 @@ def product(device: Device, equation: Any, operands: list[Value]) -> list[Value]
     return [Value(device.guard(result, own), result)]
 
 
-def _is_computed(value: Value) -> bool:
-    """Whether its padding may hold anything. An argument's padding repeats a neuron."""
-    while value.origin and value.origin.equation.primitive.name in ("reshape", "transpose"):
-        value = value.origin.operands[0]
-    return value.place is not None and value.origin is not None
+def _reads_padding(spec: Spec, arrays: Arrays) -> bool:
+    """Whether the product or its derivative multiplies the weights of the padding by zero."""
+    if spec.format == Format.DENSE:
+        return any(is_float(x) for name, x in arrays.items() if name.startswith("by_"))
+    return any(x in arrays and getattr(spec, how) == Reading.VALUES for x, how in _READINGS.items())
 
 
 def _own_spec(spec: Spec, side: str, vector: Place, entries: Any, result: Place | None) -> Spec:

@@ -110,10 +110,15 @@ def _position(name: str, device: Device, equation: Any, operands: list[Value]) -
 def _dot(device: Device, equation: Any, operands: list[Value]) -> list[Value] | None:
     summed, batch = equation.params["dimension_numbers"]
     sides = [k for k, x in enumerate(operands) if x.place and x.place.dim in summed[k]]
-    if not sides:
+    # With the other operand sharded along another axis, the smaller of the two is gathered.
+    sharded = [k for k, x in enumerate(operands) if x.place]
+    if not sides or (
+        len(sides) < len(sharded)
+        and operands[sides[0]].array.size < operands[1 - sides[0]].array.size
+    ):
         # The derivative by a whole operand sums over the other's padding, which must be finite.
         tidy = [
-            Value(device.fill(x.place, x.array), x.place) if x.place and x.origin else x
+            Value(device.fill(x.place, x.array), x.place) if x.place and x.is_computed else x
             for x in operands
         ]
         return device.apply(equation, tidy)

@@ -116,11 +116,15 @@ def mapped(
     def on_device(*arrays: Any) -> list[Any]:
         with placement.whole_network(True):
             closed, shapes = jax.make_jaxpr(
-                lambda *whole: function(*jax.tree.unflatten(in_tree, whole)), return_shape=True
+                lambda *whole: function(*jax.tree.unflatten(in_tree, whole)),
+                # JAX multiplies out a psum of a constant, such as v.size, while it traces.
+                axis_env=[(neurons._axis, 1)],
+                return_shape=True,
             )(*map(_whole_type, arrays, places))
         device = Device(neurons, jax.lax.axis_index(neurons._axis), RULES, checks, _faults.none())
         pairs = zip(arrays, places, strict=True)
-        values = device.run(closed, [Value(device.guard(p, x) if p else x, p) for x, p in pairs])
+        given = [Value(device.guard(p, x) if p else x, p, is_argument=True) for x, p in pairs]
+        values = device.run(closed, given)
         parts, structure = jax.tree.flatten(shapes, is_leaf=is_part)
         outputs = list(_outputs(device, parts, values, like))
         out_trees.append(jax.tree.structure(jax.tree.unflatten(structure, [x for x, _ in outputs])))
