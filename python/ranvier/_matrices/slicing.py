@@ -39,18 +39,23 @@ def positions(index: Any, size: int, axis: str = "row") -> Any:
     return array.astype(np.int64) % max(size, 1)
 
 
-def take_traced(array: jax.Array, key: tuple[Any, ...]) -> jax.Array:
-    """`array[key]` of two axes, with checks where JAX would clamp or fill."""
+def take_traced(
+    array: jax.Array,
+    key: tuple[Any, ...],
+    axes: tuple[str, ...] = ("row", "column"),
+    filling: Any = None,
+) -> jax.Array:
+    """`array[key]`, with checks where JAX would clamp or fill. `axes` names the array's."""
     checked, axis = [], 0
     for position, part in enumerate(key):
         if part is Ellipsis:
-            axis = 2 - sum(later is not None for later in key[position + 1 :])
+            axis = len(axes) - sum(later is not None for later in key[position + 1 :])
         elif part is not None:
-            if axis < 2 and not isinstance(part, slice):
-                part = positions(part, array.shape[axis], ("row", "column")[axis])
+            if axis < len(axes) and not isinstance(part, slice):
+                part = positions(part, array.shape[axis], axes[axis])
             axis += 1
         checked.append(part)
-    return array.at[tuple(checked)].get(mode="fill")
+    return array.at[tuple(checked)].get(mode="fill", fill_value=filling)
 
 
 def _rows(matrix: DataRepresentation, rows: Any) -> Any:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ranvier._errors import ShapeError
 from ranvier._events.arrays import unwrap
 from ranvier._events.packed import bitpack
+from ranvier._matrices import slicing
 from ranvier._ops import structure
 from ranvier._ops.arguments import is_traced, split_array
 from ranvier.simulation._state import state_class, static
@@ -37,7 +38,13 @@ class Recording:
     def __getitem__(self, index: Any) -> Self:
         leading = index if isinstance(index, tuple) else (index,)
         rest = () if any(part is ... for part in leading) else (...,)
-        return type(self)(self.words[*leading, *rest, :], self.neurons)
+        key = *leading, *rest, slice(None)
+        if is_traced(*key):
+            axes = ("recording's",) * self.words.ndim
+            words = slicing.take_traced(jax.numpy.asarray(self.words), key, axes, filling=0)
+            return type(self)(words, self.neurons)
+        np.broadcast_to(False, self.words.shape)[key]  # Refuses an index that JAX would clamp.
+        return type(self)(self.words[key], self.neurons)
 
     def __len__(self) -> int:
         """The length of the first axis: the steps, unless vmap is around the loop."""
