@@ -5,7 +5,7 @@ from dropin_support import needs, on_both
 
 pytestmark = [pytest.mark.slow, needs("brainevent", "numba")]
 
-DOCUMENTED = {"negative events", "element"}
+DOCUMENTED = {"element"}
 
 
 def test_uses_of_the_interface_agree(tmp_path):

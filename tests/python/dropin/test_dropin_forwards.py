@@ -59,12 +59,12 @@ def test_tcsr_is_its_matrix_in_row_order():
         ranvier.TCSR(W.tocsc())
 
 
-@pytest.mark.parametrize(("algorithm", "expected"), [("bptt", [1, 1, 0]), ("pp_prop", [2, 2, -1])])
+@pytest.mark.parametrize(("algorithm", "expected"), [("bptt", [1, 1, 1]), ("pp_prop", [2, 2, -1])])
 def test_tcsr_gradients(algorithm, expected):
     W = ranvier.TCSR.fromdense(DENSE, backward_algorithm=algorithm)
     total = jax.value_and_grad(lambda w, x: (ranvier.BinaryArray(x) @ W.with_data(w)).sum(), (0, 1))
     value, (by_weights, by_events) = jax.jit(total)(W.data, jnp.float32([2, -1]))
-    assert value == 3
+    assert value == 6
     assert_array_equal(by_weights, expected)
     assert_array_equal(by_events, DENSE.sum(axis=1))
 

@@ -20,7 +20,9 @@ def assert_same(ours, theirs):
 def is_equal(ours, theirs):
     """Whether all leaves have the same values. NaN equals NaN."""
     pairs = zip(*jax.device_get([jax.tree.leaves(ours), jax.tree.leaves(theirs)]), strict=True)
-    return all(a.shape == b.shape and np.all((a == b) | (a != a) & (b != b)) for a, b in pairs)
+    return all(
+        np.shape(a) == np.shape(b) and np.all((a == b) | (a != a) & (b != b)) for a, b in pairs
+    )
 
 
 def python_scan(step, init, xs=None, length=None, reverse=False, unroll=1):

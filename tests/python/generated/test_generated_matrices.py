@@ -56,7 +56,7 @@ def readings(matrix):
         "transposed": matrix.T.todense().T,
         "left batch": left @ matrix,
         "right batch": matrix @ right,
-        "left events": events(3 * left - 1) @ matrix,
+        "left events": events(-3 * left) @ matrix,
         "right events": matrix @ events(right > 0),
         "packed": events(left > 0).bitpack() @ matrix,
         "one at a time": jax.lax.map(lambda x: events(x) @ matrix, left > 0),

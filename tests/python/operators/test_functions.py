@@ -170,8 +170,8 @@ def test_event_wrappers():
         np.testing.assert_array_equal([events.value, list(events), events[:]], [x] * 3)
         np.testing.assert_array_equal(events @ dense, (x != 0) @ dense)
         np.testing.assert_array_equal(dense @ events, dense @ (x != 0))
-        events.value = -x
-        np.testing.assert_array_equal(pickle.loads(pickle.dumps(events)) @ dense, (x < 0) @ dense)
+        events.value = x - 2
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(events)) @ dense, (x != 2) @ dense)
         with pytest.raises(rv.MathError, match=r"shape \(1, 2, 3\)"):
             cls(x[None]) @ dense
         with pytest.raises(NotImplementedError, match="vmap"):
