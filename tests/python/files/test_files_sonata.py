@@ -94,6 +94,14 @@ def test_refused_with_the_cause(arguments, cause, read):
         read(**arguments)
 
 
+def test_signs_that_only_the_models_know_are_not_lost(read):
+    types = "edge_type_id syn_weight dynamics_params sign\n100 2 pv.json -1\n101 2 e.json 1\n"
+    with pytest.raises(rv.FileFormatError, match=r"'pv.json'. Pass weight='nsyns\*syn_weight'"):
+        read(types=types)
+    assert read(types=types, weight="nsyns*syn_weight*sign")[1][3, 4] == -8
+    assert read(types=types.replace("100 2", "100 -2"))[1][3, 4] == -8
+
+
 def test_another_or_a_cut_hdf5_file(tmp_path):
     with h5py.File(path := tmp_path / "nodes.h5", "w") as file:
         file["nodes/v1/node_id"] = [0]

@@ -216,6 +216,7 @@ REFUSED = [
     ("source_population,source_node_id,target_node_id\ntw,0,0\n", "there are populations"),
     ("#1 #2 5\n#2 #3\n#3 #1 6\n", "line 2: '#2 #3' has 2 cells"),
     ("0,1,2\n0,5,0\n1,0,0\n0,0,2\n", "may be a matrix.*skip=1"),
+    (",a,b\na,NA,5\nb,1,NA\n", "line 2, column 'a': the weight 'NA'"),
     ("", "is empty"),
     ("# nothing\n", "no edges"),
     ("pre,post,weight\n", "no edges"),
@@ -247,7 +248,7 @@ UNCLEAR = [
     ("a;b;2,5\nb;c;1.200\nc;a;-3\n", {"decimal": ","}, EDGES),
     ("a,b,5\nb,A,1\n", {"merge_names": True}, AB),
     ("a,b\nb,A\na,A\n", {"merge_names": False}, {("a", "b"): 1, ("b", "A"): 1, ("a", "A"): 1}),
-    ("pre,post\n1,2.0\n2,1.0\n", {"merge_names": True}, {("1", "2"): 1, ("2", "1"): 1}),
+    ("pre,post\n1,a\na,1.00\n", {"merge_names": True}, {("1", "a"): 1, ("a", "1"): 1}),
     # Titles, headers and sizes.
     *((f"{title}\na b\nb c\n", {"skip": 1}, CHAIN) for title in
       ("Worm wiring", "x y", "a outputs", "Table 1", "Nodes: 3", "The worm's wiring", "3")),
@@ -281,6 +282,10 @@ UNCLEAR = [
     ("pre,post,weight\n1,2,3\n2,3,4\nTotal,5,7\n", TOTALS, {("1", "2"): 3, ("2", "3"): 4}),
     ("pre,post,weight\nAll,All,6\nAll,a,1\nAll,b,5\na,All,5\na,b,5\nb,All,1\nb,a,1\n", TOTALS, AB),
     (",a,b,All\na,,5,5\nb,1,,1\nAll,1,5,3\n", TOTALS, AB),  # pandas' means.
+    (",a,b,All\na,1,-5,-2\nb,-1,,-1\nAll,0,-5,-2\n", TOTALS,
+     {("a", "a"): 1, ("a", "b"): -5, ("b", "a"): -1}),
+    (CLEAN + "x,y,1199.5\n", TOTALS, EDGES),
+    ("pre,post,weight\na,b,5\na,(all),5\nb,a,1\nb,(all),1\n", TOTALS, AB),
     (",a,b,Yhteensä\na,0,5,5\nb,1,0,1\nYhteensä,1,5,6\n", TOTALS, AB),
     (",a,b\nin,1,5\na,0,5\nb,1,0\n", TOTALS, AB),
     (",a,b\na,0,5\na Total,0,5\nb,1,0\nb Total,1,0\nGrand Total,1,5\n", TOTALS, AB),
@@ -307,6 +312,7 @@ def test_an_unclear_file_is_refused_with_the_keyword_that_settles_it(
 
 def test_positions_confirm_a_first_line_unless_it_is_plainly_a_header(read):
     assert read("Worm a\nb c\n", **BY_POSITION) == {("Worm", "a"): 1, ("b", "c"): 1}
+    assert len(read("x1,y1\n# A remark.\na,b\nb,c\n", **BY_POSITION)) == 3
     for heading in ["Neuron 1,Neuron 2", "Wiring, 2024\n"]:
         with pytest.raises(rv.FileFormatError, match="skip=1"):
             read(f"{heading}\na,b\nb,c\n", **BY_POSITION)
@@ -326,6 +332,9 @@ def test_positions_confirm_a_first_line_unless_it_is_plainly_a_header(read):
         (",a,All\na,0,5\nAll,1,0\n", "a All"),
         ('"","X101","X1e.05"\n"101",0,5\n"1e+05",1,0\n', "101 100000"),
         ('"L2.3.IT" "X5.HT"\n"L2/3-IT" 0 5\n"5-HT" 1 0\n', "L2/3-IT 5-HT"),
+        (",101.0,102.0\n101,0,5\n102,1,0\n", "101 102"),
+        ("pre,post,weight\n102,101.0,1\n101,102.0,5\n", "101 102"),
+        ("101 102.00 5\n102 101.00 1\n", "101 102"),
         (",1,2\nX1,0,5\nX2,1,0\n", "1 2"),
         ('"","V1","V2"\n"1",0,5\n"2",1,0\n', "1 2"),
     ],
@@ -334,6 +343,26 @@ def test_a_table_as_pandas_excel_or_r_writes_it(content, names, tmp_path):
     (tmp_path / "table").write_text(content)
     matrix, found = rv.read_connectivity(tmp_path / "table")
     assert found == names.split() and matrix.to_scipy().toarray().tolist() == [[0, 5], [1, 0]]
+
+
+def test_a_pivot_whose_columns_were_floats(read):
+    assert read("pre,0.0,1.0,2.0\n0,,2,\n1,,,3\n2,1,,\n") == RING
+
+
+@pytest.mark.parametrize("labels", [("All", "All"), ("in", "out")])
+@pytest.mark.parametrize("summary", [np.sum, np.mean, np.nanmean])
+def test_margins_of_sums_or_means_are_no_neurons(summary, labels, read):
+    weights = np.array([[0, 23, 14, 12], [7, 0, 0, 2], [4, 10, 0, 0], [9, 0, 5, 0]])
+    cells = np.where(weights, weights, np.nan if summary is np.nanmean else 0)
+    table = np.vstack([np.c_[weights, summary(cells, 1)], [*summary(cells, 0), 0]])  # No corner.
+    rows = zip([*"abcd", labels[0]], table, strict=True)
+    text = "".join(f"{label},{','.join(f'{x:g}' for x in row)}\n" for label, row in rows)
+    text, keywords = f",a,b,c,d,{labels[1]}\n{text}", {} if "All" in labels else TOTALS
+    if keywords:
+        with pytest.raises(rv.FileFormatError, match="totals=True"):
+            read(text)
+    expected = {("abcd"[i], "abcd"[j]): weights[i, j] for i, j in np.argwhere(weights)}
+    assert read(text, **keywords) == expected
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 230])

@@ -21,10 +21,8 @@ def _is_numeric(kind: Any) -> bool:
 
 
 def _chosen(schema: Any, job: Job) -> list[str]:
-    def may_be_weight(i: int) -> bool:
-        return _is_numeric(schema.types[i]) and not schema.names[i].startswith("__index_level_")
-
-    choice = columns.choose([name.strip() for name in schema.names], job, may_be_weight)
+    numeric = [_is_numeric(x.type) and not x.name.startswith("__index_level_") for x in schema]
+    choice = columns.choose([name.strip() for name in schema.names], job, numeric.__getitem__)
     names = [schema.names[i] for i in choice if i is not None]
     if any(schema.names.count(name) > 1 for name in names):
         raise Refusal(f"the columns {columns.listed(schema.names)} repeat a name. Rename one.")

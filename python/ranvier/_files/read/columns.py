@@ -94,8 +94,6 @@ def choose(
         raise refuse(f"the weight may be {options}", remedy)
     if len({*ends, *weights}) < 2 + len(weights):
         raise refuse("pre, post and weight must differ", "Pass another.")
-    choice = Choice(*ends, weights[0] if weights else None)
-    job.how["columns"] = {
-        role: None if i is None else headings[i] for role, i in choice._asdict().items()
-    }
-    return choice
+    chosen = [headings[i] for i in (*ends, *weights)]
+    job.how["columns"] = dict(zip(Choice._fields, [*chosen, None], strict=False))
+    return Choice(*ends, weights[0] if weights else None)

@@ -60,8 +60,7 @@ class Edges:
         if not batches:
             raise Refusal("it has no edges.")
         self._job, self._unit, self._places = job, unit, [each.places for each in batches]
-        kind = batches[0].names.type
-        kind = kind if all(each.names.type == kind for each in batches) else pa.string()
+        kind = pa.int64() if all(each.names.type == pa.int64() for each in batches) else pa.string()
         written, into_written = numbered(*(each.names.cast(kind) for each in batches))
         self.names, into_names = numbered(naming.spelled(written.cast(pa.string()), job))
         check_size(neurons=len(self.names))

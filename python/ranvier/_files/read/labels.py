@@ -26,13 +26,13 @@ def roles(text: str, axis: str = "") -> list[tuple[str, str]]:
 
 def loose(label: str) -> str:
     """What is left of a label after R, MATLAB or a spreadsheet has rewritten it."""
-    return re.sub(r"^[xv]?0*(?=\d)", "", re.sub(r"[\W_]", "", label.casefold()))
+    return re.sub(r"^[xv]?0*(?=\d)", "", re.sub(r"(?<=\d)\.0+$|[\W_]", "", label.casefold()))
 
 
-def _in_r(label: str) -> tuple[str, str]:
-    """As the name of a data frame's column; and as that of a matrix's column with this number."""
+def _rewritten(label: str) -> tuple[str, ...]:
+    """As R names a data frame's column, and a matrix's with this number; and as pandas' float."""
     prefix = "" if re.match(r"[^\W\d_]|\.(?!\d)", label) else "X"
-    return prefix + re.sub(r"[^\w.]", ".", label), f"V{label}"
+    return prefix + re.sub(r"[^\w.]", ".", label), f"V{label}", f"{label}.0"
 
 
 def are_defaults(labels: list[str]) -> bool:
@@ -50,9 +50,9 @@ def matched(sources: list[str], targets: list[str], job: Job) -> list[str]:
     for label in rows - columns:
         twins[loose(label)].append(label)
     for label in sorted(columns - rows):
-        if len(own := twins[loose(label)]) == 1 and own[0] in _in_r(label):
+        if len(own := twins[loose(label)]) == 1 and own[0] in _rewritten(label):
             originals[own[0]] = label
-        elif len(own) == 1 and (label in _in_r(own[0]) or job.merge_names):
+        elif len(own) == 1 and (label in _rewritten(own[0]) or job.merge_names):
             originals[label] = own[0]
         elif own:
             doubt = f"the column {shown(label)} may be the row {shown(min(own))}"

@@ -95,11 +95,11 @@ def _adjacency(separator: str, header: Row, below: list[Row], is_sure: bool) -> 
     if width < 2 or not any(cells[1:]) or is_number(cells[0]) or any(cells[width:]):
         return None
     firsts, others = {row.cells[0] for row in below}, set(cells[1:]) - {""}
-    values = [cell for row in below[:20] for cell in row.cells[1:200] if cell]
+    values = [cell for row in below[:20] for cell in row.cells[1:200] if cell not in ("", "NA")]
     fits = 4 * sum(map(is_number, values)) >= 3 * len(values)
     if is_sure and fits:
         key = str if cells[0] and is_number(cells[1]) else labels.loose  # It may be a row of data.
-        shared = {*map(key, firsts)} & {*map(key, others)}
+        shared = {*map(key, firsts)} & {key(label.removesuffix(".0")) for label in others}
         fits = 2 * max(len(shared), len(firsts & others)) > min(len(firsts), len(others))
         # An edge list names a neuron in many rows, and its weights are no labels.
         fits &= 2 * len(firsts) > len(below) and cells[0] not in firsts

@@ -28,7 +28,6 @@ _DAMAGE = {
 # As numpy.savetxt writes a small integer; and as R writes a round one, where that is shorter.
 _IN_FULL = r"^\d\.\d{16,}e\+(?:0\d|1[0-4])$"
 _ROUND = r"^[1-9](?:e\+0[5-9]|[.,]\de\+0[7-9]|[.,]\d\de\+0[89]|(?:[.,]\d{1,3})?e\+(?:09|1[0-4]))$"
-_ODDS = 10**9  # Against chance.
 
 
 def restored(names: Any) -> Any:
@@ -48,10 +47,12 @@ def spelled(names: Any, job: Job) -> Any:
         return names
     exact = pc.utf8_normalize(names, "NFD")
     alike = pc.utf8_lower(pc.utf8_normalize(names, "NFKD"))
-    alike = pc.replace_substring_regex(alike, r"^(\d+)[.,]0$|\.$", r"\1")
+    alike = pc.replace_substring_regex(alike, r"^(-?\d+)[.,]0+$|\.$", r"\1")
     alike = pc.replace_substring_regex(alike, r"\s+", " ")
     same, similar = (pc.index_in(keys, keys).to_numpy() for keys in (exact, alike))
     if job.merge_names is None and (twins := np.flatnonzero(same != similar)).size:
+        if matches(names, r"^-?(?:\d+|\d{1,15}[.,]0+)$").all():
+            return alike  # Integers, of which pandas held one column as floats.
         pair = f"{shown(names[similar[twins[0]]])} and {shown(names[twins[0]])}"
         raise unclear(f"{pair} may be one neuron", "merge_names=True", "merge_names=False")
     return names.take(similar if job.merge_names else same)
@@ -59,22 +60,19 @@ def spelled(names: Any, job: Job) -> Any:
 
 def check(names: Any, where: Callable[[int], str]) -> None:
     """`names` are distinct and trimmed; `where` finds the first use of one."""
-
-    def describe(at: Any) -> str:
-        return f"{where(at)}: the name {shown(names[at])}"
-
     if (damaged := np.flatnonzero(matches(names, "|".join(_DAMAGE)))).size:
         name = names.take(damaged[:1])
         cause = next(cause for form, cause in _DAMAGE.items() if matches(name, form)[0])
-        raise Refusal(f"{describe(damaged[0])} {cause}")
+        raise Refusal(f"{where(int(damaged[0]))}: the name {shown(name[0])} {cause}")
     long = np.flatnonzero(matches(names, r"^[1-9]\d{15,19}$"))[:1000]
     ids = list(map(int, names.take(long).to_pylist()))
     for cause, units in [
         ("15 digits, as in a spreadsheet", [10 ** (len(str(id_)) - 15) for id_ in ids]),
         ("floating-point numbers", [2 ** max(id_.bit_length() - 53, 0) for id_ in ids]),
     ]:
-        if math.prod(units) >= _ODDS and not any(map(operator.mod, ids, units)):
-            raise Refusal(f"{describe(long[0])} and its like were rounded to {cause}. {_AGAIN}")
+        if math.prod(units) >= 10**9 and not any(map(operator.mod, ids, units)):  # Not by chance.
+            first = f"{where(int(long[0]))}: the name {shown(ids[0])}"
+            raise Refusal(f"{first} and its like were rounded to {cause}. {_AGAIN}")
 
 
 def order(names: Any) -> np.ndarray:

@@ -18,7 +18,6 @@ COMMENT_MARKS = ("#", "%", "//", "```")
 SPACES = " \t\v\f\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff\x1a\x1e"
 _MARK = f"(?:{'|'.join(COMMENT_MARKS)})"
 _STARTS_A_ROW = np.array([bytes([byte]).isalnum() for byte in range(256)])
-_MAX_THREADS = 4  # Each holds about four times a block's size.
 
 
 class Grid(NamedTuple):
@@ -144,13 +143,13 @@ def check_empty(columns: Iterable[Any], lines: Sequence[int]) -> None:
         if (filled := np.flatnonzero(pc.binary_length(trimmed(column)))).size:
             raise Refusal(
                 f"line {lines[filled[0]]}: {shown(column[filled[0]])} is in a column without a "
-                "heading. Give it one; or if it is the rest of a number, put that in quotes."
+                "heading. Give it one, put a number with a comma in quotes, or drop R's row.names."
             )
 
 
 def in_parallel(work: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
     """The results that are not None, in order. Only a few parts are in memory at once."""
-    threads = min(pa.cpu_count(), _MAX_THREADS)
+    threads = min(pa.cpu_count(), 4)  # Each holds about four times a block's size.
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         pending: collections.deque[Any] = collections.deque()
         for part in parts:

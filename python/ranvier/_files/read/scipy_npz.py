@@ -42,7 +42,6 @@ def read(file: IO[bytes], job: Job) -> Connectome:
     if entries.dtype.kind not in "biuf":
         raise Refusal(f"its values are {entries.dtype}, and weights must be real.")
     pre, post, weights = entries.row, entries.col, entries.data.astype(np.float64)
-    numbers.check_weights(
-        weights, job, lambda at: f"row {pre[at]}, column {post[at]}: the weight {weights[at]}"
-    )
+    form = "row {}, column {}: the weight {}"
+    numbers.check_weights(weights, job, lambda at: form.format(pre[at], post[at], weights[at]))
     return job.result(pre, post, weights, list(map(str, range(max(entries.shape)))), entries.shape)

@@ -13,14 +13,11 @@ from ranvier._files.read import columns, edges, layout, numbers
 from ranvier._files.read.blocks import blocks
 from ranvier._files.read.job import Connectome, Job, check_size
 
-Types = list[dict[str, str]]  # Each type's attributes that have a value.
-
 _IDS = 2**40  # A neuron's number is its node id, plus this for each population before its own.
-_USUAL_WEIGHT = "nsyns*syn_weight"
 _NO_VALUE = ("", "NULL", "NONE", "None")
 
 
-def _table(path: PathLike, job: Job) -> Types:
+def _table(path: PathLike, job: Job) -> list[dict[str, str]]:
     with naming(path), open(path, "rb") as file:
         lines = b"".join(block.text for block in blocks(file, job)).decode().split("\n")
         start = next((i for i, line in enumerate(lines) if "edge_type_id" in line.lower()), None)
@@ -44,7 +41,7 @@ def _vector(dataset: Any, size: int) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def _attribute(population: Any, name: str, types: Types, job: Job) -> np.ndarray:
+def _attribute(population: Any, name: str, types: list[dict[str, str]], job: Job) -> np.ndarray:
     """NaN for an edge that has none."""
     count = len(population["source_node_id"])
     values = np.full(count, np.nan)
@@ -68,14 +65,10 @@ def _attribute(population: Any, name: str, types: Types, job: Job) -> np.ndarray
     return values
 
 
-def _weights(population: Any, table: Types, job: Job) -> numbers.Numbers:
+def _weights(population: Any, table: list[dict[str, str]], job: Job) -> numbers.Numbers:
     own, weights = population.name.rpartition("/")[2], np.ones(len(population["source_node_id"]))
     types = [row for row in table if row.get("population", own) == own]
-    functions = {row.get("weight_function", "wmax") for row in types} - {"wmax"}
-    if job.weight is None and functions:
-        cause = f"a simulator computes its weights with {shown(min(functions))}"
-        raise Refusal(f"{cause}. Pass weight={_USUAL_WEIGHT!r} for the stored values.")
-    product = _USUAL_WEIGHT if job.weight is None else str(job.weight)
+    product = "nsyns*syn_weight" if job.weight is None else str(job.weight)
     for name in [] if job.weight is False else map(str.strip, product.split("*")):
         values = _attribute(population, name, types, job)
         if (is_missing := np.isnan(values)).any() and name != "nsyns":
@@ -84,6 +77,13 @@ def _weights(population: Any, table: Types, job: Job) -> numbers.Numbers:
                 "of types as edge_types=, another attribute as weight=, or weight=False."
             )
         weights *= np.where(is_missing, 1, values)  # Without nsyns, an edge is one synapse.
+    # Only a simulator can apply a function, or tell which of its models are inhibitory.
+    models = {row["dynamics_params"] for row in types if "dynamics_params" in row}
+    lacks_signs = weights.min() >= 0 and (len(models) > 1 or "inh" in str(models).lower())
+    unread = {row.get("weight_function", "wmax") for row in types} - {"wmax"}
+    if job.weight is None and (unread := unread or (models if lacks_signs else set())):
+        cause = f"a simulator gets its weights or their signs from {columns.listed(sorted(unread))}"
+        raise Refusal(f"{cause}. Pass weight={product!r} for the stored values.")
     numbers.check_weights(weights, job, lambda i: f"the weight of edge {i} of {shown(own)}")
     return numbers.Numbers(weights, {}, {})
 

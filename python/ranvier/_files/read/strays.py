@@ -39,11 +39,10 @@ def _odd_name(listed: Edges, lone: list[int]) -> str | None:
 
 def _check_first(listed: Edges, has_weights: bool, job: Job) -> None:
     lone, names = _lone_names(listed, 0), listed.names.take(listed.ends[:, 0]).to_pylist()
-    odd, is_apart = _odd_name(listed, lone), len(lone) == 2
-    line, next_line = listed.places[:2]
+    odd, is_apart = bool(_odd_name(listed, lone)), len(lone) == 2
     if job.pre is not None:
-        is_heading = next_line > line + 1 or all(map(_OF_HEADERS.search, names))
-        is_unclear = odd and is_apart and is_heading
+        is_title = any(map(_OF_TITLES.fullmatch, " ".join(names).split()))
+        is_unclear = odd and is_apart and (is_title or all(map(_OF_HEADERS.search, names)))
     elif all(re.fullmatch("[0-9]{1,10}", name) for name in names):
         # Sizes have room for the other lines' neurons, and may count those lines.
         (m, n), neurons = map(int, names), len(listed.names) - len({*lone})
@@ -54,6 +53,7 @@ def _check_first(listed: Edges, has_weights: bool, job: Job) -> None:
     else:
         is_unclear = odd or is_apart
     if is_unclear:
+        line = listed.places[0]
         doubt = f"line {line}: {shown(' '.join(names))} may be a title, a header or the sizes"
         raise unclear(doubt, f"skip={line}", f"pre=0, post=1, skip={line - 1}")
 
