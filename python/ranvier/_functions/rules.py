@@ -48,8 +48,12 @@ def _evaluate(rule: Callable[..., Any], active: Any, *arguments: Any) -> Any:
             return array
         return jnp.where(active[first], array, jax.lax.stop_gradient(array))
 
+    def on_all(*arguments: Any) -> Any:
+        with jax.ensure_compile_time_eval():  # The rule may branch on a concrete parameter.
+            return jax.vmap(rule)(*arguments)
+
     arguments = jax.tree.map(of_active, arguments)
-    closed, shapes = jax.make_jaxpr(jax.vmap(rule), return_shape=True)(*arguments)
+    closed, shapes = jax.make_jaxpr(on_all, return_shape=True)(*arguments)
     constants = [if_any_active(array) for array in closed.consts]
     results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))

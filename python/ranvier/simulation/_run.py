@@ -1,18 +1,16 @@
 """Long runs, in chunks."""
 
-import contextlib
 import functools
-import importlib.util
 import operator
 import os
-import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier import _progress
 from ranvier._errors import ShapeError
 from ranvier._fuse.scan import Step, fused_scan
 from ranvier._ops.arguments import is_traced
@@ -104,22 +102,6 @@ def _settled(state: Any, others: Any) -> Any:
     return jax.device_put(_strong(state), devices.pop()) if len(devices) == 1 else _strong(state)
 
 
-@contextlib.contextmanager
-def _bar(length: int, progress: bool | None) -> Iterator[Callable[[int], Any]]:
-    if progress is None:
-        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if progress and importlib.util.find_spec("tqdm") is None:
-        print("Install tqdm for a progress bar.", file=sys.stderr)
-        progress = False
-    if not progress:
-        yield lambda steps: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(total=length, unit="step", unit_scale=True) as bar:
-        yield bar.update
-
-
 def _overflows(state: Any) -> dict[str, Queue]:
     """By their paths, the queues that have met a bad traced delay and could not raise."""
     nodes = jax.tree.leaves_with_path(state, lambda x: isinstance(x, Queue))
@@ -203,7 +185,7 @@ def run(
     try:
         for steps in {min(chunk, length), length % chunk} - {0}:
             advance.lower(arrays, reached[1], rows(xs, 0, steps), steps).compile()
-        with _bar(length, progress) as update:
+        with _progress.bar(length, progress, unit="step") as reach:
             while True:
                 if watch is not None:
                     watch(*reached)
@@ -216,7 +198,7 @@ def run(
                 _refuse_overflow(state, earlier_overflows, done)
                 jax.tree.map(np.copyto, rows(outputs, done, steps), ys)
                 reached = done + steps, state
-                update(steps)
+                reach(done + steps)
     except KeyboardInterrupt:
         raise Interrupted(reached[1], rows(outputs, 0, reached[0]), reached[0]) from None
     return state, outputs

@@ -172,6 +172,7 @@ REFUSED = [
     *((CLEAN.replace("1200", bad), f"line 3: the weight '{bad}' is .*float") for bad in
       ("1e39", "1e-40", "1e-400")),
     (BODY.replace("1.5", "NA"), "line 1: the weight 'NA'"),
+    ("pre,post,weight\n1,2,5\n2,NA,1\n3,1,2\n", "line 3: 'NA' is a missing id"),
     ("a,b,\n" * 300 + "a,b,5\n", "line 301: '5' is in a column without a heading"),
     ("a,b,3e38\na,b,3e38\n", "from 'a' to 'b' overflow float32"),
     ("# x\n\n" + CLEAN.replace("c,a,-3", "\n# y\nc,a"), "line 8: 'c,a' has 2 cells"),

@@ -178,6 +178,10 @@ def test_a_users_rule_runs_on_the_synapses_of_spiking_neurons():
     assert matrix.apply_on_pre(rule, [0, -1], **values).tolist() == [1, 2, 83, 124]
     on_post = jax.jit(lambda m: m.apply_on_post(rule, np.array([0, 0, 1]), **values))
     assert on_post(matrix).tolist() == [1, 62, 3, 124]
+    doubled = matrix.apply_on_pre(
+        lambda w, i, j, on: 2 * w if on > 0 else w, [1, 0], params=jnp.ones(())
+    )
+    assert doubled.tolist() == [2, 4, 3, 4]
     with pytest.raises(TypeError, match="structure of edge_state"):
         matrix.apply_on_pre(lambda w, *_: (w, w), [1, 1])
     with pytest.raises(ValueError, match=r"pre_vals has an array of shape \(3,\)"):

@@ -1,14 +1,11 @@
 """Chooses a reader by what the file holds, whatever its name says."""
 
-import contextlib
-import importlib.util
 import os
 import stat
-import sys
 import zipfile
-from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+from ranvier import _progress
 from ranvier._files.errors import PathLike, Refusal, naming
 from ranvier._files.npz import as_damage
 from ranvier._files.read import arrow_files, scipy_npz, sonata, text, workbook
@@ -22,20 +19,6 @@ _UNREAD = {
     b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Unpack it first.",
     b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
-
-
-@contextlib.contextmanager
-def _progress(path: PathLike, size: int, show: bool | None) -> Iterator[Callable[[float], None]]:
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (is_watched and importlib.util.find_spec("tqdm") if show is None else show):
-        yield lambda share: None
-        return
-    from tqdm import tqdm
-
-    options: dict[str, Any] = {"unit": "B", "unit_scale": True, "delay": 0 if show else 0.5}
-    with tqdm(desc=os.path.basename(path), total=size, **options) as bar:
-        yield lambda share: bar.update(round(share * size) - bar.n)
-        bar.update(size - bar.n)
 
 
 def _by_contents(path: PathLike, file: IO[bytes], job: Job) -> Connectome:
@@ -56,8 +39,10 @@ def _by_contents(path: PathLike, file: IO[bytes], job: Job) -> Connectome:
 
 def read(path: PathLike, *, progress: bool | None, **keywords: Any) -> Connectome:
     status = os.stat(os.fspath(path))
+    size = status.st_size
     with naming(path):
         if not stat.S_ISREG(status.st_mode):
             raise Refusal("it is a folder, a pipe or a device. Name a regular file.")
-        with open(path, "rb") as file, _progress(path, status.st_size, progress) as advance:
-            return _by_contents(path, file, Job(advance, **keywords))
+        options = {"desc": os.path.basename(path), "unit": "B", "delay": 0 if progress else 0.5}
+        with open(path, "rb") as file, _progress.bar(size, progress, **options) as reach:
+            return _by_contents(path, file, Job(lambda share: reach(share * size), **keywords))

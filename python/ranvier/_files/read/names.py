@@ -25,6 +25,7 @@ _DAMAGE = {
     r"^\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+$": f"was rounded into scientific notation. {_AGAIN}",
     r"^\d{17,}[.,]0+$": f"is an id that was rounded to a floating-point number. {_AGAIN}",
 }
+_MISSING = r"^(?:NA|<NA>|NaN|nan|NULL|null|None)$"  # Among names, these are names too.
 # As numpy.savetxt writes a small integer; and as R writes a round one, where that is shorter.
 _IN_FULL = r"^\d\.\d{16,}e\+(?:0\d|1[0-4])$"
 _ROUND = r"^[1-9](?:e\+0[5-9]|[.,]\de\+0[7-9]|[.,]\d\de\+0[89]|(?:[.,]\d{1,3})?e\+(?:09|1[0-4]))$"
@@ -64,6 +65,11 @@ def check(names: Any, where: Callable[[int], str]) -> None:
         name = names.take(damaged[:1])
         cause = next(cause for form, cause in _DAMAGE.items() if matches(name, form)[0])
         raise Refusal(f"{where(int(damaged[0]))}: the name {shown(name[0])} {cause}")
+    if (is_gap := matches(names, _MISSING)).any() and matches(names, rf"^\d+$|{_MISSING}").all():
+        at = int(is_gap.argmax())
+        raise Refusal(
+            f"{where(at)}: {shown(names[at])} is a missing id. Fill it in, or delete the row."
+        )
     long = np.flatnonzero(matches(names, r"^[1-9]\d{15,19}$"))[:1000]
     ids = list(map(int, names.take(long).to_pylist()))
     for cause, units in [
