@@ -14,10 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ranvier import sharding, simulation
+from ranvier import _progress, sharding, simulation
 from ranvier._cli.files import UsageError
 from ranvier._cli.network import STEP_MS, Network, number
-from ranvier.simulation._run import _bar
 
 _CHUNK_STEPS = 1000
 # The arguments of `jax.distributed.initialize`, which have these names there.
@@ -198,9 +197,8 @@ def simulate(
     # One assignment moves all three on, so they agree wherever Ctrl-C strikes.
     reached = first, _, _ = done, carry, seconds
     try:
-        with _bar(
-            warmup + steps - done, False if args.json or jax.process_index() else None
-        ) as bar:
+        show = False if args.json or jax.process_index() else None
+        with _progress.bar(warmup + steps - first, show, unit="step") as reach:
             for length in plan():
                 begin = time.perf_counter()
                 carry, shown = jax.block_until_ready(programs[length](params, carry))
@@ -217,7 +215,7 @@ def simulate(
                     )
                     saved = {"run": run, "steps": done, "seconds": seconds, "carry": parts}
                     _save(args.checkpoint, saved)
-                bar(length)
+                reach(reached[0] - first)
     except KeyboardInterrupt:
         if reached[0] <= warmup or jax.process_count() > 1:
             raise
