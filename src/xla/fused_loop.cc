@@ -12,8 +12,8 @@
 #include <mutex>
 
 #include "capi/status.h"
-#include "fuse/cpu_loop.h"
-#include "fuse/cuda_loop.h"
+#include "fuse/cpu/loop.h"
+#include "fuse/cuda/loop.h"
 #include "jit/files.h"
 #include "jit/hash.h"
 #include "ranvier/error.h"
@@ -89,10 +89,10 @@ class Reader {
                     .size = word(),
                     .operands = ids(),
                     .function = static_cast<int>(word()),
-                    .layout = {word(), {}},
+                    .places = {word(), {}},
                     .length = word(),
                     .inner = word()};
-    for (int64_t rank = word(); rank > 0; --rank) node.layout.axes.push_back({word(), word()});
+    for (int64_t rank = word(); rank > 0; --rank) node.places.axes.push_back({word(), word()});
     if (node.op == fuse::Op::kProduct) {
       node.product = describe_product(list());
       node.fails_as_nan = word() != 0;

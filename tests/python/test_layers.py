@@ -11,17 +11,17 @@ TOOL = runpy.run_path(str(Path(__file__).parents[2] / "tools/check_layers.py"))
 @pytest.mark.parametrize(
     ("name", "text", "complaint"),
     [
-        ("src/engine/a.cc", '#include "fuse/ir.h"', "higher layer"),
+        ("src/engine/a.cc", '#include "fuse/ir/program.h"', "higher layer"),
         ("src/fuse/a.cc", '#include "xla/ffi/api/c_api.h"', "only src/xla"),
         ("include/ranvier/core/a.h", "#include <vector>", "NVRTC"),
-        ("include/ranvier/fuse/a.h", '#include "fuse/ir.h"', "not installed"),
+        ("include/ranvier/fuse/a.h", '#include "fuse/ir/program.h"', "not installed"),
         ("src/new/a.cc", "", "no layer"),
         ("python/ranvier/_ops/__init__.py", "from ranvier import compat", "exports"),
         ("python/ranvier/a.py", "from jax._src import core", "_jax_private"),
     ],
 )
 def test_a_breach_is_named(name, text, complaint, tmp_path):
-    for path, contents in [("src/fuse/ir.h", "#include <vector>"), (name, text)]:
+    for path, contents in [("src/fuse/ir/program.h", "#include <vector>"), (name, text)]:
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(contents)
     (found,) = [*TOOL["check_cpp"](tmp_path), *TOOL["check_python"](tmp_path)]

@@ -38,7 +38,7 @@ RANVIER_DEVICE void for_step_before(const CudaLaunch& launch, int64_t count, con
   if (count > 0) body(Step{count, launch.reverse != 0 ? launch.steps - count : count - 1});
 }
 
-/// Whether an element may have different owners in two windows of one layout at these shifts.
+/// Whether an element may have different owners in two windows of one shape at these shifts.
 /// kRow is the length of a window if whole ones tile the array, and otherwise 0.
 template <int64_t kRow>
 RANVIER_DEVICE bool may_clash(int32_t shift, int32_t other = 0) {

@@ -1,4 +1,4 @@
-"""The engine's CUDA backend for fused loops (src/fuse/cuda_plan.h)."""
+"""The engine's CUDA backend for fused loops (src/fuse/cuda/plan.h)."""
 
 import ctypes
 import dataclasses

@@ -1,4 +1,4 @@
-"""Builds the loop compiler's program (src/fuse/ir.h) out of shaped values."""
+"""Builds the loop compiler's program (src/fuse/ir/program.h) out of shaped values."""
 
 import ctypes
 import dataclasses

@@ -3,7 +3,7 @@
 
 #include "cuda/emulator.h"
 #include "cuda/recording_driver.h"
-#include "fuse/cuda_loop.h"
+#include "fuse/cuda/loop.h"
 #include "ranvier/error.h"
 #include "ranvier/fuse/cuda_grid.h"
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "fuse/cpu_governor.h"
-#include "fuse/cpu_loop.h"
+#include "fuse/cpu/governor.h"
+#include "fuse/cpu/loop.h"
 #include "jit/files.h"
 #include "ranvier/cpu/thread_pool.h"
 #include "ranvier/error.h"

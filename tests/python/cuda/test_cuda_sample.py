@@ -26,7 +26,7 @@ import gpu_check_sample as sample  # noqa: E402
 import gpu_check_worker  # noqa: E402
 
 # All that write a kernel's entry point. `every_kernel` reads each.
-EMITTERS = {"cuda/program.cc", "fuse/cuda_emit.cc", "layout/cuda.cc", "pararnn/cuda.cc"}
+EMITTERS = {"cuda/program.cc", "fuse/cuda/emit.cc", "layout/cuda.cc", "pararnn/cuda.cc"}
 
 
 def found_in(pattern, files):
@@ -39,7 +39,7 @@ def found_in(pattern, files):
 def every_kernel():
     on_jobs = found_in(r"void (\w+)\((?:const )?Job<\w+>&", "include/ranvier/cuda/*.h")
     kernels = on_jobs & found_in(r'"(\w+)"', "src/cuda/plan*.cc")
-    kernels |= found_in(r"ranvier_(\w+)\(const ", "src/fuse/cuda_emit.cc")
+    kernels |= found_in(r"ranvier_(\w+)\(const ", "src/fuse/cuda/emit.cc")
     for name in found_in(r'"ranvier_(\w+)"', "src/layout/cuda.cc"):
         kernels |= {f"{name}{size}" for size in (1, 2, 4, 8, 16)} if name[-1] == "_" else {name}
     kernels |= found_in(r'"(scan_\w+)<', "src/pararnn/cuda.cc")

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 #include "ranvier/fuse/cpu_loops.h"
 
 namespace ranvier::fuse {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "cuda/plan.h"
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 
 namespace ranvier::fuse {
 
@@ -64,7 +64,7 @@ struct CudaArray {
 struct Access {
   enum class By : uint8_t {
     kAnyThread,
-    kOwner,        ///< Element i of the layout is touched only by the owner of i ...
+    kOwner,        ///< The i-th place is touched only by the owner of i ...
     kOwnerOnTrip,  ///< ... in a loop that can be unrolled.
   };
 
@@ -72,16 +72,17 @@ struct Access {
   int half;
   bool writes;
   By by;
-  Layout layout;
-  int shift = -1;  ///< The value that is added to the layout's offset.
+  Places places;
+  int shift = -1;  ///< The value that is added to the places' offset.
 };
 
-/// Two accesses of one layout, at shifts that only the run knows, need a barrier unless the shifts
-/// are equal, or both are whole rows of a ring. Each element then has the same owner in both.
+/// Two accesses of the same places, at shifts that only the run knows, need a barrier unless the
+/// shifts are equal, or both are whole rows of a ring. Each element then has the same owner in
+/// both.
 struct Guard {
   int shift;
   int other = -1;   ///< -1 if the other access is in another step.
-  int64_t row = 0;  ///< The length of a row, or 0 if the layout is none.
+  int64_t row = 0;  ///< The length of a row, or 0 if the places are no row.
 };
 
 struct Phase {

@@ -1,10 +1,10 @@
-#include "fuse/emit.h"
+#include "fuse/cpu/emit.h"
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
-#include "fuse/tuning.h"
+#include "fuse/cpu/tuning.h"
 #include "jit/text.h"
 
 namespace ranvier::fuse {
@@ -65,7 +65,7 @@ class Writer {
   std::string address(int id) {
     const Value& value = values_[id];
     if (value.is_inlined) {
-      return cat({"(", address(value.operands[0]), " + ", to_string(value.layout.offset), ")"});
+      return cat({"(", address(value.operands[0]), " + ", to_string(value.places.offset), ")"});
     }
     const std::string slot = to_string(value.slot);
     if (pointed_.insert(value.slot).second) {
@@ -75,9 +75,9 @@ class Writer {
     return "s" + slot;
   }
 
-  /// The shifts with which a layout stays inside `size` elements, as two arguments.
-  static std::string shift_range(const Layout& layout, int64_t size) {
-    return cat({to_string(-layout.lowest()), ", ", to_string(size - 1 - layout.highest())});
+  /// The shifts with which the places stay inside `size` elements, as two arguments.
+  static std::string shift_range(const Places& places, int64_t size) {
+    return cat({to_string(-places.lowest()), ", ", to_string(size - 1 - places.highest())});
   }
 
   /// Element j of a run lies at `start + j * stride`.
@@ -103,13 +103,13 @@ class Writer {
     return cat({array, "[", place.index(), "]"});
   }
 
-  /// Of a value's layout.
+  /// Of a value's places.
   Place place(int id, const std::string& shift) {
-    const Layout& layout = values_[id].layout;
-    std::string start = to_string(layout.offset) + shift;
-    int64_t inner = layout.size();
-    for (const Axis& axis : layout.axes) {
-      const bool is_outermost = inner == layout.size();
+    const Places& places = values_[id].places;
+    std::string start = to_string(places.offset) + shift;
+    int64_t inner = places.size();
+    for (const Axis& axis : places.axes) {
+      const bool is_outermost = inner == places.size();
       inner /= axis.extent;
       if (axis.stride == 0) continue;
       start += cat({" + first / ", to_string(inner), is_outermost ? "" : " % ",
@@ -117,12 +117,12 @@ class Writer {
     }
     const std::string name = cat({"at", to_string(id)});
     model_.per_run += cat({"const int64_t ", name, " = ", start, ";\n"});
-    if (!layout.axes.empty()) model_.run = std::gcd(model_.run, layout.axes.back().extent);
-    return {name, is_uniform(layout) ? 0 : layout.axes.back().stride};
+    if (!places.axes.empty()) model_.run = std::gcd(model_.run, places.axes.back().extent);
+    return {name, is_uniform(places) ? 0 : places.axes.back().stride};
   }
 
-  static bool is_uniform(const Layout& layout) {
-    return layout.axes.empty() || layout.axes.back().stride == 0;
+  static bool is_uniform(const Places& places) {
+    return places.axes.empty() || places.axes.back().stride == 0;
   }
 
   void define(std::string& part, int id, const std::string& expression) {
@@ -155,7 +155,7 @@ class Writer {
   void compute(int id) {
     const Value& value = values_[id];
     const std::vector<int>& operands = value.operands;
-    std::string& part = value.op == Op::kMap || value.op == Op::kTake || !is_uniform(value.layout)
+    std::string& part = value.op == Op::kMap || value.op == Op::kTake || !is_uniform(value.places)
                             ? model_.per_element
                             : model_.per_run;
     if (value.op == Op::kIota) {
@@ -164,7 +164,7 @@ class Writer {
       std::string shift;
       if (operands.size() > 1) {
         shift = cat({" + op::clamp<int64_t>(*", address(operands[1]), ", ",
-                     shift_range(value.layout, values_[operands[0]].size), ")"});
+                     shift_range(value.places, values_[operands[0]].size), ")"});
       }
       define(part, id, element(address(operands[0]), value.dtype, place(id, shift)));
     } else if (value.op == Op::kTake) {
@@ -194,7 +194,7 @@ class Writer {
         const std::string name = cat({"shift", to_string(id)});
         model_.per_run += cat({"const int64_t ", name, " = *", address(operands[2]),
                                ";\nconst bool ", name, "_fits = ", name, " == op::clamp<int64_t>(",
-                               name, ", ", shift_range(value.layout, value.size), ");\n"});
+                               name, ", ", shift_range(value.places, value.size), ");\n"});
         fits = name + "_fits";
         shift = " + " + name;
       }

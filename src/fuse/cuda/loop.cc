@@ -1,5 +1,5 @@
 // Chooses a kernel whose blocks all fit on the device, and launches it.
-#include "fuse/cuda_loop.h"
+#include "fuse/cuda/loop.h"
 
 #include "cuda/program.h"
 #include "ranvier/error.h"

@@ -2,7 +2,7 @@
 #include <set>
 #include <sstream>
 
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 
 namespace ranvier::fuse {
 namespace {

@@ -1,9 +1,9 @@
-#include "fuse/cpu_tally.h"
+#include "fuse/cpu/tally.h"
 
 #include <cmath>
 #include <utility>
 
-#include "fuse/tuning.h"
+#include "fuse/cpu/tuning.h"
 #include "ranvier/cpu/active.h"
 #include "ranvier/cpu/rows.h"
 #include "ranvier/fuse/tally.h"

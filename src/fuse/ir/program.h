@@ -1,5 +1,5 @@
 // One step of a loop, as the compiler takes it: a list of nodes, each an array computed from
-// earlier ones. Arrays are flat, so shapes appear only as layouts. A program holds no value of any
+// earlier ones. Arrays are flat, so shapes appear only as strides. A program holds no value of any
 // array and no number of steps, and so neither can cause a rebuild.
 #pragma once
 
@@ -21,7 +21,7 @@ struct Axis {
 };
 
 /// Element i lies at `offset` plus the strides times the row-major digits of i.
-struct Layout {
+struct Places {
   int64_t offset = 0;
   std::vector<Axis> axes;
 
@@ -29,8 +29,8 @@ struct Layout {
   int64_t lowest() const;
   int64_t highest() const;
   /// With as few axes as give the same places.
-  Layout merged() const;
-  /// Of a merged layout.
+  Places merged() const;
+  /// Of merged places.
   bool is_contiguous() const { return axes.empty() || (axes.size() == 1 && axes[0].stride == 1); }
 };
 
@@ -40,11 +40,11 @@ enum class Op : uint8_t {
   kCarry,     ///< An argument that each step replaces.
   kSliced,    ///< This step's slice of an argument.
   kBlank,     ///< Unset elements, for updates to fill.
-  kIota,      ///< The places of `layout`, as int32.
+  kIota,      ///< Its `places`, as int32.
   kMap,       ///< (x...): `function` of each element.
-  kView,      ///< (x, shift?): x at `layout`. The shift is clamped so that all lies inside x.
+  kView,      ///< (x, shift?): x at `places`. The shift is clamped so that all lies inside x.
   kTake,      ///< (x, indices): x at the clamped indices.
-  kUpdate,    ///< (base, x, shift?): base with x at `layout`, or just base if that lies outside.
+  kUpdate,    ///< (base, x, shift?): base with x at `places`, or just base if that lies outside.
   kScatter,   ///< (base, indices, x): each x in turn is merged by `function`, unless outside.
   kReduce,    ///< (x, identity): `function` along the middle axis of (outer, length, inner).
   kProduct,   ///< (base if it accumulates, then its `arrays_of`).
@@ -68,7 +68,7 @@ struct Node {
   int64_t size = 0;
   std::vector<int> operands;
   int function = 0;
-  Layout layout;
+  Places places;
   int64_t length = 0;
   int64_t inner = 1;
   Product product;  ///< With null pointers.
@@ -107,7 +107,7 @@ struct Program {
 /// The arrays that a product reads, in the order of its fields.
 std::vector<ArrayRef*> arrays_of(Product& product);
 
-/// Throws InvalidArgument unless the sizes and types agree and every layout lies in its array.
+/// Throws InvalidArgument unless the sizes and types agree and all places lie in their arrays.
 void check_program(const Program& program);
 
 }  // namespace ranvier::fuse

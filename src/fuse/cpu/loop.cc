@@ -1,16 +1,16 @@
 // Builds a plan's stages and runs them, step after step.
-#include "fuse/cpu_loop.h"
+#include "fuse/cpu/loop.h"
 
 #include <cfenv>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
 
-#include "fuse/cpu_governor.h"
-#include "fuse/cpu_tally.h"
-#include "fuse/cpu_team.h"
-#include "fuse/emit.h"
-#include "fuse/tuning.h"
+#include "fuse/cpu/emit.h"
+#include "fuse/cpu/governor.h"
+#include "fuse/cpu/tally.h"
+#include "fuse/cpu/team.h"
+#include "fuse/cpu/tuning.h"
 #include "ranvier/compiler.h"
 #include "ranvier/cpu/isa.h"
 #include "ranvier/cpu/scratch.h"
@@ -224,7 +224,7 @@ class alignas(kCacheLine) CpuLoop::Run {
   Start start_of(int id) const {
     const Value& value = plan_.values[id];
     if (!value.is_inlined) return {value.slot, 0};
-    return {plan_.values[value.operands[0]].slot, value.layout.offset * size_of(value.dtype)};
+    return {plan_.values[value.operands[0]].slot, value.places.offset * size_of(value.dtype)};
   }
 
   uint8_t* address_of(Start start) const {
@@ -244,7 +244,7 @@ class alignas(kCacheLine) CpuLoop::Run {
 
   void set_up_tally(Task& task) {
     int source = task.value->operands.back();
-    const int64_t offset = plan_.values[source].is_inlined ? plan_.values[source].layout.offset : 0;
+    const int64_t offset = plan_.values[source].is_inlined ? plan_.values[source].places.offset : 0;
     if (plan_.values[source].is_inlined) source = plan_.values[source].operands[0];
     // A carry's events are written in the step before, by a stage that must not come first.
     const auto carry = std::ranges::find(plan_.carries, source);

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "cuda/driver.h"
-#include "fuse/cuda_plan.h"
+#include "fuse/cuda/plan.h"
 #include "jit/nvrtc.h"
 
 namespace ranvier::fuse {

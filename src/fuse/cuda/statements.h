@@ -5,8 +5,8 @@
 
 #include <set>
 
-#include "fuse/cuda_plan.h"
-#include "fuse/emit.h"
+#include "fuse/cpu/emit.h"
+#include "fuse/cuda/plan.h"
 #include "jit/text.h"
 
 namespace ranvier::fuse::cuda_text {
@@ -103,11 +103,11 @@ class Statements {
   }
 
  private:
-  static std::string place_in(const Layout& layout, int64_t size) {
-    std::string sum = text(layout.offset);
-    int64_t inner = layout.size();
-    for (const Axis& axis : layout.axes) {
-      const std::string wrap = inner == layout.size() ? "" : " % " + text(axis.extent);
+  static std::string place_in(const Places& places, int64_t size) {
+    std::string sum = text(places.offset);
+    int64_t inner = places.size();
+    for (const Axis& axis : places.axes) {
+      const std::string wrap = inner == places.size() ? "" : " % " + text(axis.extent);
       inner /= axis.extent;
       if (axis.stride == 0) continue;
       sum += cat({" + ", index_type(size), "(i / ", text(inner), wrap, ") * ", text(axis.stride)});
@@ -115,21 +115,21 @@ class Statements {
     return sum;
   }
 
-  /// The nearest shift with which a layout stays inside `size` elements.
-  std::string clamped(int shift, const Layout& layout, int64_t size) const {
+  /// The nearest shift with which the places stay inside `size` elements.
+  std::string clamped(int shift, const Places& places, int64_t size) const {
     return cat({"op::clamp<", index_type(size), ">(", memory_.load(shift, "0"), ", ",
-                listed({-layout.lowest(), size - 1 - layout.highest()}), ")"});
+                listed({-places.lowest(), size - 1 - places.highest()}), ")"});
   }
 
   std::string expression(int id) const {
     const Value& value = values_[id];
     const std::vector<int>& operands = value.operands;
     if (!value.is_inlined && value.stage != phase_.stage) return memory_.load(id, "i");
-    if (value.op == Op::kIota) return place_in(value.layout, 0);
+    if (value.op == Op::kIota) return place_in(value.places, 0);
     const int64_t size = values_[operands[0]].size;
     if (value.op == Op::kView) {
-      std::string index = place_in(value.layout, size);
-      if (operands.size() > 1) index += " + " + clamped(operands[1], value.layout, size);
+      std::string index = place_in(value.places, size);
+      if (operands.size() > 1) index += " + " + clamped(operands[1], value.places, size);
       return memory_.load(operands[0], index);
     }
     if (value.op == Op::kTake) {
@@ -150,14 +150,14 @@ class Statements {
 
   void update(int id) {
     const Value& value = values_[id];
-    std::string index = place_in(value.layout, value.size);
+    std::string index = place_in(value.places, value.size);
     std::string fits;
     if (value.operands.size() > 2) {
       const std::string shift = "shift" + text(id);
       fits = "fits" + text(id);
       loads += cat({"const int32_t ", shift, " = ", memory_.load(value.operands[2], "0"),
                     ";\nconst bool ", fits, " = ", shift,
-                    " == ", clamped(value.operands[2], value.layout, value.size), ";\n"});
+                    " == ", clamped(value.operands[2], value.places, value.size), ";\n"});
       index += " + " + shift;
     }
     store(id, index, fits, name_of(value.operands[1]));

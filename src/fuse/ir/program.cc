@@ -1,4 +1,4 @@
-#include "fuse/ir.h"
+#include "fuse/ir/program.h"
 
 #include <algorithm>
 
@@ -72,8 +72,8 @@ constexpr Function kFunctions[] = {
     {"threefry_second", 4, "u"},
 };
 
-bool lies_in(const Layout& layout, int64_t size) {
-  return layout.lowest() >= 0 && layout.highest() < size;
+bool lies_in(const Places& places, int64_t size) {
+  return places.lowest() >= 0 && places.highest() < size;
 }
 
 bool is_sound(const Node& node, const std::vector<Node>& nodes) {
@@ -89,19 +89,19 @@ bool is_sound(const Node& node, const std::vector<Node>& nodes) {
   if (node.has_base() && !is(0, node.dtype, node.size)) return false;
   switch (node.op) {
     case Op::kIota:
-      return count == 0 && node.dtype == DType::kInt32 && node.layout.size() == node.size;
+      return count == 0 && node.dtype == DType::kInt32 && node.places.size() == node.size;
     case Op::kMap:
       return count == arity &&
              std::ranges::all_of(node.operands, [&](int k) { return nodes[k].size == node.size; });
     case Op::kView:
-      return may_shift(1) && operand(0).dtype == node.dtype && node.layout.size() == node.size &&
-             lies_in(node.layout, operand(0).size);
+      return may_shift(1) && operand(0).dtype == node.dtype && node.places.size() == node.size &&
+             lies_in(node.places, operand(0).size);
     case Op::kTake:
       return count == 2 && operand(0).dtype == node.dtype && operand(0).size > 0 &&
              is(1, DType::kInt32, node.size);
     case Op::kUpdate:
-      return may_shift(2) && is(1, node.dtype, node.layout.size()) &&
-             lies_in(node.layout, node.size);
+      return may_shift(2) && is(1, node.dtype, node.places.size()) &&
+             lies_in(node.places, node.size);
     case Op::kScatter:
       return count == 3 && operand(1).dtype == DType::kInt32 &&
              is(2, node.dtype, operand(1).size) && (node.function == 0 || arity == 2);
@@ -129,26 +129,26 @@ bool is_sound(const Node& node, const std::vector<Node>& nodes) {
 
 std::span<const Function> functions() { return kFunctions; }
 
-int64_t Layout::size() const {
+int64_t Places::size() const {
   int64_t count = 1;
   for (const Axis& axis : axes) count *= axis.extent;
   return count;
 }
 
-int64_t Layout::lowest() const {
+int64_t Places::lowest() const {
   int64_t place = offset;
   for (const Axis& axis : axes) place += (axis.extent - 1) * std::min<int64_t>(axis.stride, 0);
   return place;
 }
 
-int64_t Layout::highest() const {
+int64_t Places::highest() const {
   int64_t place = offset;
   for (const Axis& axis : axes) place += (axis.extent - 1) * std::max<int64_t>(axis.stride, 0);
   return place;
 }
 
-Layout Layout::merged() const {
-  Layout result{offset, {}};
+Places Places::merged() const {
+  Places result{offset, {}};
   for (const Axis& axis : axes) {
     if (axis.extent == 1) continue;
     if (!result.axes.empty() && result.axes.back().stride == axis.extent * axis.stride) {
@@ -208,7 +208,7 @@ void check_program(const Program& program) {
                 std::ranges::all_of(
                     node.operands, [&](int k) { return k >= 0 && k < id; }) &&
                 std::ranges::all_of(
-                    node.layout.axes, [](Axis axis) { return axis.extent > 0; }) &&
+                    node.places.axes, [](Axis axis) { return axis.extent > 0; }) &&
                 is_sound(node, nodes),
             "node", id);
   }

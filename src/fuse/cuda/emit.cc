@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "cuda/program.h"
-#include "fuse/cuda_statements.h"
+#include "fuse/cuda/statements.h"
 #include "ranvier/fuse/cuda_launch.h"
 
 namespace ranvier::fuse {

@@ -1,21 +1,21 @@
 // From a program to values that the scheduler need not second-guess.
 #include <algorithm>
 
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 
 namespace ranvier::fuse {
 namespace {
 
 bool is_window(const Node& node) {
-  return node.op == Op::kView && node.operands.size() == 1 && node.layout.is_contiguous();
+  return node.op == Op::kView && node.operands.size() == 1 && node.places.is_contiguous();
 }
 
 bool is_broadcast_scalar(const Node& node) {
   return node.op == Op::kView && node.operands.size() == 1 &&
-         node.layout.lowest() == node.layout.highest();
+         node.places.lowest() == node.places.highest();
 }
 
-/// Merges layouts and reads through simple views. Bypassed nodes stay, with no users.
+/// Merges axes and reads through simple views. Bypassed nodes stay, with no users.
 Program simplify(Program program) {
   std::vector<Node>& nodes = program.nodes;
   std::vector<int> stand_in(nodes.size());
@@ -23,14 +23,14 @@ Program simplify(Program program) {
     Node& node = nodes[id];
     stand_in[id] = id;
     for (int& operand : node.operands) operand = stand_in[operand];
-    node.layout = node.layout.merged();
+    node.places = node.places.merged();
     if (node.op != Op::kView) continue;
     const Node& source = nodes[node.operands[0]];
     if (is_broadcast_scalar(source)) {
-      node.layout = Layout{source.layout.offset, {{node.size, 0}}}.merged();
+      node.places = Places{source.places.offset, {{node.size, 0}}}.merged();
       node.operands = source.operands;
     } else if (is_window(source) && node.operands.size() == 1) {
-      node.layout.offset += source.layout.offset;
+      node.places.offset += source.places.offset;
       node.operands = source.operands;
     }
     if (is_window(node) && node.size == nodes[node.operands[0]].size) {

@@ -4,7 +4,7 @@
 // stored straight in that result's place. A carry is overwritten where nothing reads its old value
 // later; otherwise it alternates between two arrays.
 
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 #include "ranvier/fuse/tally.h"
 
 namespace ranvier::fuse {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 
 namespace ranvier::fuse {
 

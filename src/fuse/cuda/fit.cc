@@ -2,7 +2,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "fuse/cuda_plan.h"
+#include "fuse/cuda/plan.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -123,8 +123,8 @@ void choose_homes(CudaPlan& gpu, const CudaTarget& target) {
   std::vector<bool> is_owned(gpu.arrays.size(), true);
   for (const Phase& phase : gpu.each_step) {
     for (const Access& access : phase.accesses) {
-      if (access.by != By::kOwnerOnTrip || !access.layout.is_contiguous() ||
-          access.layout.offset != 0 || access.shift >= 0) {
+      if (access.by != By::kOwnerOnTrip || !access.places.is_contiguous() ||
+          access.places.offset != 0 || access.shift >= 0) {
         is_owned[access.array] = false;
       }
     }
@@ -177,17 +177,17 @@ Need need_between(const CudaPlan& gpu, const Access& a, const Access& b) {
   if (gpu.arrays[a.array].home == Home::kEveryThread) return Need::kOrder;
   const bool is_shifted = a.shift >= 0 || b.shift >= 0;
   if (!is_shifted &&
-      (a.layout.highest() < b.layout.lowest() || b.layout.highest() < a.layout.lowest())) {
+      (a.places.highest() < b.places.lowest() || b.places.highest() < a.places.lowest())) {
     return Need::kNothing;
   }
-  if (a.by == By::kAnyThread || b.by == By::kAnyThread || a.layout.offset != b.layout.offset) {
+  if (a.by == By::kAnyThread || b.by == By::kAnyThread || a.places.offset != b.places.offset) {
     return Need::kBarrier;
   }
-  const bool is_alike = std::ranges::equal(a.layout.axes, b.layout.axes, [](Axis x, Axis y) {
+  const bool is_alike = std::ranges::equal(a.places.axes, b.places.axes, [](Axis x, Axis y) {
     return x.extent == y.extent && x.stride == y.stride;
   });
   if (!is_shifted) {
-    return is_alike || (a.layout.is_contiguous() && b.layout.is_contiguous()) ? Need::kOrder
+    return is_alike || (a.places.is_contiguous() && b.places.is_contiguous()) ? Need::kOrder
                                                                               : Need::kBarrier;
   }
   // All threads must agree on a shift at any time after it is made.
@@ -201,10 +201,10 @@ Need need_between(const CudaPlan& gpu, const Access& a, const Access& b) {
 }
 
 int64_t row_length(const CudaPlan& gpu, const Access& access) {
-  const Layout& layout = access.layout;
-  const bool is_row = layout.is_contiguous() && layout.offset == 0 &&
-                      gpu.arrays[access.array].size % layout.size() == 0;
-  return is_row ? layout.size() : 0;
+  const Places& places = access.places;
+  const bool is_row = places.is_contiguous() && places.offset == 0 &&
+                      gpu.arrays[access.array].size % places.size() == 0;
+  return is_row ? places.size() : 0;
 }
 
 struct Use {

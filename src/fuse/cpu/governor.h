@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "fuse/tuning.h"
+#include "fuse/cpu/tuning.h"
 
 namespace ranvier::fuse {
 

@@ -1,7 +1,7 @@
 // A fitted plan in words.
 #include <sstream>
 
-#include "fuse/cuda_plan.h"
+#include "fuse/cuda/plan.h"
 
 namespace ranvier::fuse {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "fuse/ir.h"
+#include "fuse/ir/program.h"
 
 namespace ranvier::fuse {
 

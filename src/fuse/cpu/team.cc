@@ -1,8 +1,8 @@
-#include "fuse/cpu_team.h"
+#include "fuse/cpu/team.h"
 
 #include <vector>
 
-#include "fuse/tuning.h"
+#include "fuse/cpu/tuning.h"
 
 namespace ranvier::fuse {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <tuple>
 
-#include "fuse/plan.h"
+#include "fuse/ir/plan.h"
 
 namespace ranvier::fuse {
 namespace {

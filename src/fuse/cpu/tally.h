@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "fuse/cpu_team.h"
+#include "fuse/cpu/team.h"
 #include "ranvier/product.h"
 
 namespace ranvier::fuse {

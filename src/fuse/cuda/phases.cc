@@ -1,7 +1,7 @@
 // Turns stages into phases, and lists what each one touches.
 #include <bit>
 
-#include "fuse/cuda_plan.h"
+#include "fuse/cuda/plan.h"
 #include "ranvier/fuse/cuda_launch.h"
 
 namespace ranvier::fuse {
@@ -16,7 +16,7 @@ constexpr int64_t kAlignment = 128;
 constexpr int64_t kVisit = 8;
 constexpr int64_t kDelivery = 32;
 
-Layout first_elements(int64_t count) { return Layout{0, {{count, 1}}}.merged(); }
+Places first_elements(int64_t count) { return Places{0, {{count, 1}}}.merged(); }
 
 template <class T>
 T* stand_in(int what) {
@@ -161,10 +161,10 @@ class Lister {
         {array, 0, writes, By::kAnyThread, first_elements(gpu_.arrays[array].size)});
   }
 
-  void touch(int id, bool writes, By by, Layout layout, int shift = -1) {
+  void touch(int id, bool writes, By by, Places places, int shift = -1) {
     const Place place = place_of(gpu_, id);
-    layout.offset += place.offset;
-    phase_->accesses.push_back({place.array, place.half, writes, by, std::move(layout), shift});
+    places.offset += place.offset;
+    phase_->accesses.push_back({place.array, place.half, writes, by, std::move(places), shift});
     if (shift >= 0) read_any(shift);
     if (const int weight = gpu_.arrays[place.array].weight; weight >= 0) read_any(weight);
   }
@@ -178,7 +178,7 @@ class Lister {
   void read_operands(const Value& value, By by) {
     const std::vector<int>& operands = value.operands;
     if (value.op == Op::kView) {
-      return touch(operands[0], false, by, value.layout, operands.size() > 1 ? operands[1] : -1);
+      return touch(operands[0], false, by, value.places, operands.size() > 1 ? operands[1] : -1);
     }
     if (value.op == Op::kTake) read_any(operands[0]);
     for (size_t k = 0; k < operands.size(); ++k) {
@@ -197,7 +197,7 @@ class Lister {
       const Value& value = values_[id];
       read_operands(value, by);
       if (value.op == Op::kUpdate) {
-        touch(id, true, by, value.layout, value.operands.size() > 2 ? value.operands[2] : -1);
+        touch(id, true, by, value.places, value.operands.size() > 2 ? value.operands[2] : -1);
       } else if (value.op == Op::kReduce) {
         read_any(value.operands[1]);
       } else if (value.is_pointwise() && value.slot >= 0) {
@@ -359,7 +359,7 @@ Place place_of(const CudaPlan& gpu, int id) {
   const Value& value = gpu.plan.values[id];
   if (value.is_inlined) {
     Place place = place_of(gpu, value.operands[0]);
-    place.offset += value.layout.offset;
+    place.offset += value.places.offset;
     return place;
   }
   const int carry = gpu.arrays[value.slot].first_half;
