@@ -164,12 +164,13 @@ def main() -> int:
 
     import jax
 
-    from ranvier import CUDANotInstalledError, _cuda
+    from ranvier import CUDANotInstalledError
+    from ranvier._runtime import cuda
 
     jax.config.update("jax_platforms", "cuda,cpu" if args.platform == "gpu" else "cpu")
     jax.config.update("jax_explicit_x64_dtypes", "allow")  # The peer's TCSR needs it.
     try:
-        device = _cuda.usable_gpu() if args.platform == "gpu" else jax.devices()[0]
+        device = cuda.usable_gpu() if args.platform == "gpu" else jax.devices()[0]
     except CUDANotInstalledError as error:
         sys.exit(f"No GPU can be measured. {error}")
     return _run(chosen, args, device)

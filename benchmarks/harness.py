@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks import floor, plain
 
 import ranvier
-from ranvier._cli import references
+from ranvier._selftest import references
 
 RUNS = 5
 TOLERANCE = 1e-4

@@ -12,25 +12,35 @@ from typing import Any
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 
-# Each part's title, the module that lists its names, how users reach them, and its page.
+# Each part's title, the modules that list its names, how users reach them, and its page.
 PARTS = [
-    ("Events", "_events", "ranvier", "operators.md"),
+    ("Events", "_matrices.events", "ranvier", "operators.md"),
     ("Matrices", "_matrices", "ranvier", "operators.md"),
-    ("Functions", "_functions", "ranvier", "operators.md"),
-    ("Generated matrices", "_generated", "ranvier", "generated.md"),
+    ("Functions", "compat.functions", "ranvier", "operators.md"),
+    (
+        "Generated matrices",
+        "_matrices.generated compat.functions.generated",
+        "ranvier",
+        "generated.md",
+    ),
     ("Random builders", "random", "ranvier.random", "generated.md"),
     ("Fused loops", "_fuse", "ranvier", "fused-scan.md"),
     ("Simulation", "simulation", "ranvier.simulation", "simulation.md"),
-    ("Files", "_files", "ranvier", "files.md"),
+    ("Files", "_io", "ranvier", "files.md"),
     ("Plots", "plot", "ranvier.plot", "files.md"),
     ("Several devices", "sharding", "ranvier.sharding", "sharding.md"),
     ("Parallel RNNs", "pararnn", "ranvier.pararnn", "parallel-rnn.md"),
     ("Layout", "layout", "ranvier.layout", "layout.md"),
-    ("Compiling kernels", "_jit", "ranvier", "compiling-kernels.md"),
-    ("Kernel languages", "_custom", "ranvier", "kernel-languages.md"),
-    ("Settings of compilers", "_jit.settings", "ranvier.config", "compiling-kernels.md"),
-    ("Settings of backends", "_custom.settings", "ranvier.config", "kernel-languages.md"),
-    ("Errors", "_errors", "ranvier", "operators.md"),
+    ("Compiling kernels", "_kernels.cpp", "ranvier", "compiling-kernels.md"),
+    (
+        "Kernel languages",
+        "_kernels compat.benchmark compat.custom_kernel",
+        "ranvier",
+        "kernel-languages.md",
+    ),
+    ("Settings of compilers", "_kernels.cpp.settings", "ranvier.config", "compiling-kernels.md"),
+    ("Settings of backends", "_runtime.settings", "ranvier.config", "kernel-languages.md"),
+    ("Errors", "_runtime.errors", "ranvier", "operators.md"),
 ]
 
 HEAD = """# API reference
@@ -79,9 +89,10 @@ def _members(kind: type) -> Iterator[str]:
             yield f"`{name}`"
 
 
-def _rows(module: Any) -> Iterator[str]:
-    for name in sorted(module.__all__, key=str.lower):
-        value = getattr(module, name)
+def _rows(modules: list[Any]) -> Iterator[str]:
+    values = {name: getattr(module, name) for module in modules for name in module.__all__}
+    for name in sorted(values, key=str.lower):
+        value = values[name]
         if inspect.isclass(value) and issubclass(value, BaseException):
             bases = ", ".join(b.__name__ for b in value.__bases__ if b.__name__[0] != "_")
             yield f"| `{name}` ({bases}) | {_summary(value)} |"
@@ -97,10 +108,10 @@ def _rows(module: Any) -> Iterator[str]:
 
 def page() -> str:
     lines = [HEAD]
-    for title, module, path, manual in PARTS:
+    for title, modules, path, manual in PARTS:
         lines += [f"## {title}\n", f"In `{path}`; see [{manual}]({manual}).\n"]
         lines += ["| Name | What it is |", "|---|---|"]
-        lines += [*_rows(importlib.import_module(f"ranvier.{module}")), ""]
+        lines += [*_rows([importlib.import_module(f"ranvier.{m}") for m in modules.split()]), ""]
     return "\n".join(lines)
 
 

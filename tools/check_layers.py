@@ -71,12 +71,12 @@ def check_python(root: Path) -> Iterator[str]:
     for path in sorted(package.rglob("*.py")):
         name = path.relative_to(package).as_posix()
         is_export = path.name == "__init__.py" and not name.partition("/")[0].startswith("_")
-        may_forward = is_export or name == "__init__.py" or name.startswith("compat/")
+        may_forward = is_export or name == "__init__.py" or name.startswith(("compat/", "_cli/"))
         for module in imports_of(path):
             if f"{module}.".startswith("ranvier.compat.") and not may_forward:
                 yield f"{name} imports {module}; only the public modules' exports may"
-            if f"{module}.".startswith("jax._src.") and name != "_jax_private.py":
-                yield f"{name} imports {module}; only _jax_private.py may"
+            if f"{module}.".startswith("jax._src.") and name != "_runtime/jax_private.py":
+                yield f"{name} imports {module}; only jax_private.py may"
 
 
 if __name__ == "__main__":

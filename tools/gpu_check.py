@@ -39,9 +39,9 @@ OTHER_ROWS = ("B2", "B3", "B4", "B5", "B6", "C", "E", "F")
 
 PROBE = """
 import sys, jax, ranvier
-from ranvier import _cuda
+from ranvier._runtime import cuda
 try:
-    device = _cuda.usable_gpu() if sys.argv[1] == "gpu" else jax.devices("cpu")[0]
+    device = cuda.usable_gpu() if sys.argv[1] == "gpu" else jax.devices("cpu")[0]
 except ranvier.CUDANotInstalledError as error:
     sys.exit(f"No GPU can be checked. {error}\\nTo rehearse on the CPU, pass --platform cpu.")
 assert jax.numpy.ones(2).sum() == 2

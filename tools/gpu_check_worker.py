@@ -20,11 +20,11 @@ def use_the_cpu_as_the_gpu() -> None:
     """For a rehearsal: a test that asks for a GPU gets the CPU, and its kernels."""
     import jax
 
-    from ranvier import _cuda
+    from ranvier._runtime import cuda
 
     devices: Any = jax.devices
     vars(jax)["devices"] = lambda backend=None: devices("cpu")
-    vars(_cuda)["unavailable_reason"] = lambda: None
+    vars(cuda)["unavailable_reason"] = lambda: None
 
 
 def _device_works() -> bool:

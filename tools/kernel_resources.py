@@ -32,19 +32,19 @@ Variants = Iterator[tuple[str, Callable[[int], object]]]
 def products(every: bool) -> Variants:
     from cuda_cases import CASES, MAIN
 
-    from ranvier import _cuda
-    from ranvier._ops import lowering
+    from ranvier._product import lowering
+    from ranvier._runtime import cuda
 
     for case in CASES if every else MAIN:
-        yield str(case), partial(_cuda.compile_product, lowering.signature(*case.draw()))
+        yield str(case), partial(cuda.compile_product, lowering.signature(*case.draw()))
 
 
 def arrays(every: bool) -> Variants:
-    from ranvier import _native
-    from ranvier._ops.lowering import _DTYPES
+    from ranvier._product.lowering import _DTYPES
+    from ranvier._runtime import native
 
     argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int
-    compile_arrays = _native.function("ranvier_cuda_compile_arrays", *argtypes)
+    compile_arrays = native.function("ranvier_cuda_compile_arrays", *argtypes)
     for dtype, batch in itertools.product(_DTYPES if every else ("bool", "float32"), (1, 5)):
         yield f"{dtype},batch={batch}", partial(compile_arrays, _DTYPES.index(dtype), batch)
 
@@ -72,10 +72,10 @@ def cells(every: bool) -> Variants:
 
 
 def layout(every: bool) -> Variants:
-    from ranvier import _native
-    from ranvier._ops.lowering import _DTYPES
+    from ranvier._product.lowering import _DTYPES
+    from ranvier._runtime import native
 
-    compile_layout = _native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)
+    compile_layout = native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)
     yield "moves", partial(compile_layout, len(_DTYPES))
     for dtype in _DTYPES[:4] + _DTYPES[8:] * every:  # Signed integers are summed as unsigned.
         yield dtype, partial(compile_layout, _DTYPES.index(dtype))
@@ -161,9 +161,9 @@ def main() -> int:
     if unknown := set(args.families) - set(FAMILIES):
         parser.error(f"there is no family {unknown.pop()!r}; choose among {', '.join(FAMILIES)}")
     use_disassembler()
-    from ranvier import _cuda
+    from ranvier._runtime import cuda
 
-    _cuda.locate_nvrtc()
+    cuda.locate_nvrtc()
     print(row("kernel", "variants", *(field.name for field in dataclasses.fields(Usage))))
     local = []
     for family in args.families or FAMILIES:

@@ -19,8 +19,8 @@ from benchmarks.rows import coba as in_scan
 from benchmarks.rows import fused
 
 import ranvier
-from ranvier._cli import coba
-from ranvier._cli.network import STEP_MS
+from ranvier.models._networks import coba
+from ranvier.models._networks.network import STEP_MS
 
 # With these time constants, an Euler step decays as the benchmark's network does.
 _MODEL = f"""

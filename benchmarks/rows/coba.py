@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import floor, harness, plain
 
 import ranvier
-from ranvier._cli import coba
+from ranvier.models._networks import coba
 
 # The first 50 ms are a transient, with fewer spikes than follow.
 SETTLING_STEPS = 500

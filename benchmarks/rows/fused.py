@@ -13,13 +13,13 @@ from benchmarks import harness
 from benchmarks.rows import coba as in_scan
 
 import ranvier
-from ranvier._cli import coba
+from ranvier.models._networks import coba
 
 SIZES = [(4000, 5000, harness.Targets(30, 50, 8, 15)), (400_000, 300, harness.Targets(5, 10, 4, 8))]
 
 _FIRST_RESULT = """
 import time, jax, ranvier
-from ranvier._cli import coba
+from ranvier.models._networks import coba
 matrices, state = jax.block_until_ready(coba.build(4000, 0))
 start = time.perf_counter()
 step = lambda s, _: (coba.step(matrices, s), None)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from benchmarks import floor, harness, matrix, plain
 
-from ranvier._cli import references
+from ranvier._selftest import references
 
 ACTIVITY = 0.01
 SEED = 1

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import harness
 
 from ranvier import _cli
-from ranvier._cli import microcircuit
+from ranvier.models._networks import microcircuit
 
 
 def _record(seconds: int, bar: float | None, scale: float = 1) -> harness.Record:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from benchmarks import floor, harness, matrix, plain
 
-from ranvier._cli import references
+from ranvier._selftest import references
 
 # Enough to dwarf the one copy that each run makes of the weights it is given.
 STEPS = 400

@@ -21,7 +21,7 @@ from benchmarks import harness
 
 import ranvier
 from ranvier import sharding
-from ranvier._cli import brunel, coba
+from ranvier.models._networks import brunel, coba
 from ranvier.sharding import _exchange
 
 NETWORKS = {"coba": (coba, 25), "brunel": (brunel, 1)}

@@ -3,49 +3,43 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from ranvier import (
-    _cuda,
-    _custom,
-    _errors,
-    _events,
-    _files,
-    _functions,
-    _fuse,
-    _generated,
-    _jit,
-    _matrices,
-    _native,
-    compat,
-    config,
-)
+from ranvier import _fuse, _io, _kernels, _matrices, _runtime, compat, config
 from ranvier import random as random
-from ranvier._custom import *
-from ranvier._errors import *
-from ranvier._events import *
-from ranvier._files import *
-from ranvier._functions import *
 from ranvier._fuse import *
-from ranvier._generated import *
-from ranvier._jit import *
+from ranvier._io import *
+from ranvier._kernels import *
+from ranvier._kernels.cpp import *
 from ranvier._matrices import *
+from ranvier._matrices.events import *
+from ranvier._matrices.generated import *
+from ranvier._runtime import cuda as _cuda
+from ranvier._runtime import native as _native
+from ranvier._runtime.errors import *
 from ranvier.compat import *
 from ranvier.compat import renamed as _renamed
+from ranvier.compat.benchmark import *
+from ranvier.compat.custom_kernel import *
+from ranvier.compat.functions import *
+from ranvier.compat.functions.generated import *
 
 __version__ = "0.1.0"
 __version_info__ = tuple(int(part) for part in __version__.split("."))
 
 # Each part lists its own public names. `random` is left out: `import *` would hide Python's.
 __all__ = ["config"]
-__all__ += _custom.__all__
-__all__ += _errors.__all__
-__all__ += _events.__all__
-__all__ += _files.__all__
-__all__ += _functions.__all__
-__all__ += _fuse.__all__
-__all__ += _generated.__all__
-__all__ += _jit.__all__
+__all__ += _runtime.errors.__all__
 __all__ += _matrices.__all__
+__all__ += _matrices.events.__all__
+__all__ += _matrices.generated.__all__
+__all__ += _fuse.__all__
+__all__ += _kernels.__all__
+__all__ += _kernels.cpp.__all__
+__all__ += _io.__all__
 __all__ += compat.__all__
+__all__ += compat.benchmark.__all__
+__all__ += compat.custom_kernel.__all__
+__all__ += compat.functions.__all__
+__all__ += compat.functions.generated.__all__
 
 # An exported program needs these, and does nothing in Python that could set them up.
 if _native.is_built():

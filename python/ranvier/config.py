@@ -1,4 +1,4 @@
 """Settings that hold for the whole process."""
 
-from ranvier._custom.settings import *
-from ranvier._jit.settings import *
+from ranvier._kernels.cpp.settings import *
+from ranvier._runtime.settings import *

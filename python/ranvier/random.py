@@ -14,13 +14,13 @@ with any number of threads; the indices of a row ascend. All take:
 import operator
 from typing import Any
 
-from ranvier._errors import DTypeError
-from ranvier._generated import engine
-from ranvier._generated.generator import probability, seed_words
-from ranvier._matrices.compressed import CSR, _as_floats
-from ranvier._matrices.fixed import FixedNumPerPost, FixedNumPerPre
-from ranvier._ops.arguments import is_traced, matrix_shape
-from ranvier._ops.structure import offset_dtype
+from ranvier._matrices.generated import engine
+from ranvier._matrices.generated.generator import probability, seed_words
+from ranvier._matrices.stored.compressed import CSR, _as_floats
+from ranvier._matrices.stored.fixed import FixedNumPerPost, FixedNumPerPre
+from ranvier._product.structure import offset_dtype
+from ranvier._runtime.arguments import is_traced, matrix_shape
+from ranvier._runtime.errors import DTypeError
 
 __all__ = ["by_probability", "fixed_fan_in", "fixed_fan_out", "fixed_total"]
 

@@ -6,7 +6,7 @@
 
 namespace ranvier::capi {
 
-/// Field for field, `_Rows` of python/ranvier/_generated/engine.py.
+/// Field for field, `_Rows` of python/ranvier/_matrices/generated/engine.py.
 struct Rows {
   BuiltRows* owner;  ///< For `ranvier_free_rows`.
   const int64_t* indptr;

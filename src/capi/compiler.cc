@@ -1,4 +1,4 @@
-// The compiler of users' kernels, for python/ranvier/_jit. Lists of strings end with a null
+// The compiler of users' kernels, for python/ranvier/_kernels. String lists end with a null
 // pointer; those that go back to Python are lent until the thread's next call.
 #include "capi/status.h"
 #include "jit/build.h"

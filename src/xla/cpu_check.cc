@@ -1,4 +1,4 @@
-// The handler of python/ranvier/_ops/traced.py.
+// The handler of python/ranvier/_runtime/traced.py.
 #include <algorithm>
 
 #include "capi/status.h"

@@ -1,4 +1,4 @@
-// The handler behind python/ranvier/_custom/device_kernel.py.
+// The handler behind python/ranvier/_kernels/languages/device_kernel.py.
 #include "capi/status.h"
 #include "jit/hash.h"
 #include "jit/lexer.h"

@@ -21,7 +21,7 @@
 
 namespace ranvier::xla {
 
-// These two are mirrored in python/ranvier/_custom/device_kernel.py.
+// These two are mirrored in python/ranvier/_kernels/languages/device_kernel.py.
 /// A parameter that stands for the address of the next array.
 inline constexpr int64_t kAddress = -1;
 inline constexpr size_t kMaxParameters = 512;

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from ranvier import simulation
-from ranvier._cli import coba, main
+from ranvier._cli import main
+from ranvier.models._networks import coba
 
 ROOT = Path(__file__).parents[2]
 FLY_LARVA = ROOT.parent / "shared/data/fly_larva/G_edgelist.txt"

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier import _cuda
-from ranvier._cli import checks, coba, main, references
+from ranvier._cli import main
 from ranvier._fuse import gpu
-from ranvier._ops import backends
+from ranvier._runtime import backends, cuda
+from ranvier._selftest import checks, references
+from ranvier.models._networks import coba
 
 ROOT = Path(__file__).parents[2]
 
@@ -89,7 +90,7 @@ def test_the_reference_draws_the_generated_matrix(probability):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+@pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 def test_each_check_of_a_gpu_lowers_to_the_calls_that_it_asks_for(monkeypatch):
     class Lowered(Exception):
         pass
@@ -114,7 +115,7 @@ def test_a_cuda_plugin_that_cannot_start_is_a_gpu_that_cannot_be_used(monkeypatc
         raise RuntimeError("Unable to initialize backend 'cuda'")
 
     monkeypatch.setattr(jax, "default_backend", fail)
-    monkeypatch.setattr(_cuda, "unavailable_reason", lambda: "The CUDA driver is too old.")
+    monkeypatch.setattr(cuda, "unavailable_reason", lambda: "The CUDA driver is too old.")
     assert main(["doctor", "--check"]) == 1 and "too old" in capsys.readouterr().err
 
 
@@ -153,7 +154,7 @@ ASKING = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_gpu_that_cannot_be_used_fails_with_the_cause_and_remedy(fault, asking, tmp_path):
     (driver, variables, message), (words, choice) = FAULTS[fault], ASKING[asking]
-    if fault == "no CUDA in JAX" and not _cuda.locate_nvrtc():
+    if fault == "no CUDA in JAX" and not cuda.locate_nvrtc():
         pytest.skip("needs nvidia-cuda-nvrtc")
     driver_in(tmp_path, **driver)
     environment = os.environ | variables | choice | {"LD_LIBRARY_PATH": str(tmp_path)}

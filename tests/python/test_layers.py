@@ -16,8 +16,8 @@ TOOL = runpy.run_path(str(Path(__file__).parents[2] / "tools/check_layers.py"))
         ("include/ranvier/core/a.h", "#include <vector>", "NVRTC"),
         ("include/ranvier/fuse/a.h", '#include "fuse/ir/program.h"', "not installed"),
         ("src/new/a.cc", "", "no layer"),
-        ("python/ranvier/_ops/__init__.py", "from ranvier import compat", "exports"),
-        ("python/ranvier/a.py", "from jax._src import core", "_jax_private"),
+        ("python/ranvier/_product/__init__.py", "from ranvier import compat", "exports"),
+        ("python/ranvier/a.py", "from jax._src import core", "jax_private"),
     ],
 )
 def test_a_breach_is_named(name, text, complaint, tmp_path):

@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ranvier._custom import BenchmarkResult, XLACustomKernel, get_registry
-from ranvier._custom.benchmark import check_counts, device_of
-from ranvier._custom.names import PLATFORMS
-from ranvier._errors import BenchmarkDataFnNotProvidedError, KernelNotAvailableError
+from ranvier._kernels import get_registry
+from ranvier._runtime.errors import BenchmarkDataFnNotProvidedError, KernelNotAvailableError
+from ranvier._runtime.platforms import PLATFORMS
+from ranvier.compat.benchmark import BenchmarkResult
+from ranvier.compat.benchmark.timing import check_counts, device_of
+from ranvier.compat.custom_kernel import XLACustomKernel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

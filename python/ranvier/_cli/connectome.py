@@ -19,7 +19,7 @@ import numpy as np
 import ranvier
 from ranvier import simulation
 from ranvier._cli import files
-from ranvier._cli.network import STEP_MS, Network, number
+from ranvier.models._networks.network import STEP_MS, Network, number
 
 TAU_MS = 20
 DELAY_MS = 1

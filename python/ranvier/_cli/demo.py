@@ -14,9 +14,10 @@ import numpy as np
 
 import ranvier
 from ranvier import simulation
-from ranvier._cli import brunel, coba, cobahh, connectome, cuba, devices, files, microcircuit
-from ranvier._cli.network import STEP_MS, Network, number
+from ranvier._cli import connectome, devices, files
 from ranvier._fuse.loop import CANNOT_FUSE
+from ranvier.models._networks import brunel, coba, cobahh, cuba, microcircuit
+from ranvier.models._networks.network import STEP_MS, Network, number
 
 # Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
 # One with `findings` adds to the report; one with `draw` draws its own raster, of any neurons.

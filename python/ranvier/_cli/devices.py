@@ -14,9 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ranvier import _progress, sharding, simulation
+from ranvier import sharding, simulation
 from ranvier._cli.files import UsageError
-from ranvier._cli.network import STEP_MS, Network, number
+from ranvier._runtime import progress
+from ranvier.models._networks.network import STEP_MS, Network, number
 
 _CHUNK_STEPS = 1000
 # The arguments of `jax.distributed.initialize`, which have these names there.
@@ -198,7 +199,7 @@ def simulate(
     reached = first, _, _ = done, carry, seconds
     try:
         show = False if args.json or jax.process_index() else None
-        with _progress.bar(warmup + steps - first, show, unit="step") as reach:
+        with progress.bar(warmup + steps - first, show, unit="step") as reach:
             for length in plan():
                 begin = time.perf_counter()
                 carry, shown = jax.block_until_ready(programs[length](params, carry))

@@ -7,10 +7,10 @@ import time
 import jax
 
 import ranvier
-from ranvier import _cuda
-from ranvier._cli.checks import Checks
 from ranvier._cli.files import UsageError
-from ranvier._cli.references import WrongResultError
+from ranvier._runtime import cuda
+from ranvier._selftest.checks import Checks
+from ranvier._selftest.references import WrongResultError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +39,9 @@ def _choose_device(platform: str | None) -> jax.Device:
         jax.config.update("jax_platforms", "cpu")
         return jax.devices("cpu")[0]
     if platform == "gpu" or _wants_a_gpu():
-        return _cuda.usable_gpu()
+        return cuda.usable_gpu()
     try:
-        _cuda.usable_gpu()
+        cuda.usable_gpu()
     except ranvier.CUDANotInstalledError as error:
         print(f"No GPU is checked. {error}")
     return jax.devices()[0]

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ranvier._files import FileFormatError, connectivity
+from ranvier._io import FileFormatError, connectivity
 
 
 class UsageError(Exception):

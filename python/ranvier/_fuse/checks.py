@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from ranvier._fuse.graph import Op
 from ranvier._fuse.replay import replay
-from ranvier._ops import traced
+from ranvier._runtime import traced
 
 
 def _checks(closed: Any) -> Iterator[Any]:

@@ -6,16 +6,15 @@ import dataclasses
 import numpy as np
 import numpy.typing as npt
 
-from ranvier import _cuda, _native
-from ranvier._errors import UnsupportedOperationError
-from ranvier._jit import engine
+from ranvier._runtime import cuda, native
+from ranvier._runtime.errors import UnsupportedOperationError
 
 Words = npt.NDArray[np.int64]
 
 _PROGRAM = (ctypes.c_void_p, ctypes.c_size_t)
-_prepare = _native.function("ranvier_fuse_cuda_prepare", *_PROGRAM, ctypes.c_void_p)
-_fit = _native.function("ranvier_fuse_cuda_fit", *_PROGRAM, ctypes.c_void_p, ctypes.c_void_p)
-_compile = _native.function("ranvier_fuse_cuda_compile", *_PROGRAM, ctypes.c_int, ctypes.c_void_p)
+_prepare = native.function("ranvier_fuse_cuda_prepare", *_PROGRAM, ctypes.c_void_p)
+_fit = native.function("ranvier_fuse_cuda_fit", *_PROGRAM, ctypes.c_void_p, ctypes.c_void_p)
+_compile = native.function("ranvier_fuse_cuda_compile", *_PROGRAM, ctypes.c_int, ctypes.c_void_p)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Kernel:
 
 def prepare(words: Words) -> int:
     """Compiles the loop and loads it on the GPUs in use. Returns its scratch bytes."""
-    if reason := _cuda.unavailable_reason():
+    if reason := cuda.unavailable_reason():
         raise UnsupportedOperationError(f"fused_scan cannot run on this GPU: {reason}")
     size = ctypes.c_size_t()
     _prepare(words.ctypes.data, words.size, ctypes.byref(size))
@@ -52,7 +51,7 @@ def prepare(words: Words) -> int:
 def fit(words: Words, target: Target) -> Kernel:
     """The kernel that such a device would run. Needs neither a GPU nor NVRTC."""
     fields = np.array(dataclasses.astuple(target), np.int64)
-    source, description, *sizes = engine.ask(
+    source, description, *sizes = native.ask(
         _fit, words.ctypes.data, words.size, fields.ctypes.data
     )
     blocks, threads, shared_bytes, scratch_bytes = map(int, sizes)
@@ -61,5 +60,5 @@ def fit(words: Words, target: Target) -> Kernel:
 
 def compiler_report(words: Words, architecture: int) -> str:
     """Compiles the default target's kernel, and returns what registers and stack it takes."""
-    _cuda.locate_nvrtc()
-    return engine.ask(_compile, words.ctypes.data, words.size, architecture)[0]
+    cuda.locate_nvrtc()
+    return native.ask(_compile, words.ctypes.data, words.size, architecture)[0]

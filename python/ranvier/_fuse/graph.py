@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ranvier import _native
-from ranvier._jit import engine
-from ranvier._ops.lowering import _DTYPES
+from ranvier._product.lowering import _DTYPES
+from ranvier._runtime import native
 
 Shape = tuple[int, ...]
 
@@ -79,7 +78,7 @@ def kind_of(dtype: np.dtype) -> str:
 @functools.cache
 def functions() -> dict[str, tuple[int, str]]:
     """The engine's elementwise functions: the number of each, and the kinds that it takes."""
-    fields = engine.ask(_native.function("ranvier_fuse_functions", ctypes.c_void_p))
+    fields = native.ask(native.function("ranvier_fuse_functions", ctypes.c_void_p))
     return {name: (k, fields[2 * k + 1]) for k, name in enumerate(fields[::2])}
 
 

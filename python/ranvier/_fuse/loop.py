@@ -13,28 +13,25 @@ import jax
 import numpy as np
 from jax.interpreters import ad, batching
 
-from ranvier import _native
-from ranvier._custom import placement, trials
-from ranvier._errors import (
+from ranvier._fuse import checks, gpu
+from ranvier._fuse.graph import Graph, Op
+from ranvier._fuse.replay import replay
+from ranvier._fuse.translate import ShardedBatchError, translate
+from ranvier._runtime import backends, native, placement, trials
+from ranvier._runtime.errors import (
     CompilationError,
     KernelLoadError,
     KernelToolchainError,
     UnsupportedOperationError,
 )
-from ranvier._fuse import checks, gpu
-from ranvier._fuse.graph import Graph, Op
-from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import ShardedBatchError, translate
-from ranvier._jax_private import Primitive
-from ranvier._jit import engine
-from ranvier._ops import backends
+from ranvier._runtime.jax_private import Primitive
 
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
 
-_format = _native.function("ranvier_fuse_format", ctypes.c_void_p)
-_build = _native.function("ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
-_describe = _native.function(
+_format = native.function("ranvier_fuse_format", ctypes.c_void_p)
+_build = native.function("ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+_describe = native.function(
     "ranvier_fuse_describe", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
 )
 
@@ -75,7 +72,7 @@ class Loop:
 
     def describe(self) -> str:
         words = self.graph.words()
-        on_cpu = engine.ask(_describe, words.ctypes.data, words.size)[0]
+        on_cpu = native.ask(_describe, words.ctypes.data, words.size)[0]
         return f"{on_cpu}\n\nOn a GPU such as an H100: {gpu.fit(words, gpu.Target()).description}"
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
@@ -139,12 +136,12 @@ def _prepare(platform: str | None, words: np.ndarray) -> tuple[str, int]:
     """Builds the native code. Returns its FFI target and its bytes of scratch memory."""
     if platform == "cuda":
         size = gpu.prepare(words)
-        return _native.ffi_target("ranvier_cuda_fused_loop", "CUDA"), size
+        return native.ffi_target("ranvier_cuda_fused_loop", "CUDA"), size
     if platform != "cpu":
         raise UnsupportedOperationError("fused_scan runs only on CPUs and NVIDIA GPUs.")
     scratch = ctypes.c_size_t()
     _build(words.ctypes.data, words.size, ctypes.byref(scratch))
-    return _native.ffi_target("ranvier_cpu_fused_loop", "cpu"), scratch.value
+    return native.ffi_target("ranvier_cpu_fused_loop", "cpu"), scratch.value
 
 
 def _words_format() -> int:

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ranvier._errors import UnsupportedOperationError
 from ranvier._fuse import arithmetic, indexing
 from ranvier._fuse.graph import Graph, Op, Refusal, Value
-from ranvier._ops import lowering, plain
-from ranvier._ops.spec import ENGINE_ARRAYS, Spec
+from ranvier._product import lowering, plain
+from ranvier._product.spec import ENGINE_ARRAYS, Spec
+from ranvier._runtime.errors import UnsupportedOperationError
 
 # Primitives that just call a jaxpr, and the parameter that holds it.
 _CALLS = {

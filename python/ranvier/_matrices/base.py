@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import DTypeError, ShapeError
-from ranvier._events.arrays import as_operand, unwrap
-from ranvier._ops.arguments import matrix_shape
-from ranvier._ops.spec import Operand, Reading
+from ranvier._matrices.events.arrays import as_operand, unwrap
+from ranvier._product.spec import Operand, Reading
+from ranvier._runtime import units
+from ranvier._runtime.arguments import matrix_shape
+from ranvier._runtime.errors import DTypeError, ShapeError
 
 Binary = Callable[[Any, Any], Any]
 
@@ -104,7 +104,7 @@ class DataRepresentation(Root):
 
     def _described(self, data: Any, nse: int, *more: str | bool) -> str:
         """The repr: type, shape and entries, and then whatever is out of the ordinary."""
-        plain, unit = _units.split(data)
+        plain, unit = units.split(data)
         notes = [
             unit is not None and f"unit={unit}",
             *more,
@@ -329,10 +329,10 @@ def check_broadcast(matrix: DataRepresentation, other: Any) -> None:
 def same_kind_of_data(where: str, old: Any, new: Any) -> Any:
     """`new` as an array or quantity, which must have the shape, type and unit of `old`."""
     new = unwrap(new)
-    (was, old_unit), (now, new_unit) = _units.split(old), _units.split(new)
+    (was, old_unit), (now, new_unit) = units.split(old), units.split(new)
     if now.shape != was.shape:
         raise ShapeError(f"{where}: data has shape {now.shape}; expected {was.shape}.")
-    if now.dtype != was.dtype or not _units.same(old_unit, new_unit):
+    if now.dtype != was.dtype or not units.same(old_unit, new_unit):
         raise DTypeError(
             f"{where}: data is {now.dtype} in {new_unit or 'no unit'}; expected {was.dtype} in "
             f"{old_unit or 'no unit'}. To change either, use apply."

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _units
 from ranvier._matrices.base import DataRepresentation
-from ranvier._ops import traced
-from ranvier._ops.arguments import is_traced
-from ranvier._ops.checked import row_selector
+from ranvier._product.checked import row_selector
+from ranvier._runtime import traced, units
+from ranvier._runtime.arguments import is_traced
 
 
 def positions(index: Any, size: int, axis: str = "row") -> Any:
@@ -69,7 +68,7 @@ def _rows(matrix: DataRepresentation, rows: Any) -> Any:
         plain = plain.reshape(*rows.shape, width)
         return jnp.where((rows < count)[..., None], plain, jnp.nan) if is_traced(rows) else plain
 
-    return _units.linear(finish, dense)
+    return units.linear(finish, dense)
 
 
 def get_item(matrix: DataRepresentation, index: Any) -> Any:
@@ -81,15 +80,15 @@ def get_item(matrix: DataRepresentation, index: Any) -> Any:
         return _rows(matrix, rows)
     cols = positions(key[1], matrix.shape[1], "column")
     if any(isinstance(part, slice) for part in key):
-        return _units.linear(lambda plain: jnp.take(plain, cols, axis=-1), _rows(matrix, rows))
+        return units.linear(lambda plain: jnp.take(plain, cols, axis=-1), _rows(matrix, rows))
     rows, cols = jnp.broadcast_arrays(rows, cols)
 
     def element(pair: Any) -> Any:
-        return _units.linear(lambda row: jnp.take(row, pair[1]), _rows(matrix, pair[0]))
+        return units.linear(lambda row: jnp.take(row, pair[1]), _rows(matrix, pair[0]))
 
     # A few dense rows at a time, however many elements are asked for.
     elements = jax.lax.map(element, (rows.ravel(), cols.ravel()), batch_size=64)
-    return _units.linear(lambda plain: plain.reshape(rows.shape), elements)
+    return units.linear(lambda plain: plain.reshape(rows.shape), elements)
 
 
 def entries_of_rows(indptr: Any, rows: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 
-from ranvier._custom import BenchmarkResult, XLACustomKernel, settings
-from ranvier._custom.names import PLATFORMS, platform_of
-from ranvier._ops.backends import NATIVE, PLAIN
+from ranvier._runtime import settings
+from ranvier._runtime.backends import NATIVE, PLAIN
+from ranvier._runtime.platforms import PLATFORMS, platform_of
+from ranvier.compat.benchmark import BenchmarkResult
+from ranvier.compat.custom_kernel import XLACustomKernel
 
 
 class BuiltinKernel(XLACustomKernel):

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 
-from ranvier._custom.kernel import XLACustomKernel
-from ranvier._custom.names import platform_of
-from ranvier._custom.primitive import flatten_outs
-from ranvier._custom.rules import Rule, check_callable
-from ranvier._errors import KernelCompilationError
+from ranvier._runtime.errors import KernelCompilationError
+from ranvier._runtime.platforms import platform_of
+from ranvier._runtime.primitive import flatten_outs
+from ranvier._runtime.rules import Rule, check_callable
+from ranvier.compat.custom_kernel import XLACustomKernel
 
 _serial = itertools.count()
 _BUILDER_NAMES = ("c", "ctx", "builder", "xla_builder")

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ranvier._custom.backends import KernelGenerator
-from ranvier._custom.cuda_source import CudaSourceKernel, find_kernel
-from ranvier._custom.cupy_kernel import CupyKernel, is_cupy_kernel
-from ranvier._custom.foreign import ForeignKernel, foreign_function
-from ranvier._custom.launch import Launch
-from ranvier._custom.numba_cpu import is_numba_function, numba_kernel
-from ranvier._custom.primitive import Avals
-from ranvier._custom.taichi_kernel import TaichiKernel, is_taichi_kernel
+from ranvier._kernels.backends import KernelGenerator
+from ranvier._kernels.languages.cuda_source import CudaSourceKernel, find_kernel
+from ranvier._kernels.languages.cupy_kernel import CupyKernel, is_cupy_kernel
+from ranvier._kernels.languages.foreign import ForeignKernel, foreign_function
+from ranvier._kernels.languages.launch import Launch
+from ranvier._kernels.languages.numba_cpu import is_numba_function, numba_kernel
+from ranvier._kernels.languages.taichi_kernel import TaichiKernel, is_taichi_kernel
+from ranvier._runtime.primitive import Avals
 
 
 def _taichi(kernel: Any, platform: str) -> tuple[str, KernelGenerator]:

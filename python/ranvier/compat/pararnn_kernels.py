@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ranvier._custom import BenchmarkConfig
+from ranvier.compat.benchmark import BenchmarkConfig
 from ranvier.compat.builtin_kernel import BuiltinKernel
 from ranvier.pararnn import _fused, _scan
 

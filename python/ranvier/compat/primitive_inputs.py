@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier._custom import BenchmarkConfig
-from ranvier._events import CompactBinary
-from ranvier._functions import csr_to_csc_index
+from ranvier._matrices.events import CompactBinary
+from ranvier.compat.benchmark import BenchmarkConfig
+from ranvier.compat.functions import csr_to_csc_index
 
 NEURONS, TARGETS, BATCH, SLOTS = 1000, 100, 10, 20
 ACTIVITY = 0.02

@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _functions, _generated
-from ranvier._errors import ShapeError
-from ranvier._ops.arguments import is_traced
-from ranvier.compat import primitive_inputs
+from ranvier._runtime.arguments import is_traced
+from ranvier._runtime.errors import ShapeError
+from ranvier.compat import functions, primitive_inputs
 from ranvier.compat.builtin_kernel import BuiltinKernel
+from ranvier.compat.functions import generated
 
 _CSR = "weights indices indptr"
 _COO = "weights row col"
@@ -109,11 +109,11 @@ def _of_length(function: Callable[..., Any], position: int, *ins: Any, **keyword
 
 def _deliver_sorted(*ins: Any, **keywords: Any) -> Any:
     """The sorted arrays are a CSR matrix too, so `delay_ptr`, second from last, is dropped."""
-    return _functions.csr_delay_deliver(*ins[:-2], *ins[-1:], **keywords)
+    return functions.csr_delay_deliver(*ins[:-2], *ins[-1:], **keywords)
 
 
 def _update_rows(data: Any, indices: Any, spike: Any, trace: Any, **keywords: Any) -> Any:
-    return _functions.update_fixed_post_conn_on_binary_pre(
+    return functions.update_fixed_post_conn_on_binary_pre(
         data, indices, spike, trace, shape=(len(indices), len(trace)), **keywords
     )
 
@@ -124,9 +124,9 @@ def _define(name: str, tags: list[str], inputs: list[str]) -> BuiltinKernel:
         "fcn_plasticity_row": _update_rows,
     }
     if "clen" in inputs:
-        function = functools.partial(_of_length, getattr(_generated, name), inputs.index("clen"))
+        function = functools.partial(_of_length, getattr(generated, name), inputs.index("clen"))
     else:
-        function = function.get(name) or getattr(_functions, name)
+        function = function.get(name) or getattr(functions, name)
     listed = _NAMES.get(name, f"float_{name}" if name.startswith("jit") else name)
     doc = f"The operator {name}, for the registry: `call({', '.join(inputs)}, **keywords)`."
     kernel = BuiltinKernel(listed, function, inputs, doc)

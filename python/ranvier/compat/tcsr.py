@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from ranvier import _units
 from ranvier._matrices import CSC, CSR, DataRepresentation
 from ranvier._matrices.base import Binary
-from ranvier._ops.spec import Operand, Reading
-from ranvier._pytree import public_pytree
+from ranvier._product.spec import Operand, Reading
+from ranvier._runtime import units
+from ranvier._runtime.pytree import public_pytree
 
 _ALGORITHMS = ("bptt", "pp_prop")
 
@@ -41,9 +41,9 @@ def _graded_gradient(where: str, matrix: Any, events: Any, from_rows: bool) -> A
         result = product(matrix, events)
         # An operand that does not move adds no term: zero times an infinite weight is NaN.
         terms = []
-        if not isinstance(_units.split(d_events)[0], SymbolicZero):
+        if not isinstance(units.split(d_events)[0], SymbolicZero):
             terms.append(times(matrix, Operand(d_events, Reading.VALUES)))
-        if not isinstance(_units.split(d_matrix.data)[0], SymbolicZero):
+        if not isinstance(units.split(d_matrix.data)[0], SymbolicZero):
             moved = matrix._replace(data=d_matrix.data)
             terms.append(times(moved, Operand(events, Reading.NONZERO)))
         return result, sum(terms, jax.tree.map(jnp.zeros_like, result)).astype(result.dtype)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ranvier._errors import UnsupportedOperationError
+from ranvier._runtime.errors import UnsupportedOperationError
 
 
 class InvalidProblem(ValueError):

@@ -15,19 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, batching
 
-from ranvier import _native
-from ranvier._custom import trials
-from ranvier._custom.primitive import KernelPrimitive
-from ranvier._ops import backends
+from ranvier._runtime import backends, native, trials
+from ranvier._runtime.primitive import KernelPrimitive
 from ranvier.layout import _plain
 from ranvier.layout._errors import Unsupported
 from ranvier.layout._problem import ELEMENTS, Op, Problem
 
 _MOST_AXES = 16  # With those that vmap adds.
 
-_prepare = _native.function(
-    "ranvier_layout_prepare", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-)
+_prepare = native.function("ranvier_layout_prepare", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 layout_p = KernelPrimitive("ranvier_layout")
 
@@ -82,10 +78,10 @@ def _trace(platform: str | None, *arrays: jax.Array, problem: Problem) -> Sequen
     assert platform is not None
     fields = problem.fields([x.shape for x in arrays], dtype)
     if platform == "cuda":
-        from ranvier import _cuda
+        from ranvier._runtime import cuda
 
-        _prepare(fields.ctypes.data, fields.size, _cuda.unavailable_reason() is None)
-    target = _native.ffi_target(f"ranvier_{platform}_layout", platform.replace("cuda", "CUDA"))
+        _prepare(fields.ctypes.data, fields.size, cuda.unavailable_reason() is None)
+    target = native.ffi_target(f"ranvier_{platform}_layout", platform.replace("cuda", "CUDA"))
     aliases = {0: 0} if problem.op == Op.WRITE_SLICE and not problem.backward else None
     return jax.ffi.ffi_call(target, results, input_output_aliases=aliases)(*arrays, problem=fields)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ranvier._errors import DTypeError, ShapeError
+from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.pararnn import _engine
 from ranvier.pararnn._engine import Array
 

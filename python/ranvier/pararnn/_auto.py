@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ranvier._custom.primitive import _vary_alike
-from ranvier._errors import ShapeError
-from ranvier._ops.arguments import is_traced
+from ranvier._runtime.arguments import is_traced
+from ranvier._runtime.errors import ShapeError
+from ranvier._runtime.primitive import _vary_alike
 from ranvier.pararnn import _arguments, _newton, _smoothness, _solver, _structure
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ranvier._errors import ShapeError
+from ranvier._runtime.errors import ShapeError
 from ranvier.pararnn import _arguments, _newton, _passes, _tables
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import NewtonConfig

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import jax
 from jax.interpreters import ad, batching, mlir
 
-from ranvier._errors import UnsupportedOperationError
-from ranvier._jax_private import Primitive
+from ranvier._runtime.errors import UnsupportedOperationError
+from ranvier._runtime.jax_private import Primitive
 
 # The identity on some arrays. It can be differentiated once if `once`, and otherwise not at all.
 _guard_p = Primitive("ranvier_derivative_guard")

@@ -10,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import batching
 
-from ranvier import _cuda, _native
-from ranvier._custom import trials
-from ranvier._custom.primitive import KernelPrimitive
-from ranvier._ops import backends
+from ranvier._runtime import backends, cuda, native, trials
+from ranvier._runtime.primitive import KernelPrimitive
 
 Array = jax.Array
 
-_prepare = _native.function(
+_prepare = native.function(
     "ranvier_cuda_prepare_recurrence",
     *(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_void_p),
 )
@@ -35,8 +33,8 @@ def prepare_cuda(kernel: str, fields: Sequence[int], architecture: int | None = 
     With an `architecture`, the kernel is compiled for that into the disk cache instead.
     """
     if architecture is None:
-        architecture = 0 if _cuda.unavailable_reason() else -1
-    _cuda.locate_nvrtc()
+        architecture = 0 if cuda.unavailable_reason() else -1
+    cuda.locate_nvrtc()
     signature, scratch = np.array(fields, np.int64), ctypes.c_int64()
     is_scan = kernel == "linear_scan"
     _prepare(signature.ctypes.data, signature.size, is_scan, architecture, ctypes.byref(scratch))
@@ -59,7 +57,7 @@ def call(
         scratch = prepare_cuda(kernel, fields)
         if kernel == "linear_scan":  # Its handler takes this result even if it needs none of it.
             results.append(jax.ShapeDtypeStruct((max(scratch, 1),), dtype))
-    target = _native.ffi_target(f"ranvier_{platform}_{kernel}", platform.replace("cuda", "CUDA"))
+    target = native.ffi_target(f"ranvier_{platform}_{kernel}", platform.replace("cuda", "CUDA"))
     run = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
     values = run(*args, signature=np.array(fields, np.int64))
     return list(values[: len(outs)])

@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ranvier._errors import ShapeError
-from ranvier._ops import backends
+from ranvier._runtime import backends
+from ranvier._runtime.errors import ShapeError
 from ranvier.pararnn import _arguments, _derivatives, _engine, _newton, _passes, _tables
 from ranvier.pararnn._engine import Array
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ranvier._custom.primitive import _vary_alike
-from ranvier._errors import ShapeError
+from ranvier._runtime.errors import ShapeError
+from ranvier._runtime.primitive import _vary_alike
 from ranvier.pararnn import _arguments, _derivatives, _measures, _newton, _scan, _solver
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig

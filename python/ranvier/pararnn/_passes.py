@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
-from ranvier._custom.primitive import _vary_alike
-from ranvier._ops import backends
+from ranvier._runtime import backends
+from ranvier._runtime.primitive import _vary_alike
 from ranvier.pararnn import _derivatives, _engine, _newton, _report, _solver, _tables
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _native
-from ranvier._errors import MathError
+from ranvier._runtime import native
+from ranvier._runtime.errors import MathError
 from ranvier.pararnn import _engine
 from ranvier.pararnn._engine import Array
 
@@ -42,7 +42,7 @@ def _trace(
 ) -> list[Array]:
     like = jax.ShapeDtypeStruct(faults.shape, faults.dtype)
     if platform == "cpu":
-        call = jax.ffi.ffi_call(_native.ffi_target("ranvier_cpu_require", "cpu"), like)
+        call = jax.ffi.ffi_call(native.ffi_target("ranvier_cpu_require", "cpu"), like)
         return [call(faults, message=message, action="raise" if error else "print")]
     # A callback runs on one device only, so with several it must not raise.
     error = error if jax.device_count() == 1 else None

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
-from ranvier._errors import ShapeError
-from ranvier._ops import backends
+from ranvier._runtime import backends
+from ranvier._runtime.errors import ShapeError
 from ranvier.pararnn import _arguments, _engine
 from ranvier.pararnn._engine import Array
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ranvier._custom.primitive import KernelPrimitive
+from ranvier._runtime.primitive import KernelPrimitive
 
 _JAX_FOLDER = f"{Path(jax.__file__).parent}/_src/"
 # Where JAX has functions, such as `softplus` and `logsumexp`, whose rules are true derivatives.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from ranvier._errors import PerformanceWarning
+from ranvier._runtime.errors import PerformanceWarning
 from ranvier.pararnn import _measures, _newton, _report, _scan
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._smoothness import Smoothness

@@ -1,6 +1,6 @@
 """Spikes and connectivity, drawn on matplotlib's axes. Each function returns the axes."""
 
-from ranvier._custom.packages import require as _require
+from ranvier._runtime.packages import require as _require
 
 _require("matplotlib")
 

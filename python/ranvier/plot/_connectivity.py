@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from ranvier import _units
-from ranvier._generated.matrix import JITCMatrix
 from ranvier._matrices import DataRepresentation, Dense
+from ranvier._matrices.generated.matrix import JITCMatrix
+from ranvier._runtime import units
 from ranvier.plot._axes import Sums, axes_or_current, label_neurons
 from ranvier.sharding import ShardedMatrix
 
@@ -44,7 +44,7 @@ def connectivity(
             "would have to be drawn and held. Plot one of a smaller shape."
         )
     entries = matrix.tocoo()
-    data, unit = _units.split(entries.data)
+    data, unit = units.split(entries.data)
     weights = np.broadcast_to(np.asarray(data, np.float64).ravel(), entries.nse)
     if not np.isfinite(weights).all():  # It would be drawn as no synapse.
         at = np.isfinite(weights).argmin()

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
-from ranvier._errors import ShapeError
+from ranvier._runtime.errors import ShapeError
 from ranvier.plot._axes import Sums, axes_or_current, label_neurons
 
 MAX_DOTS = 100_000

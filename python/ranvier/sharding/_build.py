@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import ShapeError
-from ranvier._generated.matrix import JITCMatrix
-from ranvier._ops import reorder, structure
-from ranvier._ops.arguments import (
+from ranvier._matrices.generated.matrix import JITCMatrix
+from ranvier._product import reorder, structure
+from ranvier._runtime import units
+from ranvier._runtime.arguments import (
     MAX_NEURONS,
     as_array,
     check_floating,
@@ -19,6 +18,7 @@ from ranvier._ops.arguments import (
     is_traced,
     matrix_shape,
 )
+from ranvier._runtime.errors import ShapeError
 from ranvier.sharding._matrix import Index, ShardedMatrix, padded_size
 from ranvier.sharding._neurons import (
     Over,
@@ -43,14 +43,14 @@ def assemble(
     """The matrix of this process's shards; a `DelayedMatrix` if they have delays."""
 
     def summary(shard: Shard) -> list[int]:
-        weights = _units.split(shard.weights)[0]
+        weights = units.split(shard.weights)[0]
         # Equal for shards that can be joined. A shared weight must be the same everywhere.
         kind = f"{weights.dtype} {shard.delays is None} {weights.ndim or weights}"
         longest = 0 if shard.delays is None else shard.delays.max(initial=1)
         return [shard.indices.size, longest, zlib.crc32(kind.encode())]
 
     counts, longest, kinds = neurons._share(map(summary, shards)).T
-    unit = _units.split(shards[0].weights)[1]
+    unit = units.split(shards[0].weights)[1]
     if len(set(kinds)) > 1:
         raise ValueError(
             f"{where}: the devices' synapses differ in kind. All need the same shared weight, or "
@@ -65,14 +65,14 @@ def assemble(
             for a in arrays
         )
 
-    plain = [np.asarray(_units.in_unit(shard.weights, unit)) for shard in shards]
+    plain = [np.asarray(units.in_unit(shard.weights, unit)) for shard in shards]
     weights = place(iter(plain), plain[0].dtype) if plain[0].ndim else as_array(plain[0])
     index = Index(
         place((shard.indices for shard in shards), np.int32),
         neurons._place(np.append(shard.indptr, size).astype(offsets) for shard in shards),
     )
     sizes = neurons, (rows, neurons.neurons), tuple(counts.tolist())
-    matrix = ShardedMatrix(_units.restore(weights, unit), index, None, *sizes, backend)
+    matrix = ShardedMatrix(units.restore(weights, unit), index, None, *sizes, backend)
     if shards[0].delays is None:
         return matrix
     most = int(longest.max())
@@ -97,7 +97,7 @@ def shard_of(where: str, rows: int, own: range, edges: Sequence[Any]) -> Shard:
             f"{where}: post[{strays[0]}] is {post[strays[0]]}, but this device has the neurons "
             f"from {own.start} up to {own.stop}. Give it only the synapses onto those."
         )
-    weights, unit = _units.split(edges[2])
+    weights, unit = units.split(edges[2])
     weights = np.asarray(weights)
     weights = weights.astype(float) if weights.dtype.kind in "biu" else weights
     weights = weights.astype(jax.dtypes.canonicalize_dtype(weights.dtype), copy=False)
@@ -113,7 +113,7 @@ def shard_of(where: str, rows: int, own: range, edges: Sequence[Any]) -> Shard:
                 f"{where}: delays[{bad[0]}] is {delays.flat[bad[0]]}; expected 1 to {MAX_NEURONS}."
             )
         delays = np.broadcast_to(delays, pre.shape)[order]
-    weights = _units.restore(weights[order] if weights.ndim else weights, unit)
+    weights = units.restore(weights[order] if weights.ndim else weights, unit)
     return Shard(indptr, post[order].astype(np.int32, copy=False) - own.start, weights, delays)
 
 

@@ -6,15 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import UnsupportedOperationError
-from ranvier._generated.matrix import JITCMatrix
 from ranvier._matrices.base import DataRepresentation
-from ranvier._matrices.dense import Dense
-from ranvier._matrices.stored import StoredMatrix
-from ranvier._ops.arguments import (
-    is_traced,
-)
+from ranvier._matrices.generated.matrix import JITCMatrix
+from ranvier._matrices.stored.dense import Dense
+from ranvier._matrices.stored.matrix import StoredMatrix
+from ranvier._runtime import units
+from ranvier._runtime.arguments import is_traced
+from ranvier._runtime.errors import UnsupportedOperationError
 from ranvier.sharding._build import build, check_columns, generated, indexed
 from ranvier.sharding._neurons import (
     Over,
@@ -30,13 +28,13 @@ from ranvier.simulation import DelayedMatrix
 
 def _stored(where: str, matrix: Any, delays: Any, neurons: Partition) -> Any:
     pre, post = matrix._coordinates()
-    weights, unit = _units.split(matrix.data)
+    weights, unit = units.split(matrix.data)
     is_shared = weights.size == 1 and (matrix.nse != 1 or weights.ndim == 0)
     weights = np.asarray(weights).reshape(() if is_shared else -1)
 
     def edges(first: int, end: int) -> Any:
         own = np.flatnonzero((post >= first) & (post < end))
-        chosen = _units.restore(weights[own] if weights.ndim else weights, unit)
+        chosen = units.restore(weights[own] if weights.ndim else weights, unit)
         return pre[own], post[own], chosen, *(() if delays is None else [np.asarray(delays)[own]])
 
     sharded = build(where, edges, matrix.shape, neurons, matrix.backend)

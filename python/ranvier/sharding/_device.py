@@ -22,9 +22,8 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Literal
 
-from ranvier._custom import placement
-from ranvier._errors import UnsupportedOperationError
-from ranvier._ops import backends
+from ranvier._runtime import backends, placement
+from ranvier._runtime.errors import UnsupportedOperationError
 from ranvier.sharding import _axes, _places
 from ranvier.sharding._neurons import Partition
 from ranvier.sharding._places import Kind, Place

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._events.packed import BitPackedBinary
-from ranvier._ops import packing
+from ranvier._matrices.events.packed import BitPackedBinary
+from ranvier._product import packing
 from ranvier.sharding._neurons import Partition
 
 # No spike reaches the top bit of a device's last word.

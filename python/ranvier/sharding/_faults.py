@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._ops import traced
+from ranvier._runtime import traced
 from ranvier.sharding._device import Device, Value
 from ranvier.sharding._places import Extent, Kind, Place
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._errors import DTypeError, ShapeError
-from ranvier._ops import packing
-from ranvier._ops.arguments import MAX_NEURONS
+from ranvier._product import packing
+from ranvier._runtime.arguments import MAX_NEURONS
+from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.sharding import _exchange
 from ranvier.sharding._control import scan_to_fuse
 from ranvier.sharding._neurons import Partition, ShardedArray

@@ -17,14 +17,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import ShapeError, UnsupportedOperationError
-from ranvier._events.arrays import as_operand
 from ranvier._matrices.base import same_kind_of_data
-from ranvier._matrices.compressed import CSR
-from ranvier._ops import checked, reorder
-from ranvier._ops.layout import Layout
-from ranvier._ops.spec import Format, Operand, Reading, ShardConnectivity
+from ranvier._matrices.events.arrays import as_operand
+from ranvier._matrices.stored.compressed import CSR
+from ranvier._product import checked, reorder
+from ranvier._product.spec import Format, Operand, Reading, ShardConnectivity
+from ranvier._product.wiring import Layout
+from ranvier._runtime import units
+from ranvier._runtime.errors import ShapeError, UnsupportedOperationError
 from ranvier.sharding._neurons import Partition
 from ranvier.sharding._places import Extent, Kind, Place, filled
 
@@ -84,7 +84,7 @@ class ShardedMatrix:
         data = same_kind_of_data("ShardedMatrix.with_data", self._weights, data)
         if self._has_own_weights and self._synapses.is_padded and not self._is_view:
             self._check_outside()
-            data = _units.linear(functools.partial(_tidy, self.partition, self._synapses), data)
+            data = units.linear(functools.partial(_tidy, self.partition, self._synapses), data)
         return dataclasses.replace(self, _weights=data)
 
     def __rmatmul__(self, x: Any) -> Any:
@@ -132,13 +132,13 @@ class ShardedMatrix:
         def every(array: jax.Array) -> Iterator[np.ndarray]:
             return iter(np.asarray(neurons._gather(array)).reshape(neurons.mesh.size, -1))
 
-        weights, unit = _units.split(self._weights)
+        weights, unit = units.split(self._weights)
         pre = np.stack([rows_of(indptr) for indptr in every(self._rows.indptr)]).ravel()
         post = np.concatenate(list(map(np.add, every(self._rows.indices), neurons.bounds)))
         indptr, order = reorder.sort_by_key(pre, self.shape[0] + 1)
         order = order[: indptr[-2]]
         data = np.concatenate(list(every(weights)))[order] if weights.ndim else np.asarray(weights)
-        arrays = _units.restore(data, unit), post[order], indptr[:-1]
+        arrays = units.restore(data, unit), post[order], indptr[:-1]
         return CSR(arrays, shape=self.shape, backend=self.backend)
 
     def _stored(self, what: str) -> Index:

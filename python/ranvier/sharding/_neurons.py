@@ -10,9 +10,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import DTypeError, ShapeError
-from ranvier._ops.arguments import MAX_NEURONS, is_traced
+from ranvier._runtime import units
+from ranvier._runtime.arguments import MAX_NEURONS, is_traced
+from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.sharding._places import Extent, Kind, Place, gathered, guarded, taken
 from ranvier.simulation._time import whole
 
@@ -109,8 +109,8 @@ class Partition:
             return jax.device_put(parts, self.mesh.devices[k])
 
         def joined(*parts: Any) -> ShardedArray:
-            plain = [_units.split(part)[0] for part in parts]
-            return ShardedArray(_units.restore(self._join(plain), _units.split(parts[0])[1]), self)
+            plain = [units.split(part)[0] for part in parts]
+            return ShardedArray(units.restore(self._join(plain), units.split(parts[0])[1]), self)
 
         with jax.ensure_compile_time_eval():
             parts = list(map(checked, self._local()))
@@ -185,17 +185,17 @@ class Partition:
         return np.concatenate(words).view(np.int64).reshape(self.mesh.size, -1)
 
     def _cut(self, array: Any) -> "ShardedArray":
-        plain, unit = _units.split(array)
+        plain, unit = units.split(array)
         if jax.dtypes.issubdtype(plain.dtype, jax.dtypes.prng_key):
             raise DTypeError(
                 "sharding.partition: an array holds a random key for each neuron. Pass its "
                 "jax.random.key_data(keys).T, or draw simulation.normal by the neurons' numbers."
             )
         if is_traced(plain):
-            return ShardedArray(_units.restore(_cut(self, plain), unit), self)
+            return ShardedArray(units.restore(_cut(self, plain), unit), self)
         plain = np.asarray(plain)
         slots = self._place(plain[..., self._ids(k)] for k in self._local())
-        return ShardedArray(_units.restore(slots, unit), self)
+        return ShardedArray(units.restore(slots, unit), self)
 
 
 def balanced(ends: np.ndarray, costs: np.ndarray, mesh: jax.sharding.Mesh) -> Partition:
@@ -210,7 +210,7 @@ def cumulative_costs(inputs: np.ndarray) -> np.ndarray:
 
 
 def is_quantity(value: Any) -> bool:
-    return _units.split(value)[1] is not None
+    return units.split(value)[1] is not None
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
@@ -254,7 +254,7 @@ class ShardedArray:
     def gather(self) -> Any:
         """The whole array, without padding, on every device. All processes must call it."""
         extent = self.partition._extent
-        return _units.linear(lambda slots: _gather(self.partition, slots, extent), self._checked())
+        return units.linear(lambda slots: _gather(self.partition, slots, extent), self._checked())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.gather(), dtype, copy=copy)

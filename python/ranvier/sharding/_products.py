@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._ops import primitive
-from ranvier._ops.spec import Arrays, Format, Primitive, Reading, Spec, WeightKind
+from ranvier._product import primitive
+from ranvier._product.spec import Arrays, Format, Primitive, Reading, Spec, WeightKind
 from ranvier.sharding import _exchange
 from ranvier.sharding._device import Device, Value, is_float, reshaped
 from ranvier.sharding._places import Kind, Place

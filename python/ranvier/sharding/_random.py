@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import ShapeError
-from ranvier._generated import engine
+from ranvier._matrices.generated import engine
+from ranvier._runtime import units
+from ranvier._runtime.errors import ShapeError
 from ranvier.random import _request
 from ranvier.sharding._build import build
 from ranvier.sharding._matrix import rows_of
@@ -26,7 +26,7 @@ def _build(rule: str, over: Over, values: dict[str, Any], *arguments: Any) -> An
     if values["delay"] is None:
         del values["delay"]
     for name, value in values.items():
-        if not callable(value) and np.ndim(_units.split(value)[0]) > 0:
+        if not callable(value) and np.ndim(units.split(value)[0]) > 0:
             raise ShapeError(
                 f"{where}: {name} is an array, but no device sees all synapses. Pass a scalar, or "
                 "a function of (pre, post)."

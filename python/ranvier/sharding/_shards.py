@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from ranvier._custom import placement
-from ranvier._errors import ShapeError
 from ranvier._matrices.base import DataRepresentation
+from ranvier._runtime import placement
+from ranvier._runtime.errors import ShapeError
 from ranvier.sharding import _faults
 from ranvier.sharding._device import Device, Value, is_float, report_gathers
 from ranvier.sharding._matrix import NOT_PASSED, ShardedMatrix

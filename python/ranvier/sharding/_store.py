@@ -18,9 +18,9 @@ import jax
 import numpy as np
 
 import ranvier
-from ranvier import _units
-from ranvier._files.errors import FileFormatError, PathLike
-from ranvier._ops.arguments import is_traced
+from ranvier._io.errors import FileFormatError, PathLike
+from ranvier._runtime import units
+from ranvier._runtime.arguments import is_traced
 from ranvier.sharding import _build
 from ranvier.sharding._matrix import rows_of
 from ranvier.sharding._neurons import (
@@ -62,7 +62,7 @@ def _describe(neurons: Partition, part: Any) -> tuple[dict[str, Any], Iterator[A
     """What the manifest says of a sharded part, and the contents of each local device's file."""
     counts = np.diff(neurons.bounds)[neurons._local()]
     if isinstance(part, ShardedArray):
-        slots, unit = _units.split(part._checked())
+        slots, unit = units.split(part._checked())
         own = zip(neurons._parts(slots), counts, strict=True)
         return {"kind": "array", "unit": unit}, ({"values": x[..., :n]} for x, n in own)
     matrix, arrays = part, {}
@@ -70,7 +70,7 @@ def _describe(neurons: Partition, part: Any) -> tuple[dict[str, Any], Iterator[A
         matrix, arrays = part.matrix, {"delays": part.delays}
     if matrix._rows is None:
         return {"kind": "generated", "matrix": _on_host(matrix._weights)}, iter(())
-    weights, unit = _units.split(matrix._weights)
+    weights, unit = units.split(matrix._weights)
     arrays |= {"indices": matrix._rows.indices} | ({"weights": weights} if weights.ndim else {})
 
     def contents(indptr: np.ndarray, *padded: np.ndarray) -> dict[str, Any]:
@@ -202,7 +202,7 @@ def _restore(folder: Path, manifest: dict[str, Any], neurons: Partition, entry: 
     def values(ids: np.ndarray) -> Any:
         devices = holders(ids[0], ids[-1] + 1)
         joined = np.concatenate([read(k)["values"] for k in devices], -1)
-        return _units.restore(narrowed(joined[..., ids - bounds[devices[0]]]), entry["unit"])
+        return units.restore(narrowed(joined[..., ids - bounds[devices[0]]]), entry["unit"])
 
     def edges(first: int, end: int) -> Any:
         found = []
@@ -218,7 +218,7 @@ def _restore(folder: Path, manifest: dict[str, Any], neurons: Partition, entry: 
                 }
             )
         joined = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
-        weights = _units.restore(
+        weights = units.restore(
             narrowed(joined.get("weights", entry["shared_weight"])), entry["unit"]
         )
         return (

@@ -6,9 +6,8 @@ from typing import Any
 import jax
 from jax.interpreters import ad, batching
 
-from ranvier import _native
-from ranvier._jax_private import Primitive
-from ranvier._ops import backends
+from ranvier._runtime import backends, native
+from ranvier._runtime.jax_private import Primitive
 
 
 def barrier(*arrays: jax.Array) -> Sequence[jax.Array]:
@@ -20,7 +19,7 @@ def _trace(platform: str | None, *arrays: jax.Array) -> Sequence[jax.Array]:
     if platform != "cpu" or jax.__version_info__ >= (0, 12):
         return jax.lax.optimization_barrier(arrays)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
-    target = _native.ffi_target("ranvier_cpu_barrier", "cpu")
+    target = native.ffi_target("ranvier_cpu_barrier", "cpu")
     aliases = {k: k for k in range(len(arrays))}
     with jax.enable_x64():  # No type may be narrowed now.
         return jax.ffi.ffi_call(target, results, input_output_aliases=aliases)(*arrays)

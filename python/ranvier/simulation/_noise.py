@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry2x32_p
 
-from ranvier import _units
-from ranvier._custom import placement
-from ranvier._errors import DTypeError, ShapeError
-from ranvier._generated.generator import seed_words
-from ranvier._ops import structure, traced
-from ranvier._ops.arguments import MAX_NEURONS, as_array, check_shape, is_traced
+from ranvier._matrices.generated.generator import seed_words
+from ranvier._product import structure
+from ranvier._runtime import placement, traced, units
+from ranvier._runtime.arguments import MAX_NEURONS, as_array, check_shape, is_traced
+from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.simulation import _draws
 from ranvier.simulation._time import Clock, whole
 
@@ -119,7 +118,7 @@ def poisson(
     if is_traced(at_most) or np.ndim(at_most) or not 0 <= at_most <= _MOST_MEAN:
         raise ValueError(f"{where}: at_most is {at_most}; expected an untraced number to 2**40.")
     bound = np.float32(at_most)
-    mean = _units.in_unit(mean, None)
+    mean = units.in_unit(mean, None)
     is_known = not is_traced(*jax.tree.leaves(mean))
     convert: Any = np.asarray if is_known else as_array
     mean = convert(mean)

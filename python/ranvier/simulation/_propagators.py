@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _units
-from ranvier._ops import traced
-from ranvier._ops.arguments import is_traced
+from ranvier._runtime import traced, units
+from ranvier._runtime.arguments import is_traced
 
 _RULE = "expected a time above 0."
 
@@ -50,11 +49,11 @@ def propagators(dt: Any, tau_m: Any, tau_syn: Any) -> Propagators:
     Arguments broadcast. Concrete ones are worked in float64, and numbers give Python floats. Traced
     ones can be differentiated. All must be above 0.
     """
-    dt, unit = _units.split(dt)
+    dt, unit = units.split(dt)
     given = {
         "dt": dt,
-        "tau_m": _units.in_unit(tau_m, unit),
-        "tau_syn": _units.in_unit(tau_syn, unit),
+        "tau_m": units.in_unit(tau_m, unit),
+        "tau_syn": units.in_unit(tau_syn, unit),
     }
     xp: Any = jnp if is_traced(*jax.tree.leaves(given)) else np
     for name, value in given.items():

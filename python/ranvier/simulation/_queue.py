@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._errors import DTypeError, ShapeError
-from ranvier._events.arrays import as_operand, counted
-from ranvier._matrices.compressed import CSR
-from ranvier._matrices.fixed import FixedNumPerPre
-from ranvier._ops import checked, products, structure, traced
-from ranvier._ops.arguments import (
+from ranvier._matrices.events.arrays import as_operand, counted
+from ranvier._matrices.stored.compressed import CSR
+from ranvier._matrices.stored.fixed import FixedNumPerPre
+from ranvier._product import checked, products, structure
+from ranvier._product.spec import Reading
+from ranvier._runtime import traced
+from ranvier._runtime.arguments import (
     MAX_NEURONS,
     as_array,
     check_floating,
@@ -22,7 +23,7 @@ from ranvier._ops.arguments import (
     is_traced,
     split_array,
 )
-from ranvier._ops.spec import Reading
+from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.simulation._barrier import barrier
 from ranvier.simulation._state import state_class, static
 from ranvier.simulation._time import whole

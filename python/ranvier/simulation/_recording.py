@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ranvier._errors import ShapeError
-from ranvier._events.arrays import unwrap
-from ranvier._events.packed import bitpack
 from ranvier._matrices import slicing
-from ranvier._ops import structure
-from ranvier._ops.arguments import is_traced, split_array
+from ranvier._matrices.events.arrays import unwrap
+from ranvier._matrices.events.packed import bitpack
+from ranvier._product import structure
+from ranvier._runtime.arguments import is_traced, split_array
+from ranvier._runtime.errors import ShapeError
 from ranvier.simulation._state import state_class, static
 from ranvier.simulation._time import whole
 

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _progress
-from ranvier._errors import ShapeError
 from ranvier._fuse.scan import Step, fused_scan
-from ranvier._ops.arguments import is_traced
+from ranvier._runtime.arguments import is_traced
+from ranvier._runtime.errors import ShapeError
+from ranvier._runtime.progress import bar
 from ranvier.simulation._closure import open_step
 from ranvier.simulation._queue import Queue
 from ranvier.simulation._time import whole
@@ -185,7 +185,7 @@ def run(
     try:
         for steps in {min(chunk, length), length % chunk} - {0}:
             advance.lower(arrays, reached[1], rows(xs, 0, steps), steps).compile()
-        with _progress.bar(length, progress, unit="step") as reach:
+        with bar(length, progress, unit="step") as reach:
             while True:
                 if watch is not None:
                     watch(*reached)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import _units
-from ranvier._errors import DTypeError
-from ranvier._ops.arguments import as_array, is_traced
+from ranvier._runtime import units
+from ranvier._runtime.arguments import as_array, is_traced
+from ranvier._runtime.errors import DTypeError
 from ranvier.simulation._state import state_class
 
 _INT32_MAX = 2**31 - 1
@@ -41,8 +41,8 @@ def to_steps(time: Any, dt: Any) -> Any:
     Raises:
         ValueError: a time is negative, not finite, or above 0 and yet rounds to no step.
     """
-    dt, unit = _units.split(dt)
-    time = _units.in_unit(time, unit)
+    dt, unit = units.split(dt)
+    time = units.in_unit(time, unit)
     if is_traced(time, dt):
         raise ValueError("to_steps: an argument is traced. Convert outside jit, scan and vmap.")
     if np.ndim(dt) != 0 or not 0 < dt < np.inf:

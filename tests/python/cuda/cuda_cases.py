@@ -6,7 +6,7 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._ops.spec import Format, Primitive, Reading, Spec, WeightKind
+from ranvier._product.spec import Format, Primitive, Reading, Spec, WeightKind
 
 FLOATS = ("float16", "float32", "float64", "bfloat16")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import jax
 
-from ranvier import _native
+from ranvier._runtime import native
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
@@ -115,7 +115,7 @@ class StandInGpu:
             register(name, capsule, platform=platform)
 
         jax.ffi.register_ffi_target = register_here
-        _native.ffi_target.cache_clear()  # Importing Ranvier has registered them for CUDA alone.
+        native.ffi_target.cache_clear()  # Importing Ranvier has registered them for CUDA alone.
 
     def run(self, function, *args):
         lowered = jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",))

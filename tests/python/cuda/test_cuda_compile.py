@@ -12,11 +12,11 @@ import pytest
 from cuda_cases import CASES, PER_SYNAPSE, PULL, PUSH, TILED, Case
 
 import ranvier
-from ranvier import _cuda
-from ranvier._ops import backends, lowering, primitive
-from ranvier._ops.spec import Format, Reading, WeightKind
+from ranvier._product import lowering, primitive
+from ranvier._product.spec import Format, Reading, WeightKind
+from ranvier._runtime import backends, cuda
 
-needs_nvrtc = pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+needs_nvrtc = pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 
 # Every kernel, and every outlet, at least once.
 SAMPLE = [
@@ -43,7 +43,7 @@ def cache(tmp_path):
 def build(case, architecture, cache):
     """Compiles a case, and returns the file that this added to the cache."""
     before = set(cache.glob("*/*.cubin"))
-    size = _cuda.compile_product(lowering.signature(*case.draw()), architecture)
+    size = cuda.compile_product(lowering.signature(*case.draw()), architecture)
     (added,) = set(cache.glob("*/*.cubin")) - before
     assert added.stat().st_size == size
     return added
@@ -75,12 +75,12 @@ def test_the_cache_is_reused_and_survives_damage(cache):
     file = build(Case(), 90, cache)
     image, made = file.read_bytes(), file.stat().st_mtime_ns
     other_size = lowering.signature(*Case(rows=50, cols=70).draw())
-    _cuda.compile_product(other_size, 90)
+    cuda.compile_product(other_size, 90)
     assert list(cache.glob("*/*.cubin")) == [file]
     assert file.stat().st_mtime_ns == made
 
     file.write_bytes(image[: len(image) // 3])
-    assert _cuda.compile_product(other_size, 90) == len(image)
+    assert cuda.compile_product(other_size, 90) == len(image)
     assert file.read_bytes() == image
     assert build(Case(), 80, cache).read_bytes() != image
 
@@ -94,7 +94,7 @@ def test_an_unknown_architecture_gets_ptx_or_a_clear_error(cache):
 
 def test_a_missing_nvrtc_is_explained():
     signature = lowering.signature(*Case().draw()).tolist()
-    code = f"from ranvier import _cuda; _cuda.compile_product({signature}, 90)"
+    code = f"from ranvier._runtime import cuda; cuda.compile_product({signature}, 90)"
     environment = {**os.environ, "RANVIER_NVRTC": "/absent/libnvrtc.so"}
     run = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
     for part in (b"CUDANotInstalledError", b"jax[cuda12]", b"/absent/libnvrtc.so"):
@@ -103,7 +103,7 @@ def test_a_missing_nvrtc_is_explained():
 
 def test_a_bad_signature_is_refused():
     with pytest.raises(ValueError, match="trace it again"):
-        _cuda.prepare(np.zeros(3, np.int64))
+        cuda.prepare(np.zeros(3, np.int64))
 
 
 def test_a_product_lowers_to_the_cuda_handler(monkeypatch):
@@ -111,7 +111,7 @@ def test_a_product_lowers_to_the_cuda_handler(monkeypatch):
     spec, arrays = Case(dtype="float16", cols=1001).draw()
     traced = jax.jit(functools.partial(primitive.bind, spec)).trace(arrays)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    scratch = _cuda.prepare(lowering.signature(spec, arrays))
+    scratch = cuda.prepare(lowering.signature(spec, arrays))
     assert 4 * 1001 <= scratch < 5 * 1001
     assert "@ranvier_cuda_product" in text
     assert f"tensor<{scratch}xui8>" in text

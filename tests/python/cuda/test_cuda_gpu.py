@@ -13,10 +13,10 @@ import pytest
 from cuda_cases import CASES, FLOATS, PER_SYNAPSE, PULL, PUSH, Case
 
 import ranvier
-from ranvier import _cuda
-from ranvier._generated import exports
-from ranvier._ops import packing, primitive
-from ranvier._ops.spec import Format, Primitive, Reading, WeightKind
+from ranvier._matrices.generated import exports
+from ranvier._product import packing, primitive
+from ranvier._product.spec import Format, Primitive, Reading, WeightKind
+from ranvier._runtime import cuda
 
 pytestmark = pytest.mark.gpu
 
@@ -26,7 +26,7 @@ GRAPHS = {"xla_gpu_graph_min_graph_size": 1}
 
 @pytest.fixture(autouse=True)
 def natively():
-    if reason := _cuda.unavailable_reason():
+    if reason := cuda.unavailable_reason():
         pytest.skip(reason)
     with jax.enable_x64(True), warnings.catch_warnings():
         warnings.simplefilter("error", ranvier.PerformanceWarning)
@@ -58,8 +58,8 @@ def test_each_variant_and_threshold(case):
 def test_a_graph_replays_with_fresh_operands(kind, is_prepared, monkeypatch):
     """Unprepared, a kernel is compiled and loaded while the stream is being captured."""
     if not is_prepared:
-        monkeypatch.setattr(_cuda, "unavailable_reason", lambda: None)
-        monkeypatch.setattr(_cuda, "prepare", lambda f: _cuda._size_from(_cuda._prepare, f, 0))
+        monkeypatch.setattr(cuda, "unavailable_reason", lambda: None)
+        monkeypatch.setattr(cuda, "prepare", lambda f: cuda._size_from(cuda._prepare, f, 0))
     # No other test has these variants.
     case = Case(kind, index="uint16" if is_prepared else "int16", dtype="float16", longest=900)
     spec, _ = case.draw()

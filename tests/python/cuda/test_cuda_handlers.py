@@ -19,9 +19,9 @@ from cuda_cases import PER_SYNAPSE, PULL, PUSH, Case
 
 import ranvier
 from ranvier import layout, pararnn
-from ranvier._generated import exports
-from ranvier._ops import packing, primitive
-from ranvier._ops.spec import Format, Reading, WeightKind
+from ranvier._matrices.generated import exports
+from ranvier._product import packing, primitive
+from ranvier._product.spec import Format, Reading, WeightKind
 
 
 def draw(*shape, dtype=np.float32):

@@ -15,7 +15,7 @@ import pytest
 import ranvier
 from ranvier import BenchmarkConfig, BenchmarkRecord, BenchmarkResult
 from ranvier._cli import benchmark_performance
-from ranvier._custom import benchmark, benchmark_files
+from ranvier.compat.benchmark import files, timing
 
 
 def record(backend, label, ms, n):
@@ -37,7 +37,7 @@ RESULT = BenchmarkResult(
 
 
 def use_clock(monkeypatch, ticks):
-    monkeypatch.setattr(benchmark, "time", types.SimpleNamespace(perf_counter=iter(ticks).__next__))
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=iter(ticks).__next__))
 
 
 def test_statistics_are_seconds_per_call(monkeypatch):
@@ -183,7 +183,7 @@ def test_csv_with_a_column_per_keyword_loads(comma, end, tmp_path):
     ids=range(7),
 )
 def test_bad_files_are_refused(content, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmark_files, "MAX_FILE_BYTES", 2000)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2000)
     (tmp_path / "times").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         BenchmarkResult.load(tmp_path / "times")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier._custom import numba_reads, taichi_reads
+from ranvier._kernels.languages import numba_reads, taichi_reads
 
 X = np.array([1, 2, 4, 8], np.float32)
 VECTOR = numba.float32[::1]

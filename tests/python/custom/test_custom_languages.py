@@ -160,7 +160,7 @@ def test_taichi_accumulates_into_zeroed_outputs_from_any_thread(platform):
 
 @pytest.mark.slow
 def test_taichis_gpu_path_copies_through_the_host_and_says_so():
-    from ranvier._custom.taichi_kernel import TaichiKernel
+    from ranvier._kernels.languages.taichi_kernel import TaichiKernel
 
     with pytest.warns(ranvier.PerformanceWarning, match="pass through host memory"):
         result = TaichiKernel(taichi_scatter(), "gpu").emit(SYNAPSES, [X[:3]], {})

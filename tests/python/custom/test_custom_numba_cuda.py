@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier._custom.launch import Launch
+from ranvier._kernels.languages.launch import Launch
 
 X = np.ones(5, np.float32)
 
@@ -72,7 +72,7 @@ def test_plain_kernel_lowers_to_a_native_launch(cases):
 @pytest.mark.slow
 @pytest.mark.parametrize(("field", "value"), [(0, 24), (1, 2), (2, 3), (3, 4), (4, 48), (5, 16)])
 def test_each_parameter_is_where_the_compiled_kernel_reads_it(cases, field, value):
-    from ranvier._custom import numba_ptx
+    from ranvier._kernels.languages import numba_ptx
 
     @cases.cuda.jit
     def probe(x, out):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier import _native
+from ranvier._runtime import native
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -75,7 +75,7 @@ def test_two_operations_of_one_name_keep_their_own_code():
 def test_every_handler_is_registered_by_the_import():
     sources = "".join(path.read_text() for path in Path(__file__).parents[3].glob("src/xla/*.cc"))
     handlers = re.findall(r"RANVIER_EXPORT XLA_FFI_Error\* (\w+)\(", sources)
-    assert sorted(handlers) == sorted(_native.HANDLERS["cpu"] + _native.HANDLERS["CUDA"])
+    assert sorted(handlers) == sorted(native.HANDLERS["cpu"] + native.HANDLERS["CUDA"])
 
 
 def run(code, folder, *arguments, **environment):
@@ -113,7 +113,7 @@ def test_exported_operators_run_after_the_import_alone(tmp_path):
         )
 
     x = np.float32([1, 0, 1, 0])
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in _native.HANDLERS["cpu"]]
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in native.HANDLERS["cpu"]]
     exported = jax.export.export(jax.jit(function), disabled_checks=allowed)(x)
     (tmp_path / "program").write_bytes(exported.serialize())
     code = """

@@ -78,7 +78,7 @@ def test_new_rules_given_to_the_primitive_reach_a_jitted_gradient():
 
 
 def test_rules_serve_a_primitive_with_one_result():
-    assert ranvier._jax_private.Primitive is Primitive
+    assert ranvier._runtime.jax_private.Primitive is Primitive
     square = Primitive("square")
     square.def_impl(np.square)
     square.def_abstract_eval(lambda x: x)

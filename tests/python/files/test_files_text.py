@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ranvier as rv
-from ranvier._files.read import blocks, job
+from ranvier._io.connectomes import blocks, job
 
 pytestmark = pytest.mark.filterwarnings("error")
 

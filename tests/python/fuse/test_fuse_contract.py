@@ -207,7 +207,7 @@ def test_fallback_says_so_once_and_keeps_effects():
     [("tpu", "only on CPUs and NVIDIA GPUs"), ("cuda", "this GPU: it is off")],
 )
 def test_a_device_that_cannot_run_it_is_refused_or_falls_back(platform, words, monkeypatch):
-    monkeypatch.setattr("ranvier._cuda.unavailable_reason", lambda: "it is off")
+    monkeypatch.setattr("ranvier._runtime.cuda.unavailable_reason", lambda: "it is off")
 
     def lower(**options):
         run = jax.jit(lambda x: fused_scan(lambda c, _: (c + 1, c), x, length=3, **options))

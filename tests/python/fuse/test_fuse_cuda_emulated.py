@@ -19,7 +19,7 @@ from fuse_support import seeds
 from test_fuse_networks import SPIKES, TARGETS, N
 
 import ranvier as rv
-from ranvier._cli import coba
+from ranvier.models._networks import coba
 
 ONE, SEVERAL, DEVICE = MODES
 # Each case runs in every mode in the slow tests.

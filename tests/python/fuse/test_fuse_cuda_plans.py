@@ -10,11 +10,12 @@ from fuse_cuda_cases import CASES, every_function, random_step
 from jax import lax
 
 import ranvier as rv
-from ranvier import _cuda, simulation
-from ranvier._cli import coba, microcircuit
+from ranvier import simulation
 from ranvier._fuse import gpu, loop
+from ranvier._runtime import cuda
+from ranvier.models._networks import coba, microcircuit
 
-needs_nvrtc = pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+needs_nvrtc = pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 Shape = jax.ShapeDtypeStruct
 
 

@@ -20,15 +20,16 @@ from fuse_cuda_cases import (
 from fuse_support import assert_right, python_scan
 from jax import lax
 
-from ranvier import HostCompilerNotFoundError, _cuda, fused_scan
-from ranvier._cli import coba, microcircuit
+from ranvier import HostCompilerNotFoundError, fused_scan
+from ranvier._runtime import cuda
+from ranvier.models._networks import coba, microcircuit
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
 def cases_are_made_on_the_cpu():
-    if reason := _cuda.unavailable_reason():
+    if reason := cuda.unavailable_reason():
         pytest.skip(reason)
     with jax.default_device(jax.devices("cpu")[0]):
         yield

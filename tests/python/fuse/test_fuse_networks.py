@@ -9,7 +9,7 @@ from jax import lax
 
 import ranvier as rv
 from ranvier import explain
-from ranvier._cli import coba
+from ranvier.models._networks import coba
 
 N = 70
 RANDOM = np.random.default_rng(0)

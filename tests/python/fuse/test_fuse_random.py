@@ -9,7 +9,7 @@ import pytest
 from fuse_random import random_loop, random_shapes
 from fuse_support import assert_right, check, check_run, fused_scan, python_scan, seeds
 
-from ranvier._ops import traced
+from ranvier._runtime import traced
 
 
 @pytest.mark.parametrize("seed", seeds(8, 200))

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from ranvier._generated import plain, plain_random
-from ranvier._generated.engine import build_rows, export_rows
+from ranvier._matrices.generated.engine import build_rows, export_rows
+from ranvier._product import plain_generated as plain
+from ranvier._product import plain_random
 
 SHARED, UNIFORM, NORMAL = 0, 2, 3
 WIDEST = 2**31 - 1

@@ -12,15 +12,14 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier import _generated as generated
-from ranvier._generated.engine import export_rows
+from ranvier._matrices.generated.engine import export_rows
 
 SHAPE, PROB, SEED = (33, 47), 0.3, 5
 # The class, the functions' letter, the engine's kind and the parameters.
 FAMILIES = {
-    "scalar": (generated.JITCScalarR, "s", 0, (1.5,)),
-    "uniform": (generated.JITCUniformR, "u", 2, (-1.0, 3.0)),
-    "normal": (generated.JITCNormalR, "n", 3, (0.5, 2.0)),
+    "scalar": (ranvier.JITCScalarR, "s", 0, (1.5,)),
+    "uniform": (ranvier.JITCUniformR, "u", 2, (-1.0, 3.0)),
+    "normal": (ranvier.JITCNormalR, "n", 3, (0.5, 2.0)),
 }
 close = functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
 same = np.testing.assert_array_equal
@@ -103,7 +102,7 @@ def test_functions_use_the_matrix_of_their_arguments(family, transpose, corder):
     x, y = values(expected.shape[1], 3), values(SHAPE[transpose])
 
     def call(name, *operand):
-        function = getattr(generated, name.replace("X", letter))
+        function = getattr(ranvier, name.replace("X", letter))
         options = {"shape": SHAPE, "transpose": transpose, "corder": corder}
         return function(*parameters, PROB, *operand, SEED, **options)
 
@@ -124,15 +123,13 @@ def test_functions_use_the_matrix_of_their_arguments(family, transpose, corder):
 
 
 def test_functions_take_their_family_s_names():
-    assert list(inspect.signature(generated.binary_jitumm).parameters) == [
+    assert list(inspect.signature(ranvier.binary_jitumm).parameters) == [
         *("w_low", "w_high", "prob", "B", "seed", "shape", "transpose", "corder", "backend")
     ]
-    dense = generated.jitn(
-        w_scale=2, w_loc=0.5, seed=SEED, prob=PROB, shape=SHAPE, matrix_mode="mm"
-    )
+    dense = ranvier.jitn(w_scale=2, w_loc=0.5, seed=SEED, prob=PROB, shape=SHAPE, matrix_mode="mm")
     close(dense, reference())
     with pytest.raises(TypeError, match=r"jits: missing .* 'shape'"):
-        generated.jits(1.0, PROB, SEED)
+        ranvier.jits(1.0, PROB, SEED)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -174,8 +171,8 @@ def test_seeds_and_probabilities_mean_the_same_traced_or_not():
 
 def test_direction_options():
     assert (make().corder, make().event_side, make().T.event_side) == (True, "left", "right")
-    assert not make(event_side="right").corder and type(make().T) is generated.JITCNormalC
-    close(generated.JITCNormalC(0.5, 2.0, PROB, SEED, shape=SHAPE).mm.todense(), reference())
+    assert not make(event_side="right").corder and type(make().T) is ranvier.JITCNormalC
+    close(ranvier.JITCNormalC(0.5, 2.0, PROB, SEED, shape=SHAPE).mm.todense(), reference())
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -211,7 +208,7 @@ def test_prepared_matrices_export_under_jit():
     structure = matrix.prepare_structure().structure
     assert structure.nnz == np.count_nonzero(dense) and matrix.structure is None
     with pytest.raises(ValueError, match="another family"):
-        generated.jitumv_dt2t(0.0, 1.0, PROB, y, SEED, shape=SHAPE, structure=structure)
+        ranvier.jitumv_dt2t(0.0, 1.0, PROB, y, SEED, shape=SHAPE, structure=structure)
 
 
 @pytest.mark.skipif(not hasattr(ranvier, "JITCUniformR"), reason="not exported")
@@ -224,18 +221,18 @@ def test_pickles_keep_everything():
 
 def test_units():
     u = pytest.importorskip("brainunit")
-    matrix = generated.JITCNormalR((0.5 * u.nS, 0.002 * u.uS, PROB, SEED), shape=SHAPE)
+    matrix = ranvier.JITCNormalR((0.5 * u.nS, 0.002 * u.uS, PROB, SEED), shape=SHAPE)
     x = values(SHAPE[1])
     close(matrix.todense().to_decimal(u.nS), reference())
     close(matrix.tocsr().todense().to_decimal(u.nS), reference())
     close((matrix @ (x * u.mV)).to_decimal(u.nS * u.mV), reference() @ x)
     close((make() * u.mV).todense().to_decimal(u.mV), reference())
     with pytest.raises(u.UnitMismatchError):
-        generated.JITCUniformR((0 * u.nS, 1 * u.mV, PROB, SEED), shape=SHAPE)
+        ranvier.JITCUniformR((0 * u.nS, 1 * u.mV, PROB, SEED), shape=SHAPE)
 
 
 def test_half_precision_is_rounded_once():
-    matrix = generated.JITCScalarR((jnp.bfloat16(1), 1.0, SEED), shape=(1024, 2))
+    matrix = ranvier.JITCScalarR((jnp.bfloat16(1), 1.0, SEED), shape=(1024, 2))
     result = ranvier.BinaryArray(np.ones(1024, bool)) @ matrix
     assert result.dtype == matrix.dtype == jnp.bfloat16
     same(result, [1024, 1024])
@@ -263,9 +260,9 @@ def test_empty_shapes(shape):
         (lambda: make(shape=(10**6,) * 2).tocsr(), OverflowError, "64-bit"),
         (lambda: make(corder=True, event_side="right"), ValueError, "contradicts"),
         (lambda: make(backend="other").todense(), ranvier.KernelFallbackExhaustedError, "other"),
-        (lambda: generated.JITCNormalR((1.0, PROB, 1), shape=SHAPE), ValueError, "loc, scale"),
-        (lambda: generated.JITCUniformR(2.0, 1.0, PROB, 1, shape=SHAPE), ValueError, "above high"),
-        (lambda: generated.JITCScalarR(np.ones(2), PROB, 1, shape=SHAPE), ValueError, "one value"),
+        (lambda: ranvier.JITCNormalR((1.0, PROB, 1), shape=SHAPE), ValueError, "loc, scale"),
+        (lambda: ranvier.JITCUniformR(2.0, 1.0, PROB, 1, shape=SHAPE), ValueError, "above high"),
+        (lambda: ranvier.JITCScalarR(np.ones(2), PROB, 1, shape=SHAPE), ValueError, "one value"),
         (lambda: make().with_data(1.0), ValueError, "loc and scale"),
         (lambda: make("scalar") + make("scalar", seed=6), NotImplementedError, "tocsr"),
         (lambda: make() * np.ones(SHAPE), NotImplementedError, "tocsr"),
@@ -299,7 +296,7 @@ def test_a_bad_traced_probability_gives_nan_in_plain_jax():
 
 MILLION = """
 import jax, jax.numpy as jnp, ranvier
-from ranvier._generated import JITCNormalR
+from ranvier import JITCNormalR
 jax.config.update("jax_platforms", "cpu")
 n = 10**6
 def step(_, phase):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from ranvier._generated.engine import export_rows
+from ranvier._matrices.generated.engine import export_rows
 
 FIVE_SIGMA = 2 * stats.norm.sf(5)
 WIDEST = 2**31 - 1

@@ -9,9 +9,8 @@ import pytest
 from scipy import stats
 
 import ranvier
-from ranvier import random
-from ranvier._generated import JITCScalarR
-from ranvier._generated.engine import build_rows
+from ranvier import JITCScalarR, random
+from ranvier._matrices.generated.engine import build_rows
 
 FIVE_SIGMA = 2 * stats.norm.sf(5)
 

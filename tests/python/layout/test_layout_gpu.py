@@ -10,7 +10,8 @@ import pytest
 from layout_cases import DTYPES, NAMES, assert_same_bits, check_backward, check_forward, random_bits
 
 import ranvier
-from ranvier import _cuda, layout
+from ranvier import layout
+from ranvier._runtime import cuda
 
 pytestmark = pytest.mark.gpu
 
@@ -33,7 +34,7 @@ void gather(const BE::Tensor x, BE::Tensor y, int64_t count, int64_t stream) {
 
 @pytest.fixture(autouse=True)
 def natively():
-    if reason := _cuda.unavailable_reason():
+    if reason := cuda.unavailable_reason():
         pytest.skip(reason)
     with jax.enable_x64(), jax.default_device(jax.devices("cuda")[0]), warnings.catch_warnings():
         warnings.simplefilter("error", ranvier.PerformanceWarning)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier import _cuda, _native, layout
-from ranvier._ops import backends
+from ranvier import layout
+from ranvier._runtime import backends, cuda, native
 
 SOURCE = """
 #include "ranvier/layout.h"
@@ -60,7 +60,7 @@ def test_nvcc_builds_the_manuals_cuda_kernel():
 _PROGRAMS = [(sums, sm) for sums in (13, 0, 1, 2, 3, 8, 9, 10, 11, 12) for sm in (80, 90)]
 
 
-@pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+@pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 @pytest.mark.parametrize(
     ("sums", "architecture"),
     [
@@ -69,7 +69,7 @@ _PROGRAMS = [(sums, sm) for sums in (13, 0, 1, 2, 3, 8, 9, 10, 11, 12) for sm in
     ],
 )
 def test_nvrtc_compiles_the_kernels(sums, architecture, cache):
-    _native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)(sums, architecture)
+    native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)(sums, architecture)
     (image,) = cache.glob("*/*.cubin")
     assert (b"ranvier_move_tiles_4" if sums == 13 else b"ranvier_sum_rows") in image.read_bytes()
 

@@ -17,11 +17,11 @@ from rnn_cases import (
     with_gradients,
 )
 
-from ranvier import _cuda, pararnn
-from ranvier._ops import backends
+from ranvier import pararnn
+from ranvier._runtime import backends, cuda
 from ranvier.pararnn import _engine, _passes, _tables
 
-needs_nvrtc = pytest.mark.skipif(not _cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
+needs_nvrtc = pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 
 
 def scan(size):
@@ -82,7 +82,7 @@ def test_programs_lower_to_the_kernels(monkeypatch):
 class TestOnAGpu:
     @pytest.fixture(autouse=True)
     def on_the_gpu(self, dtype):
-        if reason := _cuda.unavailable_reason():
+        if reason := cuda.unavailable_reason():
             pytest.skip(reason)
         with (
             jax.default_device(jax.devices("cuda")[0]),

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import ranvier
-from ranvier._cli import brunel, cobahh, demo, main, microcircuit
+from ranvier._cli import demo, main
+from ranvier.models._networks import brunel, cobahh, microcircuit
 
 slow, gpu = pytest.mark.slow, pytest.mark.gpu
 

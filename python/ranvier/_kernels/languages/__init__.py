@@ -1,0 +1,1 @@
+"""Kernels in Numba, CuPy, Taichi, Warp, Pallas and plain CUDA source."""

@@ -1,0 +1,1 @@
+"""Matrices whose synapses are kept in arrays."""

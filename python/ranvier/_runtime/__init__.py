@@ -1,0 +1,1 @@
+"""What every other part stands on: errors, settings, the native library and JAX primitives."""

@@ -1,0 +1,84 @@
+"""Checks and conversions of users' arguments. `where` names the operation in errors."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ranvier._runtime import units
+from ranvier._runtime.errors import DTypeError, ShapeError
+
+Array = jax.Array
+Shape = tuple[int, int]
+Backend = str | None
+
+MAX_NEURONS = 2**31 - 1
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+def is_traced(*arrays: Any) -> bool:
+    return any(isinstance(array, jax.core.Tracer) for array in arrays)
+
+
+def as_array(value: Any) -> Array:
+    """A JAX array, which is concrete if `value` is, even while tracing."""
+    if isinstance(value, jax.Array):
+        return value
+    if is_traced(*jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    with jax.ensure_compile_time_eval():
+        # A copy: on the CPU, JAX may otherwise keep looking at memory that the caller can change.
+        return jnp.array(value)
+
+
+def split_array(value: Any) -> tuple[Array, units.Unit]:
+    plain, unit = units.split(value)
+    return as_array(plain), unit
+
+
+def matrix_shape(where: str, shape: Any) -> tuple[int, int]:
+    try:
+        rows, cols = map(operator.index, shape)
+    except (TypeError, ValueError) as error:
+        raise ShapeError(f"{where}: shape must be two integers, got {shape!r}.") from error
+    if not (0 <= rows <= MAX_NEURONS and 0 <= cols <= MAX_NEURONS):
+        raise ShapeError(f"{where}: shape is {(rows, cols)}; each side must be 0 to {MAX_NEURONS}.")
+    return rows, cols
+
+
+def check_floating(where: str, name: str, array: Array) -> None:
+    if array.dtype.name not in _FLOATS:
+        raise DTypeError(
+            f"{where}: {name} has type {array.dtype}, but must be one of {', '.join(_FLOATS)}. "
+            "Convert it with astype."
+        )
+
+
+def check_real(where: str, name: str, array: Array) -> None:
+    is_whole = array.dtype.kind in "biu" and array.dtype.name not in ("int4", "uint4")
+    if not is_whole and array.dtype.name not in _FLOATS:
+        raise DTypeError(
+            f"{where}: {name} has type {array.dtype}, but must be bool, an integer or one of "
+            f"{', '.join(_FLOATS)}. Convert it with astype."
+        )
+
+
+def check_shape(where: str, name: str, array: Any, *shapes: tuple[int | None, ...]) -> None:
+    """`array` must have one of `shapes`, in which None stands for any batch size."""
+    for shape in shapes:
+        if len(shape) == array.ndim and all(
+            want in (None, got) for want, got in zip(shape, array.shape, strict=True)
+        ):
+            return
+    expected = " or ".join(str(shape).replace("None", "batch") for shape in shapes)
+    raise ShapeError(f"{where}: {name} has shape {array.shape}; expected {expected}.")
+
+
+def check_weights(where: str, name: str, weights: Array, stored: tuple[int, ...]) -> None:
+    """There must be one weight in all, or one for each index."""
+    if weights.size != 1 and weights.shape != stored:
+        raise ShapeError(
+            f"{where}: {name} has shape {weights.shape}, but the indices have shape {stored}. Pass "
+            "one weight for each index, or a single weight for all."
+        )

@@ -1,0 +1,1 @@
+"""Checks of an installation against independent references, for `ranvier doctor --check`."""

@@ -1,0 +1,1 @@
+"""Published reference networks, which the demos and benchmarks run."""

@@ -1,0 +1,77 @@
+"""The balanced network of Brunel (2000), with delays and Poisson input.
+
+Of 12,500 neurons per unit of scale, the first 80% excite. Each has 1,000 excitatory, 250 inhibitory
+and 1,000 external inputs. A spike moves the voltage, in mV, at once, 1.5 ms later.
+"""
+
+import argparse
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ranvier import simulation
+from ranvier.models._networks import cuba
+from ranvier.models._networks.network import STEP_MS, Network, four_to_one, number, random_matrix
+
+MAX_SCALE = 10
+_JUMP = 0.1
+
+
+class State(NamedTuple):
+    v: jax.Array
+    refractory: jax.Array  # Steps left.
+    clock: simulation.Clock
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    strength, drive = "inhibition over excitation (5)", "external rate over the threshold rate (2)"
+    parser.add_argument("--g", type=number(float, 0, 100), default=5, help=strength)
+    parser.add_argument("--eta", type=number(float, 0, 1000), default=2, help=drive)
+
+
+def step(
+    params: Any, state: State, arrived: jax.Array, *, seed: int, eta: float
+) -> tuple[State, jax.Array]:
+    matrices, ids = params
+    excitation, inhibition = cuba.deliver(matrices, arrived)
+    external = simulation.poisson(seed, state.clock, ids, 1000 * eta * 10 * STEP_MS / 1000)
+    v = state.v * math.exp(-STEP_MS / 20) + excitation + inhibition + _JUMP * external
+    v = jnp.where(state.refractory > 0, state.v, v)
+    spikes = v >= 20
+    left = jnp.where(spikes, simulation.to_steps(2, STEP_MS), jnp.maximum(state.refractory - 1, 0))
+    return State(jnp.where(spikes, 10, v), left, state.clock.tick()), spikes
+
+
+def network(args: argparse.Namespace) -> Network:
+    neurons, random = round(args.scale * 12_500), np.random.default_rng(args.seed)
+    populations = four_to_one(neurons)
+
+    def synapses(sources: int, inputs: int, weight: float) -> Any:
+        return random_matrix(
+            args,
+            "fixed_fan_in",
+            (sources, neurons),
+            inputs,
+            seed=random.integers(2**63),
+            weight=np.float32(weight),
+            repeats=inputs > sources,
+        )
+
+    matrices = (
+        synapses(populations["excitatory"], 1000, _JUMP),
+        synapses(populations["inhibitory"], 250, -args.g * _JUMP),
+    )
+    v = jnp.asarray(random.uniform(0, 20, neurons), np.float32)
+    return Network(
+        "Brunel",
+        populations,
+        1250 * neurons,
+        functools.partial(step, seed=args.seed, eta=args.eta),
+        (matrices, jnp.arange(neurons, dtype=np.uint32)),
+        State(v, jnp.zeros(neurons, np.int32), simulation.Clock.at(0)),
+        delay=simulation.to_steps(1.5, STEP_MS),
+    )

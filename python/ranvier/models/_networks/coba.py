@@ -1,0 +1,112 @@
+"""The COBA benchmark network of Vogels and Abbott (2005).
+
+Of 4,000 neurons per unit of scale, the first 80% excite. Each has 80 targets, drawn with
+replacement. Voltages are in mV, conductances in units of the leak, and a step is 0.1 ms.
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ranvier
+from ranvier._selftest import references
+from ranvier.models._networks.network import Network, excitatory_count, four_to_one
+
+MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.
+NEURONS_PER_SCALE = 4000
+FAN_OUT = 80
+REFRACTORY_STEPS = 50
+
+
+class State(NamedTuple):
+    v: jax.Array
+    ge: jax.Array
+    gi: jax.Array
+    refractory: jax.Array  # Steps left.
+    spikes: jax.Array
+
+
+def _sharded(random: np.random.Generator, shape: tuple[int, int], weight: float, mesh: Any) -> Any:
+    """Each device draws the same targets, a block at a time, and keeps its own."""
+    start, block = random.bit_generator.state, 8192
+
+    def edges(first: int, end: int) -> Any:
+        random.bit_generator.state, found = start, []
+        for row in range(0, shape[0], block):
+            size = min(block, shape[0] - row), FAN_OUT
+            targets = random.integers(shape[1], size=size, dtype=np.int32).ravel()
+            own = np.flatnonzero((targets >= first) & (targets < end))
+            found.append(((row + own // FAN_OUT).astype(np.int32), targets[own]))
+        return *map(np.concatenate, zip(*found, strict=True)), np.float32(weight)
+
+    return ranvier.sharding.from_edges(edges, shape, mesh)
+
+
+def build(
+    neurons: int, seed: int, library: Any = ranvier, mesh: Any = None
+) -> tuple[tuple[Any, Any], State]:
+    """The excitatory and inhibitory matrices, and the first state."""
+    random = np.random.default_rng(seed)
+    excitatory = excitatory_count(neurons)
+
+    def synapses(sources: int, weight: float) -> Any:
+        if mesh is not None:
+            return _sharded(random, (sources, neurons), weight, mesh)
+        targets = jnp.asarray(random.integers(neurons, size=(sources, FAN_OUT), dtype=np.int32))
+        return library.FixedNumPerPre((jnp.float32(weight), targets), shape=(sources, neurons))
+
+    matrices = synapses(excitatory, 0.6), synapses(neurons - excitatory, 6.7)
+    v = jnp.asarray(random.normal(-55, 2, neurons), np.float32)
+    zeros = jnp.zeros_like(v)
+    return matrices, State(v, zeros, zeros, zeros.astype(np.int32), zeros.astype(bool))
+
+
+def step(matrices: tuple[Any, Any], state: State, library: Any = ranvier) -> State:
+    excite, inhibit = matrices
+    first_inhibitory = excite.shape[0]
+    ge = state.ge * math.exp(-0.02) + library.BinaryArray(state.spikes[:first_inhibitory]) @ excite
+    gi = state.gi * math.exp(-0.01) + library.BinaryArray(state.spikes[first_inhibitory:]) @ inhibit
+    v = state.v
+    v = jnp.where(state.refractory > 0, v, v + 0.005 * (-40 - v - ge * v + gi * (-80 - v)))
+    spikes = v >= -50
+    refractory = jnp.where(spikes, REFRACTORY_STEPS, jnp.maximum(state.refractory - 1, 0))
+    return State(jnp.where(spikes, -60, v), ge, gi, refractory, spikes)
+
+
+def record(
+    scan: Callable[..., Any],
+    steps: int,
+    matrices: tuple[Any, Any],
+    state: State,
+    library: Any = ranvier,
+) -> tuple[State, jax.Array]:
+    """The last state, and each step's spikes."""
+
+    def advance(state: State, _: None) -> tuple[State, jax.Array]:
+        state = step(matrices, state, library)
+        return state, state.spikes
+
+    return scan(advance, state, length=steps)
+
+
+def verify(matrices: tuple[Any, Any], first: State, last: State, spikes: Any) -> float:
+    """Raises unless what `record` gave follows the definition. Gives the voltages' error."""
+    targets = np.concatenate([matrix.indices for matrix in matrices])
+    v = references.follow_coba(targets, first, np.asarray(spikes))
+    return references.error_of(last.v, v, 1e-5, "the last voltage")
+
+
+def _step(matrices: tuple[Any, Any], state: Any, arrived: jax.Array) -> tuple[Any, jax.Array]:
+    after = step(matrices, State._make((*state, arrived)))
+    return after[:-1], after.spikes
+
+
+def network(args: argparse.Namespace) -> Network:
+    neurons = round(args.scale * NEURONS_PER_SCALE)
+    matrices, state = build(neurons, args.seed, mesh=getattr(args, "mesh", None))
+    return Network("COBA", four_to_one(neurons), neurons * FAN_OUT, _step, matrices, state[:-1])

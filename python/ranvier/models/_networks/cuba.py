@@ -1,0 +1,79 @@
+"""The CUBA benchmark network of Brette et al. (2007), with current-based synapses.
+
+Of 4,000 neurons per unit of scale, the first 80% excite. Pairs are connected by chance, so that a
+neuron has 80 inputs on average. Voltages and currents are in mV, and steps are exact.
+"""
+
+import argparse
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ranvier
+from ranvier import simulation
+from ranvier.models._networks.network import STEP_MS, Network, four_to_one, random_matrix
+
+MAX_SCALE = 1000
+_EXCITATION = simulation.propagators(STEP_MS, tau_m=20, tau_syn=5)
+_INHIBITION = simulation.propagators(STEP_MS, tau_m=20, tau_syn=10)
+
+
+class State(NamedTuple):
+    v: jax.Array
+    ge: jax.Array
+    gi: jax.Array
+    refractory: jax.Array  # Steps left.
+
+
+def connect(
+    neurons: int,
+    weights: tuple[float, float],
+    random: np.random.Generator,
+    args: argparse.Namespace,
+) -> Any:
+    """The excitatory and the inhibitory matrix."""
+    chance = min(1, 80 / neurons)
+    return tuple(
+        random_matrix(
+            args,
+            "by_probability",
+            (sources, neurons),
+            chance,
+            seed=random.integers(2**63),
+            weight=np.float32(weight),
+        )
+        for sources, weight in zip(four_to_one(neurons).values(), weights, strict=True)
+    )
+
+
+def deliver(matrices: Any, arrived: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The input through each of the two matrices."""
+    excite, inhibit = matrices
+    first_inhibitory = excite.shape[0]
+    return (
+        ranvier.BinaryArray(arrived[:first_inhibitory]) @ excite,
+        ranvier.BinaryArray(arrived[first_inhibitory:]) @ inhibit,
+    )
+
+
+def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Array]:
+    e, i = _EXCITATION, _INHIBITION
+    excitation, inhibition = deliver(matrices, arrived)
+    ge, gi = state.ge + excitation, state.gi + inhibition
+    v = e.v_to_v * state.v + e.g_to_v * ge + i.g_to_v * gi + e.drive_to_v * -49
+    v = jnp.where(state.refractory > 0, state.v, v)
+    spikes = v > -50
+    left = jnp.where(spikes, simulation.to_steps(5, STEP_MS), jnp.maximum(state.refractory - 1, 0))
+    return State(jnp.where(spikes, -60, v), e.g_to_g * ge, i.g_to_g * gi, left), spikes
+
+
+def network(args: argparse.Namespace) -> Network:
+    neurons, random = round(args.scale * 4000), np.random.default_rng(args.seed)
+    matrices = connect(neurons, (1.62, -9), random, args)
+    v = jnp.asarray(random.uniform(-60, -50, neurons), np.float32)
+    state = State(v, jnp.zeros_like(v), jnp.zeros_like(v), jnp.zeros(neurons, np.int32))
+    return Network(
+        "CUBA", four_to_one(neurons), sum(m.nse for m in matrices), step, matrices, state
+    )
