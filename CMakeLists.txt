@@ -23,7 +23,12 @@ endif()
 
 find_package(Threads REQUIRED)
 
-file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/engine/*.cc src/cuda/*.cc src/jit/*.cc)
+# The adapters are src/capi/ and every folder named xla. All else is the engine.
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cc)
+set(adapter_sources ${engine_sources})
+list(FILTER adapter_sources INCLUDE REGEX "/(capi|xla)/")
+list(REMOVE_ITEM engine_sources ${adapter_sources})
+
 add_library(ranvier STATIC ${engine_sources})
 add_library(ranvier::ranvier ALIAS ranvier)
 target_compile_features(ranvier PUBLIC cxx_std_20)
@@ -32,21 +37,10 @@ target_include_directories(ranvier
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
 target_link_libraries(ranvier PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-if(RANVIER_SANITIZE)
-  # Only this build precompiles headers: clang-tidy reads the other, and cannot load GCC's.
-  target_precompile_headers(ranvier PRIVATE
-    <algorithm> <cmath> <functional> <map> <memory> <mutex> <sstream> <string> <vector>)
-  # Inlining under sanitizers triples this file's build.
-  set_source_files_properties(src/pararnn/cpu.cc PROPERTIES
-    COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
-endif()
 
-include(cmake/cuda.cmake)
-include(cmake/fuse.cmake)
-include(cmake/jit.cmake)
-include(cmake/layout.cmake)
+include(cmake/optimization.cmake)
+include(cmake/device_headers.cmake)
 include(cmake/package.cmake)
-include(cmake/pararnn.cmake)
 if(RANVIER_JAX)
   include(cmake/jax.cmake)
 endif()

@@ -2,6 +2,11 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+# Where the compilers that run later find the headers: see ranvier/include_directory.h.
+target_compile_definitions(ranvier INTERFACE
+  $<BUILD_INTERFACE:RANVIER_INCLUDE_DIR="${PROJECT_SOURCE_DIR}/include">
+  $<INSTALL_INTERFACE:RANVIER_INCLUDE_DIR="$<INSTALL_PREFIX>/${CMAKE_INSTALL_INCLUDEDIR}">)
+
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/ranvier)
 install(TARGETS ranvier EXPORT ranvier-targets COMPONENT cpp)
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT cpp)

@@ -76,7 +76,7 @@ def layout(every: bool) -> Variants:
     from ranvier._runtime import native
 
     compile_layout = native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)
-    yield "moves", partial(compile_layout, len(_DTYPES))
+    yield "moves", partial(compile_layout, 255)
     for dtype in _DTYPES[:4] + _DTYPES[8:] * every:  # Signed integers are summed as unsigned.
         yield dtype, partial(compile_layout, _DTYPES.index(dtype))
 

@@ -11,6 +11,8 @@
 #include <variant>
 #include <vector>
 
+#include "ranvier/include_directory.h"
+
 namespace ranvier::cpu {
 class Executor;
 }
@@ -107,10 +109,7 @@ class Module {
 
 /// Builds the request unless the cache has it, and loads it. `include_directory` holds
 /// ranvier/kernel.h; under find_package(ranvier) it may be left out.
-Module build(const BuildRequest& request, const std::string& include_directory
-#ifdef RANVIER_INCLUDE_DIR
-                                          = RANVIER_INCLUDE_DIR
-#endif
-);
+Module build(const BuildRequest& request,
+             const std::string& include_directory = default_include_directory());
 
 }  // namespace ranvier::jit

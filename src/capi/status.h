@@ -11,9 +11,17 @@
 
 namespace ranvier::capi {
 
-/// Keeps `strings` until this thread's next call of this function, and returns them as a list
-/// that ends with a null pointer.
-const char* const* lend(std::vector<std::string> strings);
+/// Strings, and then a null pointer.
+using List = const char* const*;
+
+inline std::vector<std::string> strings_of(List list) {
+  std::vector<std::string> strings;
+  while (*list != nullptr) strings.emplace_back(*list++);
+  return strings;
+}
+
+/// Keeps `strings` until this thread's next call of this function, and returns them as a list.
+List lend(std::vector<std::string> strings);
 
 /// Records the exception being handled.
 void record_current_exception() noexcept;

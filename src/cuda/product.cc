@@ -16,7 +16,7 @@ std::string unavailable_reason() {
         return concat("A GPU is sm_", device.architecture,
                       ", and the kernels need sm_60 or later. Hide it with CUDA_VISIBLE_DEVICES.");
       }
-      jit::nvrtc_target(device.architecture);
+      toolchain::nvrtc_target(device.architecture);
     }
     return "";
   } catch (const Error& error) {

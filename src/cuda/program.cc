@@ -18,7 +18,7 @@ static_assert(alignof(Variant) == 1, "a Variant is written out and compared as b
 constexpr int64_t kMostLayers = 65535;
 
 auto bytes_of(const Variant& variant) {
-  return std::bit_cast<std::array<char, sizeof(Variant)>>(variant);
+  return std::bit_cast<std::array<uint8_t, sizeof(Variant)>>(variant);
 }
 
 std::string symbol_of(const Launch& launch) { return "ranvier_" + std::string(launch.kernel); }
@@ -27,18 +27,18 @@ std::string symbol_of(const Launch& launch) { return "ranvier_" + std::string(la
 
 std::string kind_of(const Variant& variant) {
   std::string kind = variant.result == DType::kFloat64 ? "FixedKind<double" : "FixedKind<float";
-  for (const char field : bytes_of(variant)) kind += concat(", ", int{field});
+  for (const uint8_t field : bytes_of(variant)) kind += concat(", ", int{field});
   return kind + ">";
 }
 
-jit::NvrtcProgram program_from(std::string name, std::string source) {
-  jit::NvrtcProgram program{
+toolchain::NvrtcProgram program_from(std::string name, std::string source) {
+  toolchain::NvrtcProgram program{
       std::move(name), std::move(source), {}, {"--std=c++20", "-default-device"}};
   for (const auto& [header, text] : embedded_headers()) program.headers.emplace_back(header, text);
   return program;
 }
 
-jit::NvrtcProgram program_of(const Plan& plan) {
+toolchain::NvrtcProgram program_of(const Plan& plan) {
   std::string source = concat(
       "#include \"ranvier/cuda/kernels.h\"\n"
       "using namespace ranvier::cuda::detail;\n"
@@ -58,12 +58,13 @@ driver::Module& module_of(const Plan& plan) {
   static std::mutex mutex;
   // Never destroyed: XLA's threads may still launch while the process exits.
   static auto& modules = *new std::map<std::string, driver::Module>;
-  std::string key(bytes_of(plan.variant).data(), sizeof(Variant));
+  const auto bytes = bytes_of(plan.variant);
+  std::string key(bytes.begin(), bytes.end());
   for (const Launch& launch : plan.launches) key.append(launch.kernel).push_back(' ');
   const std::scoped_lock lock(mutex);
   if (const auto found = modules.find(key); found != modules.end()) return found->second;
   const auto build = [plan](int architecture) {
-    return jit::cached_nvrtc_build(program_of(plan), architecture).image;
+    return toolchain::cached_nvrtc_build(program_of(plan), architecture).image;
   };
   return modules.try_emplace(key, build).first->second;
 }

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "cuda/driver.h"
 #include "cuda/plan.h"
-#include "jit/nvrtc.h"
+#include "toolchain/cuda_driver.h"
+#include "toolchain/nvrtc.h"
 
 namespace ranvier::cuda::detail {
 
@@ -23,10 +23,10 @@ std::span<const Header> embedded_headers();
 std::string kind_of(const Variant& variant);
 
 /// A source that may include the embedded headers.
-jit::NvrtcProgram program_from(std::string name, std::string source);
+toolchain::NvrtcProgram program_from(std::string name, std::string source);
 
 /// The plan's kind, and an entry point ranvier_<kernel> for each of its kernels.
-jit::NvrtcProgram program_of(const Plan& plan);
+toolchain::NvrtcProgram program_of(const Plan& plan);
 
 /// The process's one module for the plan's variant and kernels. It is built through the disk cache.
 driver::Module& module_of(const Plan& plan);

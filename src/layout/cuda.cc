@@ -2,6 +2,7 @@
 // each run; each type of sum is another.
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "cuda/program.h"
 #include "layout/engine.h"
@@ -24,7 +25,7 @@ std::string (*substituted_image)(DType) = nullptr;
 /// Never destroyed: XLA's threads may still launch while the process exits.
 struct Programs {
   std::vector<std::string> symbols;
-  std::vector<driver::Module*> modules;  // By the type that they add.
+  std::map<DType, driver::Module*> modules;  // By the type that they add.
 
   static const Programs& get();
 };
@@ -40,13 +41,14 @@ const Programs& Programs::get() {
   static const Programs& programs = *[] {
     auto* made = new Programs;
     for (int kernel = 0; kernel <= kSum; ++kernel) made->symbols.push_back(symbol_of(kernel));
-    for (int type = 0; type <= static_cast<int>(DType::kNone); ++type) {
-      made->modules.push_back(new driver::Module([type](int architecture) {
-        const auto sums = static_cast<DType>(type);
+    const auto add = [made](DType sums) {
+      made->modules[sums] = new driver::Module([sums](int architecture) {
         if (substituted_image != nullptr) return substituted_image(sums);
-        return jit::cached_nvrtc_build(cuda_program(sums), architecture).image;
-      }));
-    }
+        return toolchain::cached_nvrtc_build(cuda_program(sums), architecture).image;
+      });
+    };
+    add(DType::kNone);
+    for (int type = 0; is_real(static_cast<DType>(type)); ++type) add(static_cast<DType>(type));
     return made;
   }();
   return programs;
@@ -54,7 +56,7 @@ const Programs& Programs::get() {
 
 driver::Function function_of(const driver::Scope& scope, DType sums, int kernel) {
   const Programs& programs = Programs::get();
-  return programs.modules[static_cast<int>(sums)]->function(scope, programs.symbols[kernel]);
+  return programs.modules.at(sums)->function(scope, programs.symbols[kernel]);
 }
 
 void load(const Problem& problem, const driver::Scope& scope) {
@@ -104,7 +106,7 @@ bool suits_tiles(const Axis& axis) {
 
 }  // namespace
 
-jit::NvrtcProgram cuda_program(DType sums) {
+toolchain::NvrtcProgram cuda_program(DType sums) {
   std::string source =
       "#include \"ranvier/cuda/layout.h\"\n"
       "using namespace ranvier;\n"

@@ -74,7 +74,7 @@ bool run_guarded(const Problem* problem, const Operands* operands, const Stream*
 const Engine kEngine{select_guarded, run_guarded};
 
 void validate(Problem& problem, int max_rank) {
-  if (problem.element > Element::kUInt4) {
+  if (problem.element > DType::kUInt4) {
     refuse<Unsupported>(problem, {"the descriptor's element type is not set."});
   }
   check_shape(problem, problem.shape, max_rank);
@@ -107,11 +107,11 @@ void validate(Problem& problem, int max_rank) {
 }
 
 DType summed_type(const Problem& problem) {
-  const Element element = problem.element;
-  if (problem.accumulator == Element::kNone) return DType::kNone;
-  if (element == Element::kComplex64) return DType::kFloat32;
-  if (element == Element::kComplex128) return DType::kFloat64;
-  const bool is_signed = element >= Element::kInt8 && element <= Element::kInt64;
+  const DType element = problem.element;
+  if (problem.accumulator == DType::kNone) return DType::kNone;
+  if (element == DType::kComplex64) return DType::kFloat32;
+  if (element == DType::kComplex128) return DType::kFloat64;
+  const bool is_signed = element >= DType::kInt8 && element <= DType::kInt64;
   return static_cast<DType>(static_cast<int>(element) + (is_signed ? 4 : 0));
 }
 

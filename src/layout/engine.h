@@ -5,7 +5,7 @@
 #include "ranvier/core/index_map.h"
 #include "ranvier/layout/problem.h"
 
-namespace ranvier::jit {
+namespace ranvier::toolchain {
 struct NvrtcProgram;
 }
 
@@ -35,7 +35,7 @@ void run_on_cpu(Step& step, const Threads& threads, bool streams);
 void run_on_cuda(Step& step, void* stream);
 
 /// The kernels that add `sums`, or for kNone, all that move.
-jit::NvrtcProgram cuda_program(DType sums);
+toolchain::NvrtcProgram cuda_program(DType sums);
 
 /// Replaces NVRTC for the programs that are not yet built. For tests.
 void substitute_cuda_images(std::string (*image)(DType sums));

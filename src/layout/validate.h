@@ -14,18 +14,8 @@ inline constexpr int64_t kMostElements = int64_t{1} << 56;
 /// The most arrays in one Concat. Its backward plan compares each pair of them.
 inline constexpr int64_t kMostParts = 4096;
 
-inline int bits_of(Element element) {
-  constexpr uint8_t kBits[] = {16, 32, 64, 16, 8,   16, 32, 64, 8, 16,
-                               32, 64, 8,  64, 128, 8,  8,  4,  4};
-  return kBits[static_cast<int>(element)];
-}
-
-inline const char* name_of(Element element) {
-  constexpr const char* kNames[] = {"complex64",   "complex128", "float8_e4m3",
-                                    "float8_e5m2", "int4",       "uint4"};
-  if (element <= Element::kBool) return ranvier::name_of(static_cast<DType>(element));
-  if (element > Element::kUInt4) return "not set";
-  return kNames[static_cast<int>(element) - static_cast<int>(Element::kComplex64)];
+inline int bits_of(DType element) {
+  return element >= DType::kInt4 ? 4 : 8 * static_cast<int>(size_of(element));
 }
 
 /// The text of a part of a message. Taking these, and not a template's pack, keeps builds short.
@@ -33,7 +23,7 @@ struct Text {
   Text(const char* words) : text(words) {}
   Text(int64_t number) : text(std::to_string(number)) {}
   Text(int number) : Text(int64_t{number}) {}
-  Text(Element element) : text(name_of(element)) {}
+  Text(DType element) : text(element == DType::kNone ? "not set" : name_of(element)) {}
   Text(const Dims& dims) : text("(") {
     for (int a = 0; a < dims.rank() && a < Dims::kCapacity; ++a) {
       text.append(a > 0 ? ", " : "").append(std::to_string(dims[a]));
@@ -179,39 +169,39 @@ std::optional<Scalar> scalar_as(long double number) {
   }
 }
 
-inline std::optional<Scalar> converted(const Scalar& value, Element element) {
-  if (value.element == element || value.element == Element::kNone) return value;
-  if (value.element > Element::kBool) return {};
-  const long double number = visit_dtype(static_cast<DType>(value.element), [&](auto tag) {
+inline std::optional<Scalar> converted(const Scalar& value, DType element) {
+  if (value.element == element || value.element == DType::kNone) return value;
+  if (!is_real(value.element)) return {};
+  const long double number = visit_dtype(value.element, [&](auto tag) {
     typename decltype(tag)::Type own;
     std::memcpy(&own, value.bits, sizeof(own));
     return convert<long double>(own);
   });
-  if (element == Element::kBool) return scalar_as<bool>(number);
-  if (element == Element::kComplex64) return scalar_as<float>(number);
-  if (element == Element::kComplex128) return scalar_as<double>(number);
-  if (element == Element::kInt4 || element == Element::kUInt4) {
-    const int least = element == Element::kInt4 ? -8 : 0;
+  if (element == DType::kBool) return scalar_as<bool>(number);
+  if (element == DType::kComplex64) return scalar_as<float>(number);
+  if (element == DType::kComplex128) return scalar_as<double>(number);
+  if (element == DType::kInt4 || element == DType::kUInt4) {
+    const int least = element == DType::kInt4 ? -8 : 0;
     return number >= least && number < least + 16 ? scalar_as<int8_t>(number) : std::nullopt;
   }
-  if (element > Element::kBool) return number == 0 ? std::optional(Scalar()) : std::nullopt;
-  return visit_dtype(static_cast<DType>(element),
+  if (!is_real(element)) return number == 0 ? std::optional(Scalar()) : std::nullopt;
+  return visit_dtype(element,
                      [&](auto tag) { return scalar_as<typename decltype(tag)::Type>(number); });
 }
 
 /// The type in which the problem adds, or kNone if it only moves bits.
-inline Element accumulator_of(const Problem& problem) {
+inline DType accumulator_of(const Problem& problem) {
   const bool copies =
       problem.op == Op::kRepeat || (problem.op == Op::kPad && problem.mode != PadMode::kConstant);
-  if (!problem.backward || !copies) return Element::kNone;
-  const Element element = problem.element;
-  if (element > Element::kComplex128) {
+  if (!problem.backward || !copies) return DType::kNone;
+  const DType element = problem.element;
+  if (element > DType::kComplex128) {
     refuse<Unsupported>(problem,
                         {"cannot add ", element, ". Convert the gradient to a wider type."});
   }
-  if (element == Element::kFloat16 || element == Element::kBFloat16) return Element::kFloat32;
-  if (element == Element::kComplex64) return Element::kComplex128;
-  return element == Element::kFloat32 ? Element::kFloat64 : element;
+  if (element == DType::kFloat16 || element == DType::kBFloat16) return DType::kFloat32;
+  if (element == DType::kComplex64) return DType::kComplex128;
+  return element == DType::kFloat32 ? DType::kFloat64 : element;
 }
 
 }  // namespace ranvier::layout::detail

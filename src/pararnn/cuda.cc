@@ -83,7 +83,7 @@ std::string source_of(const Pass& pass, bool is_double) {
 
 std::string image_of(const std::string& source, int architecture) {
   const auto program = cuda::detail::program_from("ranvier_recurrence.cu", source);
-  return jit::cached_nvrtc_build(program, architecture).image;
+  return toolchain::cached_nvrtc_build(program, architecture).image;
 }
 
 driver::Module& module_of(const std::string& source) {

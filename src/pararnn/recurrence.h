@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <string>
 
-#include "cuda/driver.h"
 #include "ranvier/core/cells.h"
 #include "ranvier/cpu/executor.h"
+#include "toolchain/cuda_driver.h"
 
 namespace ranvier::rnn::detail {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "capi/status.h"
-#include "engine/requirement.h"
+#include "cpu/requirement.h"
 #include "xla/call.h"
 #include "xla/dtype.h"
 

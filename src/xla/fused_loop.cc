@@ -14,9 +14,9 @@
 #include "capi/status.h"
 #include "fuse/cpu/loop.h"
 #include "fuse/cuda/loop.h"
-#include "jit/files.h"
-#include "jit/hash.h"
 #include "ranvier/error.h"
+#include "toolchain/files.h"
+#include "toolchain/hash.h"
 #include "xla/dtype.h"
 #include "xla/product_call.h"
 
@@ -32,7 +32,7 @@ constexpr std::string_view kRevision = "1";
 /// Tells apart the releases that would read the same words as different programs.
 int64_t words_format() {
   static const int64_t format = [] {
-    jit::Hasher hasher;
+    toolchain::Hasher hasher;
     hasher.add(kRevision);
     for (const fuse::Function& function : fuse::functions()) hasher.add(function.name);
     return std::stoll(hasher.hex().substr(0, 15), nullptr, 16);
@@ -144,7 +144,7 @@ class Loops {
 std::string include_directory() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(&include_directory), &library);
-  return jit::parent_of(jit::parent_of(library.dli_fname)) + "/include";
+  return toolchain::parent_of(toolchain::parent_of(library.dli_fname)) + "/include";
 }
 
 const fuse::CpuLoop& cpu_loop(Words words) {
@@ -298,9 +298,9 @@ RANVIER_EXPORT int ranvier_fuse_cuda_fit(const int64_t* words, size_t count, con
 RANVIER_EXPORT int ranvier_fuse_cuda_compile(const int64_t* words, size_t count, int architecture,
                                              const char* const** result) {
   return capi::guarded([&] {
-    jit::NvrtcProgram program =
+    toolchain::NvrtcProgram program =
         program_of(fit(list_phases(xla::Reader({words, count}).program()), {}));
     program.options.emplace_back("--ptxas-options=-v");
-    *result = capi::lend({jit::compile_with_nvrtc(program, architecture).log});
+    *result = capi::lend({toolchain::compile_with_nvrtc(program, architecture).log});
   });
 }

@@ -1,12 +1,12 @@
 // Everything that reads a user's source, run on any bytes, with the properties that must hold.
-// libFuzzer drives it from parser_fuzzer.cc; tests/cpp/jit replays the corpus through it.
+// libFuzzer drives it from parser_fuzzer.cc; tests/cpp/kernel replays the corpus through it.
 #pragma once
 
 #include <stdexcept>
 
-#include "jit/dependencies.h"
-#include "jit/generate.h"
-#include "jit/text.h"
+#include "kernel/generate.h"
+#include "toolchain/dependencies.h"
+#include "toolchain/text.h"
 
 namespace ranvier::fuzz {
 

@@ -4,8 +4,9 @@
 set -eu
 cd "$(dirname "$0")/../.."
 mkdir -p build/fuzz/corpus
-for part in lexer declarations signature generate dependencies files; do
-  echo "#include \"jit/$part.cc\""
+for part in kernel/lexer kernel/declarations kernel/signature kernel/generate \
+  toolchain/dependencies toolchain/files; do
+  echo "#include \"$part.cc\""
 done > build/fuzz/engine.cc
 "${CLANGXX:-clang++}" -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined \
   -fno-sanitize-recover=all -Iinclude -Isrc tests/fuzz/parser_fuzzer.cc build/fuzz/engine.cc \

@@ -1,27 +1,14 @@
-// Element types as run-time values.
+// Between element types as run-time values and as C++ types.
 #pragma once
 
+#include "ranvier/core/dtype_enum.h"
 #include "ranvier/core/half.h"
 
 namespace ranvier {
 
-/// Bool elements are bytes; any non-zero byte is true.
-enum class DType : uint8_t {
-  kFloat16,
-  kFloat32,
-  kFloat64,
-  kBFloat16,
-  kInt8,
-  kInt16,
-  kInt32,
-  kInt64,
-  kUInt8,
-  kUInt16,
-  kUInt32,
-  kUInt64,
-  kBool,
-  kNone,  ///< The type of an array that is absent.
-};
+/// Whether it is bool, an integer of whole bytes, or a float of 16 bits or more: the types that the
+/// engine computes with.
+RANVIER_HOST_DEVICE constexpr bool is_real(DType dtype) { return dtype <= DType::kBool; }
 
 RANVIER_HOST_DEVICE constexpr bool is_floating(DType dtype) { return dtype <= DType::kBFloat16; }
 
@@ -29,18 +16,14 @@ RANVIER_HOST_DEVICE constexpr bool is_integer(DType dtype) {
   return dtype >= DType::kInt8 && dtype <= DType::kUInt64;
 }
 
-/// Bytes per element.
+/// Bytes per element, signed like every other size in the engine.
 RANVIER_HOST_DEVICE constexpr int64_t size_of(DType dtype) {
-  constexpr int8_t kSizes[] = {2, 4, 8, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1, 0};
-  return kSizes[static_cast<int>(dtype)];
+  return static_cast<int64_t>(dtype_size(dtype));
 }
 
-/// NumPy's spelling.
+/// For messages.
 RANVIER_HOST_DEVICE constexpr const char* name_of(DType dtype) {
-  constexpr const char* kNames[] = {"float16", "float32", "float64", "bfloat16", "int8",
-                                    "int16",   "int32",   "int64",   "uint8",    "uint16",
-                                    "uint32",  "uint64",  "bool",    "absent"};
-  return kNames[static_cast<int>(dtype)];
+  return dtype == DType::kNone ? "absent" : dtype_name(dtype);
 }
 
 template <class T>
@@ -90,7 +73,7 @@ RANVIER_HOST_DEVICE auto visit_integer(DType dtype, Visitor&& visitor) {
   return visitor(TypeTag<uint8_t>{});
 }
 
-/// The same for any `dtype`.
+/// The same for any `dtype` that `is_real`.
 template <class Visitor>
 RANVIER_HOST_DEVICE auto visit_dtype(DType dtype, Visitor&& visitor) {
   return is_floating(dtype) ? visit_floating(dtype, visitor) : visit_integer(dtype, visitor);

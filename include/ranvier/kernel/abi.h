@@ -12,7 +12,7 @@ enum : uint8_t { kRanvierAbiVersion = 2 };
 
 enum : uint8_t { kRanvierOnGpu = 1, kRanvierAllowsCudaGraph = 2 };
 
-/// A row-major array. `dtype` is a value of ranvier::kernel::DType.
+/// A row-major array. `dtype` is a value of ranvier::DType.
 struct RanvierBuffer {
   void* data;
   const int64_t* shape;

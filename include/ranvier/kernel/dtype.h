@@ -1,6 +1,7 @@
 // The element types of a Tensor.
 #pragma once
 
+#include "ranvier/core/dtype_enum.h"
 #include "ranvier/kernel/check.h"
 
 #ifdef __CUDACC__
@@ -17,24 +18,9 @@ struct __nv_bfloat16;
 namespace ranvier {
 namespace kernel {
 
-enum class DType : uint8_t {
-  Float16,
-  Float32,
-  Float64,
-  BFloat16,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  UInt8,
-  UInt16,
-  UInt32,
-  UInt64,
-  Bool,
-  Complex64,
-  Complex128,
-  Invalid = 255,
-};
+using ranvier::DType;
+using ranvier::dtype_name;
+using ranvier::dtype_size;
 
 // Storage only: these have no arithmetic.
 // NOLINTBEGIN(readability-identifier-naming): named like the fixed-width integers.
@@ -51,20 +37,6 @@ struct complex128_t {
   double real, imag;
 };
 // NOLINTEND(readability-identifier-naming)
-
-/// Bytes per element; 0 for Invalid.
-RANVIER_KERNEL_INLINE constexpr size_t dtype_size(DType dtype) {
-  if (dtype > DType::Complex128) return 0;
-  return static_cast<size_t>("\2\4\10\2\1\2\4\10\1\2\4\10\1\10\20"[static_cast<int>(dtype)]);
-}
-
-/// NumPy's spelling.
-inline const char* dtype_name(DType dtype) {
-  static constexpr char kNames[][11] = {"float16", "float32", "float64", "bfloat16",  "int8",
-                                        "int16",   "int32",   "int64",   "uint8",     "uint16",
-                                        "uint32",  "uint64",  "bool",    "complex64", "complex128"};
-  return dtype > DType::Complex128 ? "invalid" : kNames[static_cast<int>(dtype)];
-}
 
 namespace detail {
 

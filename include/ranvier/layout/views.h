@@ -14,35 +14,13 @@ namespace ranvier::layout {
 /// The most axes that a plan takes.
 inline constexpr int kMaxRank = 8;
 
-/// The first values are those of ranvier::DType, and of a kernel's Tensor.
-enum class Element : uint8_t {
-  kFloat16,
-  kFloat32,
-  kFloat64,
-  kBFloat16,
-  kInt8,
-  kInt16,
-  kInt32,
-  kInt64,
-  kUInt8,
-  kUInt16,
-  kUInt32,
-  kUInt64,
-  kBool,
-  kComplex64,
-  kComplex128,
-  kFloat8E4M3,
-  kFloat8E5M2,
-  kInt4,  ///< Two to a byte; the one of even index is the low half.
-  kUInt4,
-  kNone = 255,
-};
+using Element = DType;
 
 template <class T>
 constexpr Element element_of() {
   if constexpr (std::is_arithmetic_v<T> || kIsHalf<T>) {
     static_assert(sizeof(T) <= 8, "not an element type of Ranvier");
-    return static_cast<Element>(dtype_of<T>());
+    return dtype_of<T>();
   } else {
     static_assert(std::is_floating_point_v<decltype(T{}.imag())> && sizeof(T) <= 16,
                   "not an element type of Ranvier; name the Element, and pass a void pointer");
@@ -53,7 +31,7 @@ constexpr Element element_of() {
 /// The element type of a kernel's Tensor.
 template <class Tensor, class = decltype(std::declval<Tensor>().shape_ptr())>
 Element element_of(const Tensor& tensor) {
-  return static_cast<Element>(tensor.dtype());
+  return tensor.dtype();
 }
 
 /// One number for each axis: extents, strides, shifts or flags.

@@ -100,7 +100,7 @@ class Problem:
         return dataclasses.replace(self, first=first, second=second)
 
     def fields(self, shapes: Sequence[Shape], dtype: np.dtype) -> np.ndarray:
-        """For `read_problem` of src/xla/layout.cc. Types that the engine lacks go as bytes."""
+        """For `read_problem` of src/layout/xla/handlers.cc. Types that the engine lacks go as bytes."""
         inputs = self.result_shapes(shapes) if self.backward else shapes
         shape, second, parts = inputs[0], self.second, inputs[1:]
         if self.op == Op.CONCAT:

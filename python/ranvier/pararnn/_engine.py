@@ -1,4 +1,4 @@
-"""From the package's primitives to calls of the engine (src/xla/recurrence.cc)."""
+"""From the package's primitives to calls of the engine (src/pararnn/xla/handlers.cc)."""
 
 import ctypes
 import functools

@@ -5,13 +5,13 @@
 #include <set>
 
 #include "fuse/cpu/tuning.h"
-#include "jit/text.h"
+#include "toolchain/text.h"
 
 namespace ranvier::fuse {
 namespace {
 
-using jit::cat;
 using std::to_string;
+using toolchain::cat;
 
 std::string name_of(int id) { return cat({"v", to_string(id)}); }
 
@@ -174,12 +174,12 @@ class Writer {
              cat({address(operands[0]), "[op::clamp(", name_of(operands[1]), ", 0, ",
                   to_string(last), ")]"}));
     } else {
-      jit::Strings names;
+      toolchain::Strings names;
       for (const int operand : operands) names.push_back(name_of(operand));
       const std::string target =
           value.function_name().ends_with("cast") ? cat({"<", type_of(value.dtype), ">"}) : "";
       define(part, id,
-             cat({"op::", value.function_name(), target, "(", jit::join(names, ", "), ")"}));
+             cat({"op::", value.function_name(), target, "(", toolchain::join(names, ", "), ")"}));
     }
   }
 
@@ -268,9 +268,8 @@ std::string emit_cpu(const Plan& plan) {
     source += cpu_function(plan, plan.stages[k], name);
     table += cat({"functions[", to_string(k), "] = ranvier::fuse::", name, ";\n"});
   }
-  return cat({source, "}\n\nvoid stages(ranvier::kernel::Tensor table) {\n",
-              "auto* functions = static_cast<ranvier::fuse::StageFunction*>(table.data());\n",
-              table, "}\n"});
+  return cat({source, "}\n\nextern \"C\" [[gnu::visibility(\"default\")]]\n",
+              "void ranvier_stages(ranvier::fuse::StageFunction* functions) {\n", table, "}\n"});
 }
 
 }  // namespace ranvier::fuse

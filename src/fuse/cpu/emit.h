@@ -12,8 +12,8 @@ namespace ranvier::fuse {
 const char* type_of(DType dtype);
 const char* stored_type_of(DType dtype);
 
-/// A unit whose kernel `stages` writes the StageFunction of each stage that is no product into its
-/// one result.
+/// A unit whose `ranvier_stages(StageFunction* functions)` writes the function of each stage that
+/// is no product at that stage's index.
 std::string emit_cpu(const Plan& plan);
 
 }  // namespace ranvier::fuse

@@ -11,10 +11,9 @@
 #include "fuse/cpu/tally.h"
 #include "fuse/cpu/team.h"
 #include "fuse/cpu/tuning.h"
-#include "ranvier/compiler.h"
 #include "ranvier/cpu/isa.h"
 #include "ranvier/cpu/scratch.h"
-#include "ranvier/kernel/tensor.h"
+#include "toolchain/compile.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -26,22 +25,18 @@ namespace {
 using cpu::detail::kCacheLine;
 
 std::vector<StageFunction> build_stages(const Plan& plan, const std::string& include_directory) {
-  jit::BuildRequest request{.name = "fused_scan",
-                            .sources = {{emit_cpu(plan), ""}},
-                            .functions = {{"stages", std::vector<std::string>{"ret"}}}};
   // Without contraction, an element's value does not depend on the vector width or on its place in
   // a thread's share.
-  request.compile_flags = {"-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"};
-  if (cpu::current_isa() == cpu::Isa::kAvx2) request.compile_flags.emplace_back("-march=x86-64-v3");
+  std::vector<std::string> flags{"-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"};
+  if (cpu::current_isa() == cpu::Isa::kAvx2) flags.emplace_back("-march=x86-64-v3");
   if (cpu::current_isa() == cpu::Isa::kAvx512) {
-    request.compile_flags.emplace_back("-march=x86-64-v4");
-    request.compile_flags.emplace_back("-mprefer-vector-width=512");
+    flags.emplace_back("-march=x86-64-v4");
+    flags.emplace_back("-mprefer-vector-width=512");
   }
   std::vector<StageFunction> functions(plan.stages.size());
-  const int64_t count = std::ssize(functions);
-  const kernel::Tensor table(static_cast<void*>(functions.data()), &count, 1,
-                             kernel::DType::UInt64);
-  jit::build(request, include_directory).call("stages", {}, {table});
+  void* list_stages = toolchain::compile_and_find(
+      {"fused_scan", emit_cpu(plan), std::move(flags), include_directory}, "ranvier_stages");
+  reinterpret_cast<void (*)(StageFunction*)>(list_stages)(functions.data());
   return functions;
 }
 

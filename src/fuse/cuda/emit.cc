@@ -43,9 +43,9 @@ class Calls {
       calls.insert(
           cat({"may_clash<", text(guard.row), ">(", memory_.load(guard.shift, "0"), other, ")"}));
     }
-    return calls.empty()
-               ? ""
-               : cat({"if (", jit::join({calls.begin(), calls.end()}, " || "), ") ", kBarrier});
+    return calls.empty() ? ""
+                         : cat({"if (", toolchain::join({calls.begin(), calls.end()}, " || "), ") ",
+                                kBarrier});
   }
 
  private:
@@ -87,12 +87,12 @@ class Calls {
     const Stage& stage = gpu_.stage_of(phase);
     const Value& value = gpu_.value_of(phase);
     const char* type = stored_type_of(value.dtype);
-    jit::Strings arrays;
+    toolchain::Strings arrays;
     for (int k = 0; k < 4; ++k) arrays.push_back(memory_.pointer({phase.array + k, 0, 0}));
     const std::string lists =
         cat({"UpdateLists<", type, ", ", type_of(gpu_.arrays[phase.array].dtype), ">{",
-             jit::join(arrays, ", "), "}, "});
-    const bool is_sum = jit::is_one_of(value.function_name(), "add sub");
+             toolchain::join(arrays, ", "), "}, "});
+    const bool is_sum = toolchain::is_one_of(value.function_name(), "add sub");
     if (phase.kind == Kind::kMergeUpdates) {
       const bool is_rounded =
           is_floating(value.dtype) && (is_sum || value.function_name() == "mul");
@@ -136,7 +136,7 @@ class Calls {
   std::string arguments(const Phase& phase, const gpu::Arguments& given) const {
     using Words = std::array<int64_t, sizeof(gpu::Arguments) / sizeof(int64_t)>;
     const Value& value = gpu_.value_of(phase);
-    jit::Strings fields;
+    toolchain::Strings fields;
     for (const int64_t word : std::bit_cast<Words>(given)) {
       const auto [what, offset] = Placeholder::in(word);
       if (!Placeholder::is_in(word)) {
@@ -155,7 +155,7 @@ class Calls {
         fields.push_back(is_owned ? "nullptr" : memory_.pointer(place));
       }
     }
-    return cat({"gpu::Arguments{", jit::join(fields, ", "), "}"});
+    return cat({"gpu::Arguments{", toolchain::join(fields, ", "), "}"});
   }
 
   std::string kernel(const Phase& phase, gpu::Plan plan) const {

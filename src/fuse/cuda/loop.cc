@@ -14,13 +14,13 @@ constexpr const char* kLoop = "ranvier_loop";
 constexpr const char* kTable = "ranvier_table";
 
 std::string compile(const CudaPlan& gpu, int architecture) {
-  return jit::cached_nvrtc_build(program_of(gpu), architecture).image;
+  return toolchain::cached_nvrtc_build(program_of(gpu), architecture).image;
 }
 
 }  // namespace
 
-jit::NvrtcProgram program_of(const CudaPlan& gpu) {
-  jit::NvrtcProgram program = cuda::detail::program_from("fused_scan.cu", emit_cuda(gpu));
+toolchain::NvrtcProgram program_of(const CudaPlan& gpu) {
+  toolchain::NvrtcProgram program = cuda::detail::program_from("fused_scan.cu", emit_cuda(gpu));
   // Each operation is rounded once and subnormal numbers count as zero, as on the CPU.
   program.options.insert(program.options.end(), {"--fmad=false", "--ftz=true", "-w"});
   return program;

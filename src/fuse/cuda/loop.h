@@ -5,14 +5,14 @@
 #include <map>
 #include <mutex>
 
-#include "cuda/driver.h"
 #include "fuse/cuda/plan.h"
-#include "jit/nvrtc.h"
+#include "toolchain/cuda_driver.h"
+#include "toolchain/nvrtc.h"
 
 namespace ranvier::fuse {
 
 /// The source of a fitted plan, with the headers and options that it needs.
-jit::NvrtcProgram program_of(const CudaPlan& gpu);
+toolchain::NvrtcProgram program_of(const CudaPlan& gpu);
 
 /// Several threads and devices may use one at once.
 class CudaLoop {

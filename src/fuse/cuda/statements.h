@@ -7,19 +7,19 @@
 
 #include "fuse/cpu/emit.h"
 #include "fuse/cuda/plan.h"
-#include "jit/text.h"
+#include "toolchain/text.h"
 
 namespace ranvier::fuse::cuda_text {
 
-using jit::cat;
+using toolchain::cat;
 
 inline std::string text(int64_t number) { return std::to_string(number); }
 inline std::string name_of(int id) { return cat({"v", text(id)}); }
 
 inline std::string listed(std::initializer_list<int64_t> numbers) {
-  jit::Strings parts;
+  toolchain::Strings parts;
   for (const int64_t number : numbers) parts.push_back(text(number));
-  return jit::join(parts, ", ");
+  return toolchain::join(parts, ", ");
 }
 
 inline const char* index_type(int64_t size) { return size <= INT32_MAX ? "int32_t" : "int64_t"; }

@@ -202,7 +202,7 @@ void check_program(const Program& program) {
   require(nodes.size() <= kMostNodes, "node", kMostNodes);
   for (int id = 0; id < std::ssize(nodes); ++id) {
     const Node& node = nodes[id];
-    require(node.size >= 0 && node.size <= kMostElements && node.dtype < DType::kNone &&
+    require(node.size >= 0 && node.size <= kMostElements && is_real(node.dtype) &&
                 node.function >= 0 && node.function < std::ssize(functions()) &&
                 (id == 0 || !node.is_argument() || nodes[id - 1].is_argument()) &&
                 std::ranges::all_of(

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/requirement.h"
+#include "cpu/requirement.h"
 #include "ranvier/product.h"
 
 namespace ranvier::fuse {

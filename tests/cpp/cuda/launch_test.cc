@@ -4,10 +4,10 @@
 #include "cuda/emulator.h"
 #include "cuda/program.h"
 #include "cuda/recording_driver.h"
-#include "jit/cache.h"
-#include "jit/files.h"
 #include "ranvier/cuda_product.h"
 #include "ranvier/error.h"
+#include "toolchain/cache.h"
+#include "toolchain/files.h"
 
 namespace ranvier::testing {
 namespace {
@@ -155,14 +155,14 @@ class CudaCompilation : public CudaLaunch {
 #ifdef __SANITIZE_ADDRESS__
     GTEST_SKIP() << "NVRTC is not built for the sanitizers.";
 #endif
-    jit::set_nvrtc_candidates({RANVIER_WHEEL_NVRTC});
+    toolchain::set_nvrtc_candidates({RANVIER_WHEEL_NVRTC});
     const std::string reason = cuda::unavailable_reason();
     if (!reason.empty()) GTEST_SKIP() << reason;
-    jit::set_cache_directory(cache.path());
+    toolchain::set_cache_directory(cache.path());
   }
-  void TearDown() override { jit::set_cache_directory(""); }
+  void TearDown() override { toolchain::set_cache_directory(""); }
 
-  jit::ScratchDirectory cache{::testing::TempDir() + "ranvier-"};
+  toolchain::ScratchDirectory cache{::testing::TempDir() + "ranvier-"};
 };
 
 TEST_F(CudaCompilation, APreparedProductOnlyLaunches) {
@@ -170,7 +170,7 @@ TEST_F(CudaCompilation, APreparedProductOnlyLaunches) {
   cuda::prepare(product);
   ASSERT_EQ(gpu.modules.size(), 3);
   EXPECT_EQ(std::string_view(gpu.modules[0].image, 4), "\177ELF");
-  EXPECT_EQ(jit::cache_usage().entries, 2);
+  EXPECT_EQ(toolchain::cache_usage().entries, 2);
   EXPECT_EQ(gpu.retained, 0);
 
   gpu.calls.clear();
@@ -189,7 +189,8 @@ TEST_F(CudaCompilation, TheOtherKernelsCompile) {
     for (const Plan& other :
          {plan_bitpack(events, nullptr, 1), plan_compact(events, nullptr, nullptr, nullptr),
           plan_write_generated(nullptr, WeightKind::kNormal, 2, 9, 9, nullptr, nullptr, 1)}) {
-      const jit::NvrtcOutput output = jit::compile_with_nvrtc(program_of(other), architecture);
+      const toolchain::NvrtcOutput output =
+          toolchain::compile_with_nvrtc(program_of(other), architecture);
       EXPECT_NE(output.image.find(other.launches[0].kernel), std::string::npos);
       EXPECT_EQ(output.log, "");
     }
@@ -197,13 +198,13 @@ TEST_F(CudaCompilation, TheOtherKernelsCompile) {
 }
 
 TEST_F(CudaCompilation, TheCacheKeepsSymbolsAndErrorsNameTheFile) {
-  const jit::NvrtcProgram named{
+  const toolchain::NvrtcProgram named{
       "named.cu", "template <class T> __global__ void f(T*) {}", {}, {}, {"f<int>", "f<float>"}};
-  const jit::NvrtcOutput cached = jit::cached_nvrtc_build(named, 80);
+  const toolchain::NvrtcOutput cached = toolchain::cached_nvrtc_build(named, 80);
   EXPECT_EQ(cached.symbols, (std::vector<std::string>{"_Z1fIiEvPT_", "_Z1fIfEvPT_"}));
-  EXPECT_EQ(cached.image, jit::compile_with_nvrtc(named, 80).image);
+  EXPECT_EQ(cached.image, toolchain::compile_with_nvrtc(named, 80).image);
   EXPECT_TRUE(failure_of([] {
-                jit::compile_with_nvrtc({"bad.cu", "oops"}, 80);
+                toolchain::compile_with_nvrtc({"bad.cu", "oops"}, 80);
               }).starts_with("CompilationError: NVRTC could not compile bad.cu"));
 }
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "cuda/driver.h"
+#include "toolchain/cuda_driver.h"
 
 namespace ranvier::testing {
 

@@ -6,9 +6,9 @@
 
 #include "fuse/cpu/governor.h"
 #include "fuse/cpu/loop.h"
-#include "jit/files.h"
 #include "ranvier/cpu/thread_pool.h"
 #include "ranvier/error.h"
+#include "toolchain/files.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -62,7 +62,7 @@ Program network() {
 }
 
 TEST(FusedLoop, ThreadsNeverChangeTheResult) {
-  const jit::ScratchDirectory cache(jit::temporary_root() + "/ranvier-test-");
+  const toolchain::ScratchDirectory cache(toolchain::temporary_root() + "/ranvier-test-");
   setenv("RANVIER_CACHE_DIR", cache.path().c_str(), 1);
   const CpuLoop loop(make_plan(network()), RANVIER_SOURCE_DIR "/include");
   std::vector<int32_t> targets(kNeurons);

@@ -36,7 +36,7 @@ class Draws {
 };
 
 inline int width_of(Element element) {
-  if (element <= Element::kBool) return static_cast<int>(8 * size_of(static_cast<DType>(element)));
+  if (element <= Element::kBool) return static_cast<int>(8 * size_of(element));
   if (element >= Element::kInt4) return 4;
   return element == Element::kComplex64 ? 64 : element == Element::kComplex128 ? 128 : 8;
 }

@@ -37,9 +37,8 @@ Bits encode(Element element, int64_t n) {
   if (element == Element::kComplex64) return bits(real) | bits(negated) << 32;
   if (element == Element::kComplex128) return bits(double{real}) | bits(double{negated}) << 64;
   if (element > Element::kBFloat16) return static_cast<uint64_t>(n);
-  return visit_floating(static_cast<DType>(element), [&](auto tag) {
-    return bits(convert<typename decltype(tag)::Type>(real));
-  });
+  return visit_floating(
+      element, [&](auto tag) { return bits(convert<typename decltype(tag)::Type>(real)); });
 }
 
 /// Compares whole buffers, so that a write between a view's elements shows too.

@@ -1,4 +1,4 @@
-"""The compiler's C interface (src/capi/compiler.cc), and the conversions it needs."""
+"""The compiler's C interface (src/kernel/xla/capi.cc), and the conversions it needs."""
 
 import ctypes
 import os

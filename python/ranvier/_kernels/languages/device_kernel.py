@@ -1,4 +1,4 @@
-"""A CUDA kernel that the engine launches on XLA's stream (src/xla/device_launch.h)."""
+"""A CUDA kernel that the engine launches on XLA's stream (src/kernel/xla/device_launch.h)."""
 
 import dataclasses
 import hashlib

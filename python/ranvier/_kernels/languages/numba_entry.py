@@ -1,4 +1,4 @@
-"""The machine code between the engine's call (src/xla/native_kernel.cc) and a Numba kernel.
+"""The machine code between the engine's call (src/kernel/xla/native_kernel.cc) and a Numba kernel.
 
 It is emitted with Numba's own models of arrays and calls, so it follows their layout in any
 release, and it depends only on the signature, so kernels share it. It takes the GIL only after a

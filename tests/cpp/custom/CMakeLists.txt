@@ -1,1 +1,0 @@
-ranvier_add_test(custom)
