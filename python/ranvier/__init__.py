@@ -15,6 +15,7 @@ from ranvier._matrices.generated import *
 from ranvier._runtime import cuda as _cuda
 from ranvier._runtime import native as _native
 from ranvier._runtime.errors import *
+from ranvier._runtime.version import __version__
 from ranvier.compat import *
 from ranvier.compat import renamed as _renamed
 from ranvier.compat.benchmark import *
@@ -22,7 +23,6 @@ from ranvier.compat.custom_kernel import *
 from ranvier.compat.functions import *
 from ranvier.compat.functions.generated import *
 
-__version__ = "0.1.0"
 __version_info__ = tuple(int(part) for part in __version__.split("."))
 
 # Each part lists its own public names. `random` is left out: `import *` would hide Python's.

@@ -12,7 +12,7 @@ import numpy as np
 
 from ranvier._product import products
 from ranvier._product.spec import Connectivity, Format, Operand, Reading, WeightKind
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import (
     Array,
@@ -61,7 +61,7 @@ def check_operand(
 
 def product(
     where: str,
-    layout: Layout,
+    wiring: Wiring,
     data: Any,
     x: Operand,
     *,
@@ -79,7 +79,7 @@ def product(
         ranks: those that `x` may have.
         names: what the caller calls `data` and `x`.
     """
-    conn = layout.conn
+    conn = wiring.conn
     weights, weight_unit = split_array(data)
     check_floating(where, names[0], weights)
     if conn.format != Format.GENERATED:
@@ -91,7 +91,7 @@ def product(
     x, unit = check_operand(
         where, names[1], x, conn.rows if on_rows else conn.cols, ranks, batch_last
     )
-    conn, push = layout.route(on_rows, x)
+    conn, push = wiring.route(on_rows, x)
     result = products.multiply(
         conn, weights, x, push=push, batch_last=batch_last, kind=kind, backend=backend
     )
@@ -148,7 +148,7 @@ def _refuse_exchanged(where: str, spikes: Operand, trace: Any) -> None:
 
 def update(
     where: str,
-    layout: Layout,
+    wiring: Wiring,
     data: Any,
     spikes: Operand,
     trace: Any,
@@ -158,7 +158,7 @@ def update(
     backend: str | None = None,
 ) -> Any:
     """Adds the trace at one end of each entry whose other end spikes, then clips all weights."""
-    conn = layout.conn
+    conn = wiring.conn
     weights, unit = split_array(data)
     check_floating(where, "the weights", weights)
     shape = stored_shape(conn)
@@ -183,7 +183,7 @@ def update(
     )
     is_scalar = lower.size == upper.size == 1
     is_bounded = any(limit is not None for limit in limits)
-    conn, spikes_by_row = layout.route(on_rows, spikes)
+    conn, spikes_by_row = wiring.route(on_rows, spikes)
     result = products.per_synapse(
         conn,
         *((spikes, values) if spikes_by_row else (values, spikes)),
@@ -196,13 +196,13 @@ def update(
     return units.restore(result, unit)
 
 
-def dense(where: str, data: Any) -> tuple[Layout, Any]:
+def dense(where: str, data: Any) -> tuple[Wiring, Any]:
     """A plain matrix as the engine sees it. Integer weights become floats."""
     weights, unit = split_array(data)
     if weights.ndim != 2:
         raise ShapeError(f"{where}: the matrix has shape {weights.shape}; expected two axes.")
     if weights.dtype.kind in "biu":
         weights = weights.astype(float)
-    return Layout(Connectivity(Format.DENSE, len(weights), weights.shape[1])), units.restore(
+    return Wiring(Connectivity(Format.DENSE, len(weights), weights.shape[1])), units.restore(
         weights, unit
     )

@@ -2,14 +2,13 @@
 
 import ctypes
 import math
-from typing import Any
 
 import jax
 import numpy as np
 
-from ranvier._product import plain, spread
+from ranvier._product import plain
 from ranvier._product.spec import ENGINE_ARRAYS, Arrays, Format, Primitive, Reading, Spec
-from ranvier._runtime import backends, native, placement
+from ranvier._runtime import backends, cuda, native
 from ranvier._runtime.arguments import Array
 
 # In the order of the engine's DType.
@@ -35,8 +34,6 @@ def signature(spec: Spec, arrays: Arrays) -> np.ndarray:
 
 def _scratch_bytes(platform: str, fields: np.ndarray) -> int:
     if platform == "cuda":
-        from ranvier._runtime import cuda
-
         return cuda.prepare(fields)
     size = ctypes.c_int64()
     _cpu_scratch_bytes(fields.ctypes.data, fields.size, size)
@@ -65,7 +62,7 @@ def _call_engine(platform: str, spec: Spec, arrays: Arrays) -> Array:
     return call(*args, signature=fields)[0].reshape(spec.result_shape)
 
 
-def _is_matrix_product(spec: Spec) -> bool:
+def is_matrix_product(spec: Spec) -> bool:
     """Whether nothing is sparse, so that XLA's own matrix product is the best there is."""
     by_row = spec.primitive != Primitive.PULL and spec.row_reading != Reading.VALUES
     by_col = spec.primitive != Primitive.PUSH and spec.col_reading != Reading.VALUES
@@ -81,24 +78,7 @@ def trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
             return trace(platform, *args, spec=spec)
     if 0 in spec.result_shape:
         return [jax.numpy.zeros(spec.result_shape, spec.dtype)]
-    if _is_matrix_product(spec) or not backends.runs_natively(platform, spec.backend):
+    if is_matrix_product(spec) or not backends.runs_natively(platform, spec.backend):
         return [plain.product(spec, arrays)]
     assert platform is not None
     return [_call_engine(platform, spec, arrays)]
-
-
-def trace_spread(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
-    """The same, in a program that XLA partitions."""
-    from ranvier._product.primitive import product_p
-
-    if _is_matrix_product(spec) or spec.is_placed:
-        return trace(platform, *args, spec=spec)
-
-    def compute(own: Spec, arrays: Arrays) -> Array:
-        return product_p.bind(*arrays.values(), spec=own.replace(is_placed=True))[0]
-
-    def place(call: placement.Call, *description: Any) -> Any:
-        return placement.by_compiler("A product", call, call, *description)
-
-    with jax.enable_x64(jax.enable_x64.value or spec.dtype.itemsize == 8):
-        return [spread.product(spec, dict(zip(spec.names, args, strict=True)), compute, place)]

@@ -29,7 +29,24 @@ _HINTS = ("active_rows", "active_count")
 
 product_p = KernelPrimitive("ranvier_product")
 product_p.def_outputs(lambda *_, spec: [jax.ShapeDtypeStruct(spec.result_shape, spec.dtype)])
-backends.register(product_p, lowering.trace, lowering.trace_spread)
+
+
+def _trace_spread(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
+    """What the primitive lowers to in a program that XLA partitions."""
+    if lowering.is_matrix_product(spec) or spec.is_placed:
+        return lowering.trace(platform, *args, spec=spec)
+
+    def compute(own: Spec, arrays: Arrays) -> Array:
+        return product_p.bind(*arrays.values(), spec=own.replace(is_placed=True))[0]
+
+    def place(call: placement.Call, *description: Any) -> Any:
+        return placement.by_compiler("A product", call, call, *description)
+
+    with jax.enable_x64(jax.enable_x64.value or spec.dtype.itemsize == 8):
+        return [spread.product(spec, dict(zip(spec.names, args, strict=True)), compute, place)]
+
+
+backends.register(product_p, lowering.trace, _trace_spread)
 
 
 def bind(spec: Spec, arrays: Arrays) -> Array:
@@ -163,7 +180,7 @@ def _batch_as_vectors(spec: Spec, arrays: Arrays, axis: int) -> tuple[Array, int
     x = arrays[name]
     size = x.shape[axis]
     if spec.batch == 1:
-        # One vector has both layouts; keep the one that needs no transposition.
+        # One vector fits both orders of axes; keep the one that needs no transposition.
         neuron_axis = 1 if spec.batch_last else 2
         last = axis > neuron_axis
         x = jnp.moveaxis(x, axis, 0)

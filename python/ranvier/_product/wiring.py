@@ -22,7 +22,7 @@ def _is_compiling() -> bool:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class Layout:
+class Wiring:
     """Both indexes are compressed rows that read the weights of `conn`."""
 
     conn: Connectivity
@@ -59,10 +59,10 @@ class Layout:
             built[from_rows] = reorder.with_places_of(self.conn, index)
         return built[from_rows]
 
-    def indexed(self) -> "Layout":
+    def indexed(self) -> "Wiring":
         needs_forward = self.conn.format == Format.COORDINATE
         forward = self.forward or (self.build(True) if needs_forward else None)
-        return Layout(self.conn, forward, self.reverse or self.build(False))
+        return Wiring(self.conn, forward, self.reverse or self.build(False))
 
     def route(self, on_rows: bool, x: Operand) -> tuple[Connectivity, bool]:
         """The connectivity to use for an operand on that side, and whether it is on its rows.
@@ -83,12 +83,12 @@ class Layout:
         return is_traced(*self.conn.arrays().values())
 
     def to_plain(self) -> dict[str, Any]:
-        """The layout as dicts, numbers and arrays: the form in which pickles hold it."""
+        """The wiring as dicts, numbers and arrays: the form in which pickles hold it."""
         parts = {name: getattr(self, name) for name in ("conn", "forward", "reverse")}
         return {name: vars(c) | {"format": c.format.name} for name, c in parts.items() if c}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Layout":
+    def from_plain(cls, plain: dict[str, Any]) -> "Wiring":
         parts = {name: c | {"format": Format[c["format"]]} for name, c in plain.items()}
         return cls(**{name: Connectivity(**fields) for name, fields in parts.items()})
 
@@ -108,15 +108,19 @@ _built = weakref.WeakKeyDictionary()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Static:
-    """A concrete layout as the static part of a pytree, compared by its contents."""
+    """A concrete wiring as the static part of a pytree, compared by its contents."""
 
-    layout: Layout
+    wiring: Wiring
+
+    def __setstate__(self, state: dict[str, Wiring]) -> None:
+        """A pickled tree structure may have another name for the one field."""
+        object.__setattr__(self, "wiring", *state.values())
 
     def __hash__(self) -> int:
-        return hash(self.layout.digest)
+        return hash(self.wiring.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self.layout.digest == other.layout.digest
+        return isinstance(other, Static) and self.wiring.digest == other.wiring.digest
 
     def __repr__(self) -> str:
-        return f"Static({self.layout.digest[:6].hex()})"
+        return f"Static({self.wiring.digest[:6].hex()})"

@@ -7,7 +7,7 @@ from typing import Any
 
 from jax.interpreters import mlir
 
-from ranvier._runtime import placement, settings
+from ranvier._runtime import cuda, placement, settings
 from ranvier._runtime.errors import KernelFallbackExhaustedError, PerformanceWarning
 from ranvier._runtime.jax_private import Primitive, lower_with_devices
 from ranvier._runtime.platforms import check_backend
@@ -41,8 +41,6 @@ def runs_natively(platform: str | None, backend: str | None) -> bool:
         return True
     reason: str | None = "it has kernels for CPUs and NVIDIA GPUs only"
     if platform == "cuda":
-        from ranvier._runtime import cuda
-
         reason = cuda.unavailable_reason()
     if reason is not None:
         _say_once(

@@ -118,7 +118,7 @@ ad.primitive_transposes[scan_p] = _transpose
 def _reduce(name: str, jac: ArrayLike, rhs: ArrayLike, backend: str | None) -> Array:
     backends.check(backend)
     jac, rhs = jnp.asarray(jac), jnp.asarray(rhs)
-    axes, layout = {
+    axes, expected = {
         "diag": (2, "jac (B, T, N) and rhs (B, T, N)"),
         "block_diag": (3, "jac (B, T, M, K, K) and rhs (B, T, M, K)"),
         "dense": (2, "jac (B, T, N, N) and rhs (B, T, N)"),
@@ -127,7 +127,7 @@ def _reduce(name: str, jac: ArrayLike, rhs: ArrayLike, backend: str | None) -> A
     if rhs.ndim < axes or jac.shape != (
         rhs.shape if name == "diag" else rhs.shape + rhs.shape[-1:]
     ):
-        raise ShapeError(f"{caller}: expected {layout}; got {jac.shape} and {rhs.shape}.")
+        raise ShapeError(f"{caller}: expected {expected}; got {jac.shape} and {rhs.shape}.")
     result, dtype = _arguments.types_of(caller, jac, rhs)
     steps, *state = rhs.shape[-axes:]
     blocks, size = {"diag": (*state, 1), "block_diag": state, "dense": (1, *state)}[name]

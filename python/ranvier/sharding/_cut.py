@@ -38,7 +38,7 @@ def _stored(where: str, matrix: Any, delays: Any, neurons: Partition) -> Any:
         return pre[own], post[own], chosen, *(() if delays is None else [np.asarray(delays)[own]])
 
     sharded = build(where, edges, matrix.shape, neurons, matrix.backend)
-    return indexed(sharded) if matrix._layout.reverse else sharded
+    return indexed(sharded) if matrix._wiring.reverse else sharded
 
 
 def _balanced(where: str, matrices: Sequence[Any], mesh: jax.sharding.Mesh) -> Partition:

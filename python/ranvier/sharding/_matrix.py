@@ -22,11 +22,12 @@ from ranvier._matrices.events.arrays import as_operand
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._product import checked, reorder
 from ranvier._product.spec import Format, Operand, Reading, ShardConnectivity
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.errors import ShapeError, UnsupportedOperationError
 from ranvier.sharding._neurons import Partition
 from ranvier.sharding._places import Extent, Kind, Place, filled
+from ranvier.sharding._shards import NOT_PASSED, ShardedSynapses, on_shards
 
 
 class Index(NamedTuple):
@@ -36,7 +37,7 @@ class Index(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ShardedMatrix:
+class ShardedMatrix(ShardedSynapses):
     """A matrix cut by postsynaptic neuron. `partition`, `from_edges` and the builders make one.
 
     In a step or under `on_shards` it acts as the whole matrix. Elsewhere `x @ W` gives a
@@ -150,12 +151,13 @@ class ShardedMatrix:
         return self._rows
 
     def _on_shards(self, function: Callable[..., Any], *args: Any) -> Any:
-        from ranvier.sharding._shards import on_shards
-
         if self._is_view:
             return function(self, *args)
         self._check_outside()
         return on_shards(function, self, *args)
+
+    def _viewed(self, is_view: bool) -> Self:
+        return dataclasses.replace(self, _is_view=is_view)
 
     def _check_outside(self) -> None:
         if self.partition._is_inside():
@@ -170,7 +172,6 @@ class ShardedMatrix:
         return self._rows is not None and self._weights.shape[-1:] == self._rows.indices.shape[-1:]
 
     def _places(self) -> list[Place | None]:
-        """For each leaf."""
         rows, neurons, synapses = self.shape[0], self.partition, self._synapses
         weights = len(jax.tree.leaves(self._weights))
         extents = [synapses if self._has_own_weights else None] * weights
@@ -203,7 +204,7 @@ class ShardedMatrix:
     def _multiply(self, where: str, x: Operand) -> Any:
         if self._rows is not None:
             options: Any = {"on_rows": True, "batch_last": False, "backend": self.backend}
-            return checked.product(where, Layout(self._conn), self._weights, x, **options)
+            return checked.product(where, Wiring(self._conn), self._weights, x, **options)
         drawn = self._weights._drawn(where)
         # Two more words will hold the shard's first row and column. In place of a fan-out, `whole`
         # tells whether the generator's rows are the sharded side.
@@ -227,11 +228,6 @@ def _flatten(matrix: ShardedMatrix) -> tuple[Any, Any]:
 
 jax.tree_util.register_pytree_with_keys(
     ShardedMatrix, _flatten, lambda static, children: ShardedMatrix(*children, *static)
-)
-
-NOT_PASSED = (
-    "A sharded matrix or array is not an argument of the function that uses it. Pass it among the "
-    "params or the state of sharding.scan, or to sharding.on_shards, not in a closure."
 )
 
 
@@ -263,12 +259,12 @@ def _update(on_pre: bool, matrix: ShardedMatrix, spikes: Any, trace: Any, *limit
     where = f"ShardedMatrix.update_on_{'pre' if on_pre else 'post'}"
     matrix._stored(where)
     sides = matrix.shape[::-1]
-    layout = Layout(
+    wiring = Wiring(
         matrix._conn, None, matrix._columns and matrix._connectivity(matrix._columns, *sides)
     )
     x = as_operand(spikes, Reading.EVENTS)
     options: Any = {"on_rows": on_pre, "backend": matrix.backend}
-    data = checked.update(where, layout, matrix._weights, x, trace, limits, **options)
+    data = checked.update(where, wiring, matrix._weights, x, trace, limits, **options)
     return dataclasses.replace(matrix, _weights=data)
 
 

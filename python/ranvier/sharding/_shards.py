@@ -1,9 +1,10 @@
 """Runs a function of the whole network on the shards of its arguments."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 
@@ -12,7 +13,6 @@ from ranvier._runtime import placement
 from ranvier._runtime.errors import ShapeError
 from ranvier.sharding import _faults
 from ranvier.sharding._device import Device, Value, is_float, report_gathers
-from ranvier.sharding._matrix import NOT_PASSED, ShardedMatrix
 from ranvier.sharding._neurons import Partition, ShardedArray, is_quantity
 from ranvier.sharding._places import Kind, Place
 from ranvier.sharding._program import Program
@@ -20,17 +20,35 @@ from ranvier.sharding._rules import RULES
 from ranvier.simulation import DelayedMatrix
 
 _MOST_AXES = 12
+NOT_PASSED = (
+    "A sharded matrix or array is not an argument of the function that uses it. Pass it among the "
+    "params or the state of sharding.scan, or to sharding.on_shards, not in a closure."
+)
+
+
+class ShardedSynapses(abc.ABC):
+    """What this module needs of a `ShardedMatrix`, whose own methods run through `on_shards`."""
+
+    partition: Partition
+
+    @abc.abstractmethod
+    def _places(self) -> list[Place | None]:
+        """For each leaf."""
+
+    @abc.abstractmethod
+    def _viewed(self, is_view: bool) -> Self:
+        """The matrix as a function of the whole network sees it, or back from that."""
 
 
 def is_part(value: Any) -> bool:
     """Whether `value` is sharded, or left whole, as one thing."""
-    kinds = DataRepresentation, DelayedMatrix, ShardedMatrix, ShardedArray
+    kinds = DataRepresentation, DelayedMatrix, ShardedSynapses, ShardedArray
     return isinstance(value, kinds) or is_quantity(value)
 
 
 def partition_of(part: Any) -> Partition | None:
     inner = part.matrix if isinstance(part, DelayedMatrix) else part
-    return inner.partition if isinstance(inner, ShardedMatrix | ShardedArray) else None
+    return inner.partition if isinstance(inner, ShardedSynapses | ShardedArray) else None
 
 
 def only_partition(where: str, tree: Any) -> Partition:
@@ -45,7 +63,7 @@ def only_partition(where: str, tree: Any) -> Partition:
 
 def _places(part: Any) -> list[Place | None]:
     """For each leaf."""
-    if isinstance(part, ShardedMatrix):
+    if isinstance(part, ShardedSynapses):
         return part._places()
     if isinstance(part, ShardedArray):
         return [Place(part.partition._extent, jax.tree.leaves(part)[0].ndim - 1)]
@@ -58,8 +76,8 @@ def _viewed(part: Any, is_view: bool) -> Any:
     """The part as a function sees it, or back from that. Its leaves stay as they are."""
     if isinstance(part, ShardedArray):
         return part._checked() if is_view else part
-    if isinstance(part, ShardedMatrix):
-        return dataclasses.replace(part, _is_view=is_view)
+    if isinstance(part, ShardedSynapses):
+        return part._viewed(is_view)
     if partition_of(part) is not None:
         return dataclasses.replace(part, matrix=_viewed(part.matrix, is_view))
     return part

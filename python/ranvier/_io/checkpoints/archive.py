@@ -17,6 +17,7 @@ from ranvier._io.checkpoints.decode import Decoder
 from ranvier._io.checkpoints.encode import MANIFEST, Encoder
 from ranvier._io.errors import PathLike, Refusal, naming
 from ranvier._io.npz import Npz
+from ranvier._runtime.version import __version__
 
 VERSION = 1
 
@@ -62,8 +63,6 @@ def save(path: PathLike, obj: Any) -> None:
     Raises:
         TypeError: for a part that cannot be stored whole. Nothing is written.
     """
-    from ranvier import __version__
-
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save takes the path first, and then the object; got {type(path)}.")
     encoder = Encoder()

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from ranvier._io.connectomes import edges, labels, names, numbers, rows, totals
 from ranvier._io.connectomes.blocks import Block
 from ranvier._io.connectomes.job import Connectome, Job
-from ranvier._io.connectomes.table_form import Layout
+from ranvier._io.connectomes.table_form import TableForm
 from ranvier._io.errors import Refusal, shown, unclear
 
 MAX_COLUMNS = 100_000
 _ZEROS = pa.array(["0", "0.0", " 0", "0.000000000000000000e+00"])
 
 
-def _entries(block: Block, found: Layout, targets: list[str], job: Job) -> Any:
+def _entries(block: Block, found: TableForm, targets: list[str], job: Job) -> Any:
     """The block's first column, as `Rows`; each entry's line and column; and the weights."""
     if (part := rows.split(block, found.grid, range(found.grid.width))) is None:
         return None
@@ -35,7 +35,7 @@ def _entries(block: Block, found: Layout, targets: list[str], job: Job) -> Any:
     return part._replace(columns=firsts), np.stack([lines[row], column]), weights
 
 
-def _check_direction(found: Layout) -> None:
+def _check_direction(found: TableForm) -> None:
     claims = [(row, labels.roles(row.text)) for row in found.above]
     if found.header:
         claims.append((found.header, labels.roles(found.header.cells[0], "row")))
@@ -55,7 +55,7 @@ def _check_rows(sources: list[str], targets: list[str], last_has_edges: bool) ->
         raise Refusal(f"the row {shown(sources[-1])} has no column, and may be a note. {remedy}")
 
 
-def read(source: Iterable[Block], found: Layout, job: Job) -> Connectome:
+def read(source: Iterable[Block], found: TableForm, job: Job) -> Connectome:
     """The names are the rows' labels in their order, and then the columns' other labels."""
     job.set_format("adjacency table" if found.header else "matrix without labels", "rows", "skip")
     header, width = found.header, found.grid.width

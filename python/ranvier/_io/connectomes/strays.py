@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from ranvier._io.connectomes.edges import Edges
 from ranvier._io.connectomes.job import Job
 from ranvier._io.connectomes.rows import COMMENT_MARKS, unclear_comment
-from ranvier._io.connectomes.table_form import Layout
+from ranvier._io.connectomes.table_form import TableForm
 from ranvier._io.errors import Refusal, shown, unclear
 
 _RUNS = {"[0-9]+": "0", "[A-Z]+": "A", "[a-z]+": "a", "[^0-9A-Za-z]+": "-"}
@@ -71,7 +71,7 @@ def _check_comments(listed: Edges, first_side: int | None) -> None:
             raise unclear_comment(f"line {listed.places[edge]}", text)
 
 
-def check(listed: Edges, found: Layout, job: Job) -> None:
+def check(listed: Edges, found: TableForm, job: Job) -> None:
     assert found.choice is not None
     columns, count = found.choice[:2], len(listed.weights)
     if found.header:

@@ -36,7 +36,7 @@ class Row(NamedTuple):
         return f"line {self.line}: {shown(self.text)}"
 
 
-class Layout(NamedTuple):
+class TableForm(NamedTuple):
     grid: Grid
     header: Row | None
     choice: columns.Choice | None  # None for a matrix.
@@ -87,7 +87,7 @@ def _recurs(row: Row, others: list[Row]) -> bool:
     return bool({*row.cells[:2]} & {cell for other in others for cell in other.cells[:2]} - {""})
 
 
-def _adjacency(separator: str, header: Row, below: list[Row], is_sure: bool) -> Layout | None:
+def _adjacency(separator: str, header: Row, below: list[Row], is_sure: bool) -> TableForm | None:
     """If `is_sure`, only a table whose rows and columns mostly have the same labels."""
     width, cells = _usual_width(below), header.cells
     if len(cells) == width - 1 and cells[0]:  # R leaves the corner out, and spaces cannot show it.
@@ -112,10 +112,10 @@ def _adjacency(separator: str, header: Row, below: list[Row], is_sure: bool) -> 
     header, first = header._replace(cells=cells), below[0].cells[0]
     if below[0].filled == 1 and first not in others and labels.roles(first, "row"):
         header = Row(below[0].line, below[0].text, [first, *cells[1:]])  # pandas' second corner.
-    return Layout(Grid(separator, width, header.line + 1), header, None, width)
+    return TableForm(Grid(separator, width, header.line + 1), header, None, width)
 
 
-def _headed(separator: str, header: Row, above: list[Row], below: list[Row], job: Job) -> Layout:
+def _headed(separator: str, header: Row, above: list[Row], below: list[Row], job: Job) -> TableForm:
     cells = header.cells
     below = [row for row in below if len(row.cells) >= min(header.filled, 2)] or below
     width = _usual_width(below) or len(cells)
@@ -133,10 +133,10 @@ def _headed(separator: str, header: Row, above: list[Row], below: list[Row], job
             if not row.is_marked and (has_weight or _recurs(row, below)):
                 raise Refusal(f"{row} is an edge above the header. Move line {header.line} up.")
     grid = Grid(separator, width, header.line + 1, choice.weight)
-    return Layout(grid, header._replace(cells=cells), choice, len(cells))
+    return TableForm(grid, header._replace(cells=cells), choice, len(cells))
 
 
-def _find_header(separator: str, rows: list[Row], job: Job) -> Layout | None:
+def _find_header(separator: str, rows: list[Row], job: Job) -> TableForm | None:
     """The first line with the labels of the rows below it, or with the usual or the given names."""
     last = next(iter(_data(rows)[_MAX_TITLE_LINES:]), rows[-1]).line
     for i, row in enumerate(row for row in rows if row.line <= last):
@@ -238,7 +238,7 @@ def _positions(rows: list[Row], filled: int, job: Job) -> columns.Choice:
     return columns.choose(range(len(rows[0].cells)), told, lambda _: False)
 
 
-def _without_usual_header(separator: str, table: list[Row], job: Job) -> Layout:
+def _without_usual_header(separator: str, table: list[Row], job: Job) -> TableForm:
     rows = _data(table)
     width = _usual_width([row for row in rows if len(row.cells) > 1])
     full = [row for row in rows if len(row.cells) == width]
@@ -257,15 +257,15 @@ def _without_usual_header(separator: str, table: list[Row], job: Job) -> Layout:
     filled = max(row.filled for row in full)
     start = max((row.line for row in above if row in rows or is_plain_comment(row.text)), default=0)
     if first.cells[0] and _are_numbers(full[:20]) and _is_matrix(full, filled, job):
-        return Layout(Grid(separator, width, start + 1), None, None, filled, above)
+        return TableForm(Grid(separator, width, start + 1), None, None, filled, above)
     if _is_heading(first, below, job):
         return _headed(separator, first, [], below, job)
     choice = _positions(full, filled, job)
     grid = Grid(separator, width, start + 1, choice.weight)
-    return Layout(grid, None, choice, width if job.names_columns else filled)
+    return TableForm(grid, None, choice, width if job.names_columns else filled)
 
 
-def find(lines: list[tuple[int, str]], job: Job, known_separator: str) -> Layout:
+def find(lines: list[tuple[int, str]], job: Job, known_separator: str) -> TableForm:
     """`lines` are the first that are not blank, with their numbers."""
     separators = known_separator or SEPARATORS
     if lines and (told := re.fullmatch(r'"?sep=([\t;|, ])"?[\t;|, ]*', lines[0][1])):  # Excel's.

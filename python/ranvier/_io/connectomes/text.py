@@ -39,7 +39,7 @@ def _sample(source: Iterator[Block]) -> tuple[list[tuple[int, str]], Iterable[Bl
     return lines, seen
 
 
-def _edge_list(source: Iterable[Block], found: table_form.Layout, job: Job) -> Connectome:
+def _edge_list(source: Iterable[Block], found: table_form.TableForm, job: Job) -> Connectome:
     assert found.choice is not None
     job.set_format("edge list", "pre", "post", "weight", "skip")
     chosen = [column for column in found.choice if column is not None]

@@ -6,10 +6,10 @@ import platform
 import jax
 import jaxlib
 
-import ranvier
 from ranvier._kernels.cpp import engine
 from ranvier._kernels.cpp.targets import list_registered_targets
 from ranvier._runtime import native
+from ranvier._runtime.version import __version__
 
 
 def set_cache_dir(path: engine.PathLike | None) -> None:
@@ -39,7 +39,7 @@ def print_diagnostics() -> None:
     engine.announce_packages()
     targets = list_registered_targets()
     lines = [
-        f"Ranvier: {ranvier.__version__}",
+        f"Ranvier: {__version__}",
         f"Python: {platform.python_version()} on {platform.system()} {platform.machine()}",
         f"JAX: {jax.__version__}",
         f"jaxlib: {jaxlib.__version__}",

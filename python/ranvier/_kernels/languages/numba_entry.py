@@ -1,6 +1,6 @@
 """The machine code between the engine's call (src/kernel/xla/native_kernel.cc) and a Numba kernel.
 
-It is emitted with Numba's own models of arrays and calls, so it follows their layout in any
+It is emitted with Numba's own models of arrays and calls, so it follows them in any
 release, and it depends only on the signature, so kernels share it. It takes the GIL only after a
 kernel has raised, to turn the exception into text.
 """

@@ -93,7 +93,7 @@ def device_code(dispatcher: Any, name: str, arrays: Sequence[Any]) -> DeviceCode
         raise KernelCompilationError(
             f"{name} cannot be compiled for its inputs and outputs {describe(arrays)}: {error}"
         ) from error
-    # Numba does not promise its parameter layout, so check what can be checked.
+    # Numba does not promise how it passes parameters, so check what can be checked.
     entries = _ENTRY.findall(ptx)
     widths = re.findall(r"\.param\s+\.[a-z](\d+)", entries[0][1]) if len(entries) == 1 else None
     if widths != ["64"] * len(parameters_of(arrays)):

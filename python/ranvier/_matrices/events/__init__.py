@@ -1,7 +1,8 @@
 """Spikes, wrapped so that `@` follows them."""
 
-from ranvier._matrices.events.arrays import BinaryArray, EventRepresentation, WeightedArray
+from ranvier._matrices.events.arrays import EventRepresentation
 from ranvier._matrices.events.packed import BitPackedBinary, CompactBinary, bitpack
+from ranvier._matrices.events.unpacked import BinaryArray, WeightedArray
 
 __all__ = [
     "BinaryArray",

@@ -1,8 +1,8 @@
-"""Events held as plain arrays."""
+"""What all arrays of events have in common."""
 
 import abc
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -11,12 +11,8 @@ from ranvier._product import checked
 from ranvier._product.plain import is_event
 from ranvier._product.spec import Operand, Reading
 from ranvier._runtime import units
-from ranvier._runtime.arguments import check_real, split_array
+from ranvier._runtime.arguments import split_array
 from ranvier._runtime.errors import MathError
-from ranvier._runtime.pytree import public_pytree
-
-if TYPE_CHECKING:
-    from ranvier._matrices.events.packed import BitPackedBinary
 
 
 @jax.custom_jvp
@@ -74,10 +70,10 @@ class Events:
         where = f"{name} @ array" if events_first else f"array @ {name}"
         if self.ndim not in (1, 2):
             raise MathError(f"{where}: the events have shape {self.shape}; expected 1 or 2 axes.")
-        layout, weights = checked.dense(where, counted(matrix))
+        wiring, weights = checked.dense(where, counted(matrix))
         x = self._operand(not events_first)
         return checked.product(
-            where, layout, weights, x, on_rows=events_first, batch_last=not events_first
+            where, wiring, weights, x, on_rows=events_first, batch_last=not events_first
         )
 
     def __matmul__(self, matrix: Any) -> Any:
@@ -169,33 +165,3 @@ class EventRepresentation(Events, abc.ABC):
         events = object.__new__(cls)
         (events._value,) = flat_contents
         return events
-
-
-@public_pytree
-class BinaryArray(EventRepresentation):
-    """Spikes. Any value but zero is an event, and its size is not used.
-
-    The derivative by float events is that of the linear product, at silent positions too, which
-    is what surrogate-gradient training needs.
-    """
-
-    def bitpack(self) -> "BitPackedBinary":
-        """The same events, packed into words."""
-        from ranvier._matrices.events.packed import BitPackedBinary
-
-        return BitPackedBinary(self._value)
-
-
-@public_pytree
-class WeightedArray(EventRepresentation):
-    """Graded events, such as spike counts: the exact product, which skips the zeros."""
-
-    def _hold(self, value: Any) -> None:
-        check_real("WeightedArray", "value", value)
-        super()._hold(value)
-
-    def _operand(self, batch_last: bool) -> Operand:
-        return Operand(self._value, Reading.NONZERO)
-
-    def _counted(self) -> Any:
-        return self._value

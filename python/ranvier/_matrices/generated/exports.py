@@ -15,7 +15,7 @@ from ranvier._matrices.generated.generator import refuse_bad
 from ranvier._product import reorder
 from ranvier._product.spec import Connectivity, WeightKind
 from ranvier._product.structure import offset_dtype
-from ranvier._runtime import backends, native, trials
+from ranvier._runtime import backends, cuda, native, trials
 from ranvier._runtime.arguments import Array, as_array, is_traced
 from ranvier._runtime.primitive import KernelPrimitive
 
@@ -35,8 +35,6 @@ def _trace(
         return [jnp.zeros(result.shape, result.dtype) for result in results]
     if backends.runs_natively(platform, backend):
         if platform == "cuda":
-            from ranvier._runtime import cuda
-
             cuda.prepare_generated_dense(kind, generator.size // 3, *shape)
         symbol = f"ranvier_{platform}_generated_dense"
         call = jax.ffi.ffi_call(

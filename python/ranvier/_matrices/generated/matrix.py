@@ -14,7 +14,7 @@ from ranvier._matrices.generated.generator import generator_of, probability, ref
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._product import checked
 from ranvier._product.spec import Connectivity, Format, Operand, Reading, WeightKind
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import Array, check_real, split_array
 from ranvier._runtime.errors import ShapeError, UnsupportedOperationError
@@ -197,7 +197,7 @@ class JITCMatrix(DataRepresentation):
         conn, (coefficients, unit) = conn or self._drawn(where), self._weights()
         product = checked.product(
             where,
-            Layout(conn),
+            Wiring(conn),
             units.restore(refuse_bad(conn.generator, coefficients), unit),
             x,
             on_rows=from_rows == self.corder,

@@ -1,4 +1,4 @@
-"""Compressed rows and compressed columns, in SciPy's layout."""
+"""Compressed rows and compressed columns, in SciPy's form."""
 
 from typing import Any, Self
 
@@ -8,11 +8,12 @@ import numpy as np
 from ranvier._matrices import slicing
 from ranvier._matrices.events.arrays import unwrap
 from ranvier._matrices.stored import from_dense, linear_algebra
+from ranvier._matrices.stored.coordinate import COO
 from ranvier._matrices.stored.delays import CSRDelayLayout, csr_delay_deliver
-from ranvier._matrices.stored.matrix import StoredMatrix, unpack
+from ranvier._matrices.stored.matrix import CONVERSIONS, StoredMatrix, unpack
 from ranvier._matrices.stored.plasticity_rules import Rule, csr_apply_on_post, csr_apply_on_pre
 from ranvier._product import reorder, structure
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import Array, check_shape, check_weights, is_traced, matrix_shape
 from ranvier._runtime.errors import DTypeError
@@ -53,8 +54,8 @@ class CompressedSparseData(StoredMatrix):
         conn = structure.compressed(
             where, indices, indptr, *self._sides(), indptr_dtype=indptr_dtype, check=check_structure
         )
-        layout = Layout(conn)
-        self._store(data, layout.indexed() if precompute_weight_indices else layout, backend)
+        wiring = Wiring(conn)
+        self._store(data, wiring.indexed() if precompute_weight_indices else wiring, backend)
 
     @property
     def indices(self) -> Array:
@@ -105,8 +106,6 @@ class CompressedSparseData(StoredMatrix):
             weights: one per edge, or one for all. Integers, such as synapse counts, become floats.
             shape: by default, the smallest square that holds the edges.
         """
-        from ranvier._matrices.stored.coordinate import COO
-
         where = f"{cls.__name__}.from_edges"
         ends = [structure.integers(where, "pre", pre), structure.integers(where, "post", post)]
         if shape is None:
@@ -271,3 +270,6 @@ class CSC(CompressedSparseData):
 
     def slice_rows(self, index: Any) -> "CSC":
         return super().slice_rows(index).tocsc()
+
+
+CONVERSIONS.update(CSR=CSR, CSC=CSC)

@@ -7,10 +7,10 @@ import numpy as np
 
 from ranvier._matrices.events.arrays import Events
 from ranvier._matrices.stored import from_dense
-from ranvier._matrices.stored.matrix import StoredMatrix, unpack
+from ranvier._matrices.stored.matrix import CONVERSIONS, StoredMatrix, unpack
 from ranvier._product import reorder, structure
 from ranvier._product.spec import Connectivity, Format
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime.arguments import Array, as_array, is_traced
 from ranvier._runtime.pytree import public_pytree
 
@@ -82,7 +82,7 @@ class COO(StoredMatrix):
         reverse = (
             _sorted_index("col", conn.indices, ptr, *self.shape[::-1]) if cols_sorted else None
         )
-        self._store(data, Layout(conn, forward, reverse), backend)
+        self._store(data, Wiring(conn, forward, reverse), backend)
 
     @property
     def row(self) -> Array:
@@ -103,7 +103,7 @@ class COO(StoredMatrix):
     @property
     def ptr(self) -> Array | None:
         """The offsets along the sorted axis, or None if there is none."""
-        return self._layout.build(self.rows_sorted).indptr if any(self._flags) else None
+        return self._wiring.build(self.rows_sorted).indptr if any(self._flags) else None
 
     @property
     def info(self) -> COOInfo:
@@ -131,7 +131,7 @@ class COO(StoredMatrix):
         matrix = COO(
             self._values(order), row[order], col[order], shape=self.shape, rows_sorted=True
         )
-        return self._replace(data=matrix.data, _layout=matrix._layout, _flags=matrix._flags)
+        return self._replace(data=matrix.data, _wiring=matrix._wiring, _flags=matrix._flags)
 
     def tocoo(self) -> "COO":
         return self
@@ -139,8 +139,8 @@ class COO(StoredMatrix):
     def _transposed(self) -> "COO":
         shape = self.shape[::-1]
         conn = Connectivity(Format.COORDINATE, *shape, indices=self.row, row_indices=self.col)
-        layout = Layout(conn, forward=self._layout.reverse, reverse=self._layout.forward)
-        return self._replace(shape=shape, _layout=layout, _flags=self._flags[::-1])
+        wiring = Wiring(conn, forward=self._wiring.reverse, reverse=self._wiring.forward)
+        return self._replace(shape=shape, _wiring=wiring, _flags=self._flags[::-1])
 
     def _updated_data(
         self, events: Any, trace: Any, limits: Any, inplace: bool, backend: str | None, on_pre: bool
@@ -180,3 +180,6 @@ class COO(StoredMatrix):
     ) -> Any:
         """As `update_on_pre`. Unlike on other matrices, the events come first."""
         return self._updated_data(post_events, pre_trace, (w_min, w_max), inplace, backend, False)
+
+
+CONVERSIONS.update(COO=COO)

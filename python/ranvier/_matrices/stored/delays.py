@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._matrices.events.arrays import WeightedArray, as_operand, unwrap
+from ranvier._matrices.events.arrays import as_operand, unwrap
+from ranvier._matrices.events.unpacked import WeightedArray
 from ranvier._product import checked, products, reorder, structure
 from ranvier._product.spec import Operand, Reading
 from ranvier._runtime import traced, units

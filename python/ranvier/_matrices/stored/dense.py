@@ -79,10 +79,10 @@ class Dense(DataRepresentation):
             size = self.shape[not from_rows]
             check_shape(where, "x", values, (size,), (None, size) if from_rows else (size, None))
             return units.attach(values @ data if from_rows else data @ values, unit, other_unit)
-        layout, data = checked.dense(where, self.data)
+        wiring, data = checked.dense(where, self.data)
         return checked.product(
             where,
-            layout,
+            wiring,
             data,
             x,
             on_rows=from_rows,
@@ -92,10 +92,10 @@ class Dense(DataRepresentation):
 
     def _update(self, spikes: Any, trace: Any, limits: tuple[Any, Any], *, on_pre: bool) -> Self:
         where = f"Dense.update_on_{'pre' if on_pre else 'post'}"
-        layout, data = checked.dense(where, self.data)
+        wiring, data = checked.dense(where, self.data)
         x = as_operand(spikes, Reading.EVENTS)
         data = checked.update(
-            where, layout, data, x, trace, limits, on_rows=on_pre, backend=self.backend
+            where, wiring, data, x, trace, limits, on_rows=on_pre, backend=self.backend
         )
         return self._replace(data=data)
 

@@ -9,7 +9,7 @@ from ranvier._matrices import slicing
 from ranvier._matrices.stored import from_dense
 from ranvier._matrices.stored.matrix import StoredMatrix, unpack
 from ranvier._product import structure
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import Array, is_traced
 from ranvier._runtime.pytree import public_pytree
@@ -43,8 +43,8 @@ class FixedNumConn(StoredMatrix):
         super().__init__(shape=shape, buffers=buffers)
         where = type(self).__name__
         data, indices = unpack(where, ("data", "indices"), data, indices)
-        layout = Layout(structure.fixed(where, indices, *self._sides()))
-        self._store(data, layout.indexed() if precompute_weight_indices else layout, backend)
+        wiring = Wiring(structure.fixed(where, indices, *self._sides()))
+        self._store(data, wiring.indexed() if precompute_weight_indices else wiring, backend)
 
     @property
     def indices(self) -> Array:

@@ -1,19 +1,17 @@
 """Diagonals and linear systems of compressed matrices."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._matrices.stored.matrix import StoredMatrix
 from ranvier._product import reorder
 from ranvier._runtime import placement, units
 from ranvier._runtime.arguments import as_array, check_real, check_shape, is_traced, split_array
 from ranvier._runtime.errors import ShapeError
-
-if TYPE_CHECKING:
-    from ranvier._matrices.stored.compressed import CompressedSparseData
 
 
 def diagonal_of(where: str, other: Any, shape: tuple[int, int], unit: units.Unit) -> Any:
@@ -24,7 +22,7 @@ def diagonal_of(where: str, other: Any, shape: tuple[int, int], unit: units.Unit
     return diagonal
 
 
-def diag_add(matrix: "CompressedSparseData", other: Any) -> Any:
+def diag_add(matrix: StoredMatrix, other: Any) -> Any:
     conn = matrix._conn
     values, unit = units.split(matrix._values(expand=True))
     diagonal = diagonal_of(f"{type(matrix).__name__}.diag_add", other, matrix.shape, unit)
@@ -56,7 +54,7 @@ def check_system(where: str, shape: tuple[int, int], b: Any) -> tuple[Any, units
     return rhs, unit
 
 
-def solve(matrix: "CompressedSparseData", b: Any) -> Any:
+def solve(matrix: StoredMatrix, b: Any) -> Any:
     """By SciPy's SuperLU, on the host. Derivatives come from the product and further solves."""
     rhs, rhs_unit = check_system("solve", matrix.shape, b)
     values, unit = units.split(matrix._values(expand=True))

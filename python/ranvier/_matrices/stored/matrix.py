@@ -1,8 +1,8 @@
-"""The matrices that store their entries. A format supplies its layout; all else is here."""
+"""The matrices that store their entries. A format supplies its wiring; all else is here."""
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,13 @@ from ranvier._matrices.base import (
 from ranvier._matrices.events.arrays import as_operand, unwrap
 from ranvier._product import checked, reorder
 from ranvier._product.spec import Connectivity, Format, Operand, Reading
-from ranvier._product.wiring import Layout, Static
+from ranvier._product.wiring import Static, Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import as_array, check_weights, is_traced, split_array
 from ranvier._runtime.errors import ShapeError
 
-if TYPE_CHECKING:
-    from ranvier._matrices.stored.compressed import CSC, CSR
-    from ranvier._matrices.stored.coordinate import COO
-
+# CSR, CSC and COO by name. Every format converts to them, and they derive from the class below.
+CONVERSIONS: dict[str, Any] = {}
 
 # Each format's index arrays by their public names, and their fields in a Connectivity.
 _INDEX_ARRAYS = {
@@ -56,22 +54,22 @@ class StoredMatrix(DataRepresentation):
     pytree; see `with_static_structure`.
     """
 
-    _flipped: ClassVar[bool] = False  # Whether the layout's rows are the matrix's columns.
+    _flipped: ClassVar[bool] = False  # Whether the wiring's rows are the matrix's columns.
     _adds_densely: ClassVar[bool] = True  # Whether + and - give a plain array.
 
-    _internal = (*DataRepresentation._internal, "_layout", "_flags", "_is_static")
+    _internal = (*DataRepresentation._internal, "_wiring", "_flags", "_is_static")
 
     data: Any
-    _layout: Layout
+    _wiring: Wiring
     _is_static = False
     _flags: tuple[Any, ...] = ()  # A format's own static fields.
 
-    def _store(self, data: Any, layout: Layout, backend: str | None) -> None:
-        self.data, self._layout, self.backend = unwrap(data), layout, backend
-        check_weights(type(self).__name__, "data", self.data, checked.stored_shape(layout.conn))
+    def _store(self, data: Any, wiring: Wiring, backend: str | None) -> None:
+        self.data, self._wiring, self.backend = unwrap(data), wiring, backend
+        check_weights(type(self).__name__, "data", self.data, checked.stored_shape(wiring.conn))
 
     def _sides(self) -> tuple[int, int]:
-        """The layout's rows and columns."""
+        """The wiring's rows and columns."""
         return self.shape[::-1] if self._flipped else self.shape
 
     def _as(self, cls: Any, data: Any, conn: Connectivity, **fields: Any) -> Any:
@@ -79,11 +77,11 @@ class StoredMatrix(DataRepresentation):
         shape = (conn.cols, conn.rows) if cls._flipped else (conn.rows, conn.cols)
         is_static = self._is_static and not is_traced(*conn.arrays().values())
         fields = {"_flags": cls._flags, "_is_static": is_static, **fields}
-        return self._replace(cls, data=data, shape=shape, _layout=Layout(conn), **fields)
+        return self._replace(cls, data=data, shape=shape, _wiring=Wiring(conn), **fields)
 
     @property
     def _conn(self) -> Connectivity:
-        return self._layout.conn
+        return self._wiring.conn
 
     @property
     def dtype(self) -> np.dtype:
@@ -97,8 +95,8 @@ class StoredMatrix(DataRepresentation):
     @property
     def _is_indexed(self) -> bool:
         """Whether events can be followed from both sides."""
-        has_forward = self._layout.forward is not None or self._conn.format != Format.COORDINATE
-        return has_forward and self._layout.reverse is not None
+        has_forward = self._wiring.forward is not None or self._conn.format != Format.COORDINATE
+        return has_forward and self._wiring.reverse is not None
 
     def __repr__(self) -> str:
         weight = units.split(self.data)[0]
@@ -117,33 +115,33 @@ class StoredMatrix(DataRepresentation):
     # As a pytree and a pickle
 
     def _take_apart(self) -> tuple[dict[str, Any], Any]:
-        layout, children = self._layout, {"data": self.data}
+        wiring, children = self._wiring, {"data": self.data}
         if self._is_static:
-            return children, (self._flags, Static(layout))
-        fields = _INDEX_ARRAYS[layout.conn.format]
-        children |= {name: getattr(layout.conn, field) for name, field in fields.items()}
-        indexes = {"forward_index": layout.forward, "reverse_index": layout.reverse}
+            return children, (self._flags, Static(wiring))
+        fields = _INDEX_ARRAYS[wiring.conn.format]
+        children |= {name: getattr(wiring.conn, field) for name, field in fields.items()}
+        indexes = {"forward_index": wiring.forward, "reverse_index": wiring.reverse}
         children |= {name: index for name, index in indexes.items() if index is not None}
-        return children, (self._flags, layout.conn.format)
+        return children, (self._flags, wiring.conn.format)
 
     def _put_together(self, children: dict[str, Any], static: Any) -> None:
         self.data = children["data"]
         self._flags, structure = static
         self._is_static = isinstance(structure, Static)
         if self._is_static:
-            self._layout = structure.layout
+            self._wiring = structure.wiring
             return
         arrays = {field: children[name] for name, field in _INDEX_ARRAYS[structure].items()}
         conn = Connectivity(structure, *self._sides(), **arrays)
-        self._layout = Layout(conn, children.get("forward_index"), children.get("reverse_index"))
+        self._wiring = Wiring(conn, children.get("forward_index"), children.get("reverse_index"))
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {"layout": self._layout.to_plain(), "flags": self._flags, "static": self._is_static}
+        own = {"layout": self._wiring.to_plain(), "flags": self._flags, "static": self._is_static}
         return super().__getstate__() | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._layout = Layout.from_plain(state["layout"])
+        self._wiring = Wiring.from_plain(state["layout"])
         self._flags, self._is_static = state["flags"], state["static"]
 
     def with_static_structure(self) -> Self:
@@ -151,7 +149,7 @@ class StoredMatrix(DataRepresentation):
 
         Its indices are compiled into each program, so another structure compiles again.
         """
-        if self._layout.is_traced:
+        if self._wiring.is_traced:
             raise ValueError(
                 "with_static_structure: the indices are traced. Call it outside jit, scan or vmap."
             )
@@ -162,7 +160,7 @@ class StoredMatrix(DataRepresentation):
 
         Products and plasticity then follow the spikes from either side.
         """
-        return self._replace(_layout=self._layout.indexed())
+        return self._replace(_wiring=self._wiring.indexed())
 
     # Products and plasticity
 
@@ -172,7 +170,7 @@ class StoredMatrix(DataRepresentation):
             data = data.astype(jnp.result_type(data.dtype, split_array(x.value)[0]))
         return checked.product(
             where,
-            self._layout,
+            self._wiring,
             data,
             x,
             on_rows=from_rows != self._flipped,
@@ -185,7 +183,7 @@ class StoredMatrix(DataRepresentation):
         x = as_operand(spikes, Reading.EVENTS)
         data = checked.update(
             where,
-            self._layout,
+            self._wiring,
             self.data,
             x,
             trace,
@@ -303,13 +301,11 @@ class StoredMatrix(DataRepresentation):
 
         return units.linear(scatter, self._values(expand=True))
 
-    def tocoo(self) -> "COO":
-        """The entries in their stored order, each with its own weight."""
-        from ranvier._matrices.stored.coordinate import COO
-
+    def tocoo(self) -> Any:
+        """A `COO` of the entries in their stored order, each with its own weight."""
         rows, cols = map(as_array, self._coordinates())
         conn = Connectivity(Format.COORDINATE, *self.shape, indices=cols, row_indices=rows)
-        return self._as(COO, self._values(expand=True), conn)
+        return self._as(CONVERSIONS["COO"], self._values(expand=True), conn)
 
     def _compressed(self, cls: Any) -> Any:
         if type(self) is cls:
@@ -318,17 +314,13 @@ class StoredMatrix(DataRepresentation):
         conn = reorder.compress(*self._coordinates()[::step], *self.shape[::step])
         return self._as(cls, self._values(conn.permutation), reorder.in_own_order(conn))
 
-    def tocsr(self) -> "CSR":
+    def tocsr(self) -> Any:
         """The entries by row. Those of one row keep their order, and repeats stay apart."""
-        from ranvier._matrices.stored.compressed import CSR
+        return self._compressed(CONVERSIONS["CSR"])
 
-        return self._compressed(CSR)
-
-    def tocsc(self) -> "CSC":
+    def tocsc(self) -> Any:
         """The entries by column."""
-        from ranvier._matrices.stored.compressed import CSC
-
-        return self._compressed(CSC)
+        return self._compressed(CONVERSIONS["CSC"])
 
     def __getitem__(self, index: Any) -> Any:
         """Dense rows, or with a pair of indices, elements; both as for a NumPy array."""

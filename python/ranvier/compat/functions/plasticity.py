@@ -12,7 +12,7 @@ from typing import Any
 from ranvier._matrices.events.arrays import as_operand, unwrap
 from ranvier._product import checked, structure
 from ranvier._product.spec import Connectivity, Reading
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime.arguments import Backend, Shape, check_shape, matrix_shape
 
 
@@ -28,7 +28,7 @@ def _update(
 ) -> Any:
     x = as_operand(spikes, Reading.EVENTS)
     return checked.update(
-        where, Layout(conn), weight, x, trace, limits, on_rows=on_rows, backend=backend
+        where, Wiring(conn), weight, x, trace, limits, on_rows=on_rows, backend=backend
     )
 
 
@@ -43,8 +43,8 @@ def update_dense_on_binary_pre(
 ) -> Any:
     """Plasticity on pre, of a dense matrix."""
     where = "update_dense_on_binary_pre"
-    layout, weight = checked.dense(where, weight)
-    return _update(where, layout.conn, True, weight, pre_spike, post_trace, (w_min, w_max), backend)
+    wiring, weight = checked.dense(where, weight)
+    return _update(where, wiring.conn, True, weight, pre_spike, post_trace, (w_min, w_max), backend)
 
 
 def update_dense_on_binary_post(
@@ -58,9 +58,9 @@ def update_dense_on_binary_post(
 ) -> Any:
     """Plasticity on post, of a dense matrix."""
     where = "update_dense_on_binary_post"
-    layout, weight = checked.dense(where, weight)
+    wiring, weight = checked.dense(where, weight)
     return _update(
-        where, layout.conn, False, weight, post_spike, pre_trace, (w_min, w_max), backend
+        where, wiring.conn, False, weight, post_spike, pre_trace, (w_min, w_max), backend
     )
 
 

@@ -18,7 +18,7 @@ from ranvier._matrices.events.arrays import as_operand, unwrap
 from ranvier._matrices.events.packed import listed
 from ranvier._product import checked, structure
 from ranvier._product.spec import Connectivity, Operand, Reading
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime.arguments import Backend, Shape, check_shape, matrix_shape, split_array
 from ranvier._runtime.errors import ShapeError
 
@@ -39,7 +39,7 @@ def _product(
     ranks = (2,) if "mm" in where else (1,)
     return checked.product(
         where,
-        Layout(conn),
+        Wiring(conn),
         data,
         x,
         on_rows=bool(transpose),
@@ -71,8 +71,8 @@ def _coo(where: str, data: Any, row: Any, col: Any, shape: Shape, *rest: Any) ->
 
 
 def _dense(where: str, weights: Any, *rest: Any) -> Any:
-    layout, data = checked.dense(where, weights)
-    return _product(where, layout.conn, data, *rest)
+    wiring, data = checked.dense(where, weights)
+    return _product(where, wiring.conn, data, *rest)
 
 
 def _indexed(

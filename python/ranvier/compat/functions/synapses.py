@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ranvier._product import checked, structure
-from ranvier._product.wiring import Layout
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import Backend, Shape, is_traced, matrix_shape
 
@@ -139,6 +139,6 @@ def csr_slice_rows(
         rows = np.where((rows >= 0) & (rows < conn.rows), rows.astype(np.int64), -1)
     selector = checked.row_selector(rows.ravel(), conn.rows)
     dense = checked.product(
-        where, Layout(conn), data, selector, on_rows=True, batch_last=False, backend=backend
+        where, Wiring(conn), data, selector, on_rows=True, batch_last=False, backend=backend
     )
     return units.linear(lambda plain: plain.reshape(*rows.shape, conn.cols), dense)
