@@ -32,7 +32,7 @@ class ShardedBatchError(UnsupportedOperationError):
 
 def _product(graph: Graph, out: Any, *operands: Value, spec: Spec) -> Any:
     arrays = dict(zip(spec.names, operands, strict=True))
-    if lowering._is_matrix_product(spec):
+    if lowering.is_matrix_product(spec):
         types = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in arrays.items()}
         jaxpr = jax.make_jaxpr(lambda named: plain.product(spec, named))(types)
         return _inline(graph, jaxpr, operands, [])
