@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks import floor, harness, plain
 
 import ranvier
+from ranvier._selftest import references
 from ranvier.models._networks import coba
 
 # The first 50 ms are a transient, with fewer spikes than follow.
@@ -56,7 +57,7 @@ def _verify(scan: Callable[..., Any], steps: int, library: Any, run: Any, args: 
         return coba.record(scan, steps, matrices, state, library)
 
     last, spikes = jax.jit(record)(*args)
-    coba.verify(coba.build(len(last.v), 0)[0], args[1], last, spikes)
+    references.verify_coba(coba.build(len(last.v), 0)[0], args[1], last, spikes)
     same_activity(run(*args), last)
 
 

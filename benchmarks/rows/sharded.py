@@ -3,7 +3,6 @@
 It needs no peer, and runs alone as `python -m benchmarks.rows.sharded [coba] [brunel] [share]`.
 """
 
-import argparse
 import functools
 import json
 import math
@@ -83,7 +82,7 @@ def _records(name: str) -> Iterator[harness.Record]:
     programs, figures = {}, {}
     for devices in range(5):
         mesh = sharding.Partition.even(devices, devices).mesh if devices else None
-        network = module.network(argparse.Namespace(scale=scale, seed=0, g=5, eta=2, mesh=mesh))
+        network = module.network(scale=scale, seed=0, mesh=mesh)
         if not devices:
             _check_against_plain_jax(network)
         where = f"on {devices} of 4 devices" if devices else "unsharded"

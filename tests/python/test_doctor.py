@@ -130,7 +130,9 @@ def driver_in(folder, lacks=None, devices=1):
         "cuDeviceGetAttribute": "*out = 9;",
         "cuDriverGetVersion": "*out = 13000;",
     }
-    names = set(re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/toolchain/cuda_driver.cc").read_text())) - {lacks}
+    names = set(
+        re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/toolchain/cuda_driver.cc").read_text())
+    ) - {lacks}
     source = "".join(f"int {n}(int* out) {{ {bodies.get(n, '')} return 0; }}\n" for n in names)
     command = [os.environ.get("CXX", "g++"), "-xc", "-", "-shared", "-fPIC", "-o", "libcuda.so.1"]
     subprocess.run(command, input=source, text=True, cwd=folder, check=True)

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 
 import ranvier
+from ranvier._runtime.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from ranvier._cli import benchmark_performance, demo, doctor, files, inspect, run
+    from ranvier._cli import benchmark_performance, demo, doctor, inspect, run
 
     commands = {
         "run": run,
@@ -29,6 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         return commands[args.command].run(args)
-    except files.UsageError as error:
+    except UsageError as error:
         print(f"ranvier {args.command}: {error}", file=sys.stderr)
         return 2

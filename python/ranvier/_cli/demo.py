@@ -4,23 +4,24 @@ import argparse
 import json
 import math
 import sys
-import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-import ranvier
 from ranvier import simulation
-from ranvier._cli import connectome, devices, files
+from ranvier._cli import connectome as connectome_arguments
+from ranvier._cli import devices, files
+from ranvier._cli.numbers import number
 from ranvier._fuse.loop import CANNOT_FUSE
-from ranvier.models._networks import brunel, coba, cobahh, cuba, microcircuit
-from ranvier.models._networks.network import STEP_MS, Network, number
+from ranvier._runtime.errors import UsageError
+from ranvier.models._networks import brunel, coba, cobahh, connectome, cuba, microcircuit
+from ranvier.models._networks.network import STEP_MS, Network
+from ranvier.models._networks.run import Outcome, on_one_device
+from ranvier.models._networks.run_sharded import on_mesh
 
-# Each has `network(args)`, and perhaps `add_arguments(parser)`, MAX_SCALE and WARMUP_MS.
-# One with `findings` adds to the report; one with `draw` draws its own raster, of any neurons.
+# Each has `network`, and perhaps MAX_SCALE and WARMUP_MS. Its docstring is its help.
 NETWORKS: dict[str, Any] = {
     "coba": coba,
     "cuba": cuba,
@@ -33,14 +34,6 @@ MAX_MS = 1e7
 RASTER_NEURONS = 400
 RASTER_MS = 10_000
 INTERRUPTED = 130
-
-
-class Outcome(NamedTuple):
-    counts: np.ndarray  # Of each neuron's spikes.
-    steps: int
-    seconds: float
-    is_fused: bool
-    recording: simulation.Recording | None
 
 
 def _add_common(parser: argparse.ArgumentParser, max_scale: float | None, inner: bool) -> None:
@@ -61,6 +54,12 @@ def _add_common(parser: argparse.ArgumentParser, max_scale: float | None, inner:
     devices.add_arguments(add)
 
 
+def _add_brunel(parser: argparse.ArgumentParser) -> None:
+    strength, drive = "inhibition over excitation (5)", "external rate over the threshold rate (2)"
+    parser.add_argument("--g", type=number(float, 0, 100), default=5, help=strength)
+    parser.add_argument("--eta", type=number(float, 0, 1000), default=2, help=drive)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_common(parser, coba.MAX_SCALE, inner=False)
     subparsers = parser.add_subparsers(dest="network", metavar="NETWORK", required=True)
@@ -68,43 +67,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         summary = module.__doc__.partition("\n")[0]
         own = subparsers.add_parser(name, help=summary, description=module.__doc__)
         _add_common(own, getattr(module, "MAX_SCALE", None), inner=True)
-        if hasattr(module, "add_arguments"):
-            module.add_arguments(own)
+    _add_brunel(subparsers.choices["brunel"])
+    connectome_arguments.add_arguments(subparsers.choices["connectome"])
+
+
+def _build(args: argparse.Namespace) -> Network:
+    if args.network == "connectome":
+        return connectome_arguments.network(args)
+    own = {"g": args.g, "eta": args.eta} if args.network == "brunel" else {}
+    return NETWORKS[args.network].network(args.scale, args.seed, args.mesh, **own)
 
 
 def _simulate(network: Network, warmup: int, steps: int, args: argparse.Namespace) -> Outcome:
-    """After Ctrl-C, the outcome has fewer steps."""
-    draws = hasattr(NETWORKS[args.network], "draw")
-    stride = 1 if draws else math.ceil(network.neurons / RASTER_NEURONS)
-    if args.mesh is not None:
-        return Outcome(*devices.simulate(network, warmup, steps, stride if args.plot else 0, args))
-    shown = slice(None, None, stride)
-    times: list[float] = []
-
-    def step(carry: Any, _: None) -> Any:
-        carry, counts = carry
-        carry, spikes = network.advance(carry)
-        return (carry, counts + spikes), simulation.record(spikes, shown) if args.plot else None
-
-    def run(carry: Any, length: int) -> Any:
-        times.clear()
-        return simulation.run(
-            step,
-            (carry, jnp.zeros(network.neurons, np.int32)),
-            length=length,
-            fuse=not args.no_fuse,
-            progress=False if args.json else None,
-            watch=lambda *_: times.append(time.perf_counter()),
-        )
-
-    carry = run(network.start(), warmup)[0][0] if warmup else network.start()
-    try:
-        (_, counts), recording = run(carry, steps)
-    except simulation.Interrupted as stop:
-        if stop.steps == 0:
-            raise
-        (_, counts), recording, steps = stop.state, stop.outputs, stop.steps
-    return Outcome(np.asarray(counts), steps, times[-1] - times[0], not args.no_fuse, recording)
+    # A connectome's raster shows the neurons that respond, which may be any.
+    stride = 1 if args.network == "connectome" else math.ceil(network.neurons / RASTER_NEURONS)
+    options: dict[str, Any] = {
+        "stride": stride if args.plot else 0,
+        "fuse": not args.no_fuse,
+        "progress": False if args.json else None,
+    }
+    if args.mesh is None:
+        return on_one_device(network, warmup, steps, **options)
+    return on_mesh(network, warmup, steps, args.mesh, devices.checkpoints(args, warmup), **options)
 
 
 def _simulate_somehow(
@@ -119,29 +103,6 @@ def _simulate_somehow(
         print(f"ranvier demo: running lax.scan, which is slower: {reason}", file=sys.stderr)
     args.no_fuse = True
     return _simulate(network, warmup, steps, args)
-
-
-def _draw(network: Network, recording: simulation.Recording, axes: Any) -> None:
-    steps, ids = recording.events(start=1)
-    population = np.searchsorted(np.cumsum(list(network.populations.values())), ids, "right")
-    for k, name in enumerate(network.populations):
-        own = steps[population == k], ids[population == k]
-        ranvier.plot.raster(
-            own, dt=STEP_MS, neurons=network.neurons, ax=axes, color=f"C{k}", label=name
-        )
-    title = f"{network.title}: {len(recording.neurons)} of {network.neurons:,} neurons"
-    axes.set(title=title.replace("$", r"\$"), xlim=(0, len(recording) * STEP_MS))
-
-
-def _plot(network: Network, recording: simulation.Recording, args: argparse.Namespace) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 4.5), layout="constrained")
-    getattr(NETWORKS[args.network], "draw", _draw)(network, recording, figure.subplots())
-    legend = figure.legend(loc="outside upper right", ncols=8, frameon=False)
-    for mark in legend.get_lines():
-        mark.set_markersize(7)
-    figure.savefig(args.plot, dpi=130)
 
 
 def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str:
@@ -162,8 +123,12 @@ def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str
         "wall_over_model_time": outcome.seconds / model_seconds,
         "population_rates_hz": network.rates(outcome.counts, outcome.steps),
     }
-    findings: Any = getattr(NETWORKS[args.network], "findings", lambda *_: ({}, []))
-    more, more_lines = findings(network, outcome.counts, model_seconds, args)
+    more: dict[str, Any] = {}
+    more_lines: list[str] = []
+    if isinstance(network, connectome.Named):
+        more, more_lines = connectome_arguments.findings(
+            network, outcome.counts, model_seconds, args
+        )
     if args.json:
         return json.dumps(report | more)
     if report["devices"] > 1:
@@ -186,7 +151,7 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         files.check_plot(args.plot)
         if args.ms > RASTER_MS:
-            raise files.UsageError(f"--plot: a raster holds at most {RASTER_MS} ms; lower --ms.")
+            raise UsageError(f"--plot: a raster holds at most {RASTER_MS} ms; lower --ms.")
     if args.scale > (most := getattr(module, "MAX_SCALE", 1)):
         print(f"ranvier demo: --scale: {args.network} goes up to {most}.", file=sys.stderr)
         return 2
@@ -196,7 +161,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         with devices.failing_fast():
             args.mesh = devices.start(args)
-            network = module.network(args) if args.mesh is None else devices.build(module, args)
+            network = _build(args) if args.mesh is None else devices.build(lambda: _build(args))
             outcome = _simulate_somehow(network, warmup, steps, args)
     except KeyboardInterrupt:
         print("ranvier demo: interrupted before there was anything to report.", file=sys.stderr)
@@ -205,8 +170,10 @@ def run(args: argparse.Namespace) -> int:
         return 0
     print(_report(network, outcome, args))
     if outcome.recording is not None:
+        from ranvier.plot._figures import raster_figure  # It needs matplotlib.
+
         try:
-            _plot(network, outcome.recording, args)
+            raster_figure(network, outcome.recording).savefig(args.plot, dpi=130)
         except OSError as error:
             print(f"ranvier demo: --plot: {error}.", file=sys.stderr)
             return 1

@@ -1,12 +1,10 @@
-"""`ranvier demo` on several devices and processes, with checkpoints."""
+"""The arguments of `ranvier demo` for several devices and processes, and for checkpoints."""
 
 import argparse
 import contextlib
-import functools
 import hashlib
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,12 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ranvier import sharding, simulation
-from ranvier._cli.files import UsageError
-from ranvier._runtime import progress
-from ranvier.models._networks.network import STEP_MS, Network, number
+from ranvier._cli.numbers import number
+from ranvier._runtime.errors import UsageError
+from ranvier.models._networks.network import STEP_MS, Network
+from ranvier.models._networks.run_sharded import Checkpoints
 
-_CHUNK_STEPS = 1000
 # The arguments of `jax.distributed.initialize`, which have these names there.
 _DISTRIBUTED: dict[str, dict[str, Any]] = {
     "coordinator_address": {"metavar": "HOST:PORT", "help": "where process 0 listens"},
@@ -120,113 +117,22 @@ def failing_fast() -> Iterator[None]:
         os._exit({KeyboardInterrupt: 130, UsageError: 2}.get(type(error), 1))
 
 
-def build(module: Any, args: argparse.Namespace) -> Network:
+def build(make: Callable[[], Network]) -> Network:
     """What is built whole stays in the host's memory."""
     try:
         host = jax.local_devices(backend="cpu")[0]
     except RuntimeError:
         host = None
     with jax.default_device(host):
-        return module.network(args)
+        return make()
 
 
-def _step(step: Any, stride: int, params: Any, state: Any, arrived: jax.Array, _: None) -> Any:
-    after, spikes = step(params, state[0], arrived)
-    shown = simulation.record(arrived, slice(None, None, stride)).words if stride else None
-    return (after, state[1] + spikes), spikes, shown
-
-
-def _save(folder: Path, saved: Any) -> None:
-    try:
-        sharding.save(folder, saved)
-    except OSError as error:
-        raise UsageError(f"--checkpoint: {error}.") from error
-
-
-def _resume(args: argparse.Namespace, run: dict[str, str], neurons: Any, like: Any) -> Any:
-    try:
-        saved = sharding.load(args.checkpoint, neurons)
-    except ValueError as error:
-        raise UsageError(f"cannot resume: {error}") from error
-    if not isinstance(saved, dict) or "run" not in saved:
-        raise UsageError(f"{args.checkpoint} is not a checkpoint of this command.")
-    for name in sorted(run.keys() & saved["run"].keys()):
-        if run[name] != saved["run"][name]:
-            raise UsageError(f"the checkpoint has {name} {saved['run'][name]}, not {run[name]}.")
-    carry = jax.tree.unflatten(jax.tree.structure(like), jax.tree.leaves(saved["carry"]))
-    return carry, saved["steps"], saved["seconds"]
-
-
-def _chunks(done: int, warmup: int, total: int, every: int, delay: int) -> Iterator[int]:
-    """Lengths that end with the warm-up and at each checkpoint."""
-    while done < total:
-        ends = total, warmup if done < warmup else total, (done // every + 1) * every
-        yield (length := min(min(ends) - done, -(-_CHUNK_STEPS // delay) * delay))
-        done += length
-
-
-def simulate(
-    network: Network, warmup: int, steps: int, stride: int, args: argparse.Namespace
-) -> tuple[Any, ...]:
-    """The fields of the demo's `Outcome`. After Ctrl-C, it has fewer steps.
-
-    Every `stride`-th neuron is recorded; none if that is 0.
-    """
-    whole = network.params, (network.state, np.zeros(network.neurons, np.int32))
-    params, state = sharding.partition(whole, args.mesh)
-    neurons, carry = state[1].partition, (state, sharding.silence(network.neurons, network.delay))
+def checkpoints(args: argparse.Namespace, warmup: int) -> Checkpoints | None:
+    if not args.checkpoint:
+        return None
     options = {k: v for k, v in vars(args).items() if k not in _FREE} | {"warmup steps": warmup}
     if "file" in options:  # It may have been edited since the checkpoint.
         with args.file.open("rb") as file:
             options["contents"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     run = {k: str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for k, v in options.items()}
-    done, seconds = 0, 0.0
-    if args.resume:
-        carry, done, seconds = _resume(args, run, neurons, carry)
-    if done > warmup + steps:
-        raise UsageError(f"the checkpoint is at {(done - warmup) * STEP_MS:g} ms, beyond --ms.")
-    step = functools.partial(_step, network.step, stride)
-
-    @functools.partial(jax.jit, static_argnums=2)
-    def advance(params: Any, carry: Any, length: int) -> Any:
-        return sharding.scan(step, params, carry, length=length, fuse=not args.no_fuse)
-
-    every = round(args.every / STEP_MS) if args.checkpoint else warmup + steps
-    plan = functools.partial(_chunks, done, warmup, warmup + steps, every, network.delay)
-    programs = {n: advance.lower(params, carry, n).compile() for n in sorted(set(plan()))}
-    raster: list[np.ndarray] = []
-    # One assignment moves all three on, so they agree wherever Ctrl-C strikes.
-    reached = first, _, _ = done, carry, seconds
-    try:
-        show = False if args.json or jax.process_index() else None
-        with progress.bar(warmup + steps - first, show, unit="step") as reach:
-            for length in plan():
-                begin = time.perf_counter()
-                carry, shown = jax.block_until_ready(programs[length](params, carry))
-                if done >= warmup:
-                    seconds += time.perf_counter() - begin
-                    raster += [np.asarray(shown)] if stride else []
-                done += length
-                if done == warmup:
-                    carry = (carry[0][0], state[1]), carry[1]
-                reached = done, carry, seconds
-                if args.checkpoint and (done % every == 0 or done == warmup + steps):
-                    parts = jax.tree.leaves(
-                        carry, is_leaf=lambda x: isinstance(x, sharding.ShardedArray)
-                    )
-                    saved = {"run": run, "steps": done, "seconds": seconds, "carry": parts}
-                    _save(args.checkpoint, saved)
-                reach(reached[0] - first)
-    except KeyboardInterrupt:
-        if reached[0] <= warmup or jax.process_count() > 1:
-            raise
-    done, ((_, counts), flying), seconds = reached
-    recording = None
-    if stride:
-        # The steps recorded the spikes that arrived; the last ones are still in flight.
-        last = simulation.Recording(flying, range(network.neurons)).to_dense()
-        tail = simulation.record(last, slice(None, None, stride))
-        rows = np.concatenate([*raster, np.zeros_like(tail.words)[:0]])[: done - max(first, warmup)]
-        words = np.concatenate([rows, tail.words])[network.delay :]
-        recording = simulation.Recording(words, tail.neurons)
-    return np.asarray(counts), done - warmup, seconds, not args.no_fuse, recording
+    return Checkpoints(args.checkpoint, round(args.every / STEP_MS), args.resume, run)

@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ranvier._io import FileFormatError, connectivity
-
-
-class UsageError(Exception):
-    """The user's mistake, which `main` prints without a traceback."""
+from ranvier._runtime.errors import UsageError
 
 
 def _column(text: str) -> str | int:
@@ -85,8 +82,3 @@ def check_plot(path: Path) -> None:
         raise UsageError(f"--plot: {path} has no picture's extension; use .png, .pdf or .svg.")
     if not path.parent.is_dir() or path.is_dir():
         raise UsageError(f"--plot: {path} is not a file in a folder that exists.")
-
-
-def literal(text: object) -> str:
-    """For matplotlib, which reads mathematics between dollar signs."""
-    return str(text).replace("$", r"\$")

@@ -148,3 +148,7 @@ class ShapeError(MathError, ValueError, AssertionError):
 
 class DTypeError(TypeError, ValueError, AssertionError):
     """An argument of the wrong element type, as any of the three that brainevent raises."""
+
+
+class UsageError(Exception):
+    """A mistake in the arguments of the `ranvier` command, which prints it without a traceback."""

@@ -307,7 +307,7 @@ class Checks:
         record = functools.partial(coba.record, ranvier.fused_scan, steps)
         program, native = self._compile(record, network, "ranvier_{}_fused_loop", 1)
         last, spikes = program()
-        error = coba.verify(*network, last, spikes)
+        error = references.verify_coba(*network, last, spikes)
         return f"error {error:.0e}, {native}, {np.count_nonzero(spikes):,} spikes as they should be"
 
     def coba_speed(self) -> str:
@@ -355,3 +355,15 @@ class Checks:
             v = v / 2 + drive + 1
         program, _ = self._compile(run, (drives,), "", calls=0)  # Plain JAX cannot stand in.
         return _agreement({"the result": program()}, {"the result": v})
+
+
+def judge(check: Callable[[], str]) -> tuple[str, str]:
+    """Runs a check. Gives "ok", "skipped" or "FAILED", and the details."""
+    try:
+        return "ok", check()
+    except ranvier.NvccNotFoundError:
+        return "skipped", "nvcc was not found; only users' .cu files need it"
+    except WrongResultError as error:
+        return "FAILED", str(error)
+    except Exception as error:
+        return "FAILED", f"{type(error).__name__}: {error}"

@@ -124,3 +124,10 @@ def follow_coba(targets: np.ndarray, start: Any, spikes: np.ndarray) -> np.ndarr
             )
         v, refractory, arrived = np.where(fired, -60, v), np.where(fired, 50, refractory - 1), fired
     return v
+
+
+def verify_coba(matrices: tuple[Any, Any], first: Any, last: Any, spikes: Any) -> float:
+    """Raises unless what `coba.record` gave follows the definition. Gives the voltages' error."""
+    targets = np.concatenate([matrix.indices for matrix in matrices])
+    v = follow_coba(targets, first, np.asarray(spikes))
+    return error_of(last.v, v, 1e-5, "the last voltage")

@@ -1,6 +1,5 @@
 """Fused loops on a GPU, against `lax.scan` and `fused_scan` on the CPU."""
 
-import argparse
 import functools
 
 import jax
@@ -113,7 +112,7 @@ def test_coba_has_the_bits_of_the_cpu_however_it_is_cut(neurons):
 
 
 def test_the_microcircuit_fires_as_on_the_cpu():
-    network = microcircuit.network(argparse.Namespace(scale=0.1, seed=0))
+    network = microcircuit.network(scale=0.1, seed=0)
 
     def run(carry, scan):
         return scan(network.advance, carry, length=5000)[1][1000:].mean()

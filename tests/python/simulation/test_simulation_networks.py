@@ -1,6 +1,5 @@
 """The reference networks: their rates, their two loops, and COBAHH against float64 NumPy."""
 
-import argparse
 import hashlib
 import json
 import subprocess
@@ -58,7 +57,7 @@ def test_times_are_rounded_by_the_one_rule(capsys):
 
 
 def build(name, scale):
-    return demo.NETWORKS[name].network(argparse.Namespace(scale=scale, seed=0, g=5, eta=2))
+    return demo.NETWORKS[name].network(scale=scale, seed=0)
 
 
 def spikes_of(network, steps, scan=ranvier.fused_scan):
@@ -131,7 +130,7 @@ def hodgkin_huxley(network, steps):
 
 @pytest.mark.parametrize(("scale", "steps"), [(0.2, 100), pytest.param(1, 10_000, marks=slow)])
 def test_cobahh_against_numpy(scale, steps):
-    network = cobahh.network(argparse.Namespace(scale=scale, seed=0))
+    network = cobahh.network(scale=scale, seed=0)
     ours, expected = spikes_of(network, steps), hodgkin_huxley(network, steps)
     assert expected[:50].sum() > 20
     np.testing.assert_array_equal(ours[:50], expected[:50])
@@ -141,7 +140,7 @@ def test_cobahh_against_numpy(scale, steps):
 @slow
 def test_brunel_s_slow_bursts_against_numpy():
     """Mean-field theory, which gives 6.5 Hz, does not hold here."""
-    network = brunel.network(argparse.Namespace(scale=1, seed=2, g=4.5, eta=0.9))
+    network = brunel.network(scale=1, seed=2, g=4.5, eta=0.9)
     targets, random = targets_of(network.params[0]), np.random.default_rng(0)
     v, waiting, raster = np.zeros(12_500), np.zeros(12_500, int), [[]] * 15
     for _ in range(15_000):

@@ -4,7 +4,6 @@ Of 12,500 neurons per unit of scale, the first 80% excite. Each has 1,000 excita
 and 1,000 external inputs. A spike moves the voltage, in mV, at once, 1.5 ms later.
 """
 
-import argparse
 import functools
 import math
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 
 from ranvier import simulation
 from ranvier.models._networks import cuba
-from ranvier.models._networks.network import STEP_MS, Network, four_to_one, number, random_matrix
+from ranvier.models._networks.network import STEP_MS, Network, four_to_one, random_matrix
 
 MAX_SCALE = 10
 _JUMP = 0.1
@@ -25,12 +24,6 @@ class State(NamedTuple):
     v: jax.Array
     refractory: jax.Array  # Steps left.
     clock: simulation.Clock
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    strength, drive = "inhibition over excitation (5)", "external rate over the threshold rate (2)"
-    parser.add_argument("--g", type=number(float, 0, 100), default=5, help=strength)
-    parser.add_argument("--eta", type=number(float, 0, 1000), default=2, help=drive)
 
 
 def step(
@@ -46,13 +39,14 @@ def step(
     return State(jnp.where(spikes, 10, v), left, state.clock.tick()), spikes
 
 
-def network(args: argparse.Namespace) -> Network:
-    neurons, random = round(args.scale * 12_500), np.random.default_rng(args.seed)
+def network(scale: float, seed: int, mesh: Any = None, g: float = 5, eta: float = 2) -> Network:
+    """`g` is inhibition over excitation, and `eta` the external rate over the threshold rate."""
+    neurons, random = round(scale * 12_500), np.random.default_rng(seed)
     populations = four_to_one(neurons)
 
     def synapses(sources: int, inputs: int, weight: float) -> Any:
         return random_matrix(
-            args,
+            mesh,
             "fixed_fan_in",
             (sources, neurons),
             inputs,
@@ -63,14 +57,14 @@ def network(args: argparse.Namespace) -> Network:
 
     matrices = (
         synapses(populations["excitatory"], 1000, _JUMP),
-        synapses(populations["inhibitory"], 250, -args.g * _JUMP),
+        synapses(populations["inhibitory"], 250, -g * _JUMP),
     )
     v = jnp.asarray(random.uniform(0, 20, neurons), np.float32)
     return Network(
         "Brunel",
         populations,
         1250 * neurons,
-        functools.partial(step, seed=args.seed, eta=args.eta),
+        functools.partial(step, seed=seed, eta=eta),
         (matrices, jnp.arange(neurons, dtype=np.uint32)),
         State(v, jnp.zeros(neurons, np.int32), simulation.Clock.at(0)),
         delay=simulation.to_steps(1.5, STEP_MS),

@@ -4,8 +4,8 @@ Of 4,000 neurons per unit of scale, the first 80% excite. Each has 80 targets, d
 replacement. Voltages are in mV, conductances in units of the leak, and a step is 0.1 ms.
 """
 
-import argparse
 import math
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,14 +13,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import ranvier
-from ranvier._selftest import references
+from ranvier import sharding
+from ranvier._matrices import FixedNumPerPre
+from ranvier._matrices.events import BinaryArray
 from ranvier.models._networks.network import Network, excitatory_count, four_to_one
 
 MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.
 NEURONS_PER_SCALE = 4000
 FAN_OUT = 80
 REFRACTORY_STEPS = 50
+# What the network takes from a `library`. Benchmarks pass brainevent instead.
+_RANVIER = types.SimpleNamespace(BinaryArray=BinaryArray, FixedNumPerPre=FixedNumPerPre)
 
 
 class State(NamedTuple):
@@ -44,11 +47,11 @@ def _sharded(random: np.random.Generator, shape: tuple[int, int], weight: float,
             found.append(((row + own // FAN_OUT).astype(np.int32), targets[own]))
         return *map(np.concatenate, zip(*found, strict=True)), np.float32(weight)
 
-    return ranvier.sharding.from_edges(edges, shape, mesh)
+    return sharding.from_edges(edges, shape, mesh)
 
 
 def build(
-    neurons: int, seed: int, library: Any = ranvier, mesh: Any = None
+    neurons: int, seed: int, library: Any = _RANVIER, mesh: Any = None
 ) -> tuple[tuple[Any, Any], State]:
     """The excitatory and inhibitory matrices, and the first state."""
     random = np.random.default_rng(seed)
@@ -66,7 +69,7 @@ def build(
     return matrices, State(v, zeros, zeros, zeros.astype(np.int32), zeros.astype(bool))
 
 
-def step(matrices: tuple[Any, Any], state: State, library: Any = ranvier) -> State:
+def step(matrices: tuple[Any, Any], state: State, library: Any = _RANVIER) -> State:
     excite, inhibit = matrices
     first_inhibitory = excite.shape[0]
     ge = state.ge * math.exp(-0.02) + library.BinaryArray(state.spikes[:first_inhibitory]) @ excite
@@ -83,7 +86,7 @@ def record(
     steps: int,
     matrices: tuple[Any, Any],
     state: State,
-    library: Any = ranvier,
+    library: Any = _RANVIER,
 ) -> tuple[State, jax.Array]:
     """The last state, and each step's spikes."""
 
@@ -94,19 +97,12 @@ def record(
     return scan(advance, state, length=steps)
 
 
-def verify(matrices: tuple[Any, Any], first: State, last: State, spikes: Any) -> float:
-    """Raises unless what `record` gave follows the definition. Gives the voltages' error."""
-    targets = np.concatenate([matrix.indices for matrix in matrices])
-    v = references.follow_coba(targets, first, np.asarray(spikes))
-    return references.error_of(last.v, v, 1e-5, "the last voltage")
-
-
 def _step(matrices: tuple[Any, Any], state: Any, arrived: jax.Array) -> tuple[Any, jax.Array]:
     after = step(matrices, State._make((*state, arrived)))
     return after[:-1], after.spikes
 
 
-def network(args: argparse.Namespace) -> Network:
-    neurons = round(args.scale * NEURONS_PER_SCALE)
-    matrices, state = build(neurons, args.seed, mesh=getattr(args, "mesh", None))
+def network(scale: float, seed: int, mesh: Any = None) -> Network:
+    neurons = round(scale * NEURONS_PER_SCALE)
+    matrices, state = build(neurons, seed, mesh=mesh)
     return Network("COBA", four_to_one(neurons), neurons * FAN_OUT, _step, matrices, state[:-1])

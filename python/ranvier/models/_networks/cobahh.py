@@ -3,7 +3,6 @@
 It is connected as CUBA is, and stepped by exponential Euler. Units are mV, ms, nS and pF.
 """
 
-import argparse
 import math
 from typing import Any, NamedTuple
 
@@ -54,9 +53,9 @@ def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Ar
     return State(v, ge, gi, m, h, n, refractory), spikes
 
 
-def network(args: argparse.Namespace) -> Network:
-    neurons, random = round(args.scale * 4000), np.random.default_rng(args.seed)
-    matrices = cuba.connect(neurons, (6, 67), random, args)
+def network(scale: float, seed: int, mesh: Any = None) -> Network:
+    neurons, random = round(scale * 4000), np.random.default_rng(seed)
+    matrices = cuba.connect(neurons, (6, 67), random, mesh)
     v, ge, gi = (
         jnp.asarray(random.normal(mean, deviation, neurons), np.float32)
         for mean, deviation in [(-65, 5), (40, 15), (200, 120)]

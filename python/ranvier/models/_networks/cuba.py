@@ -4,15 +4,14 @@ Of 4,000 neurons per unit of scale, the first 80% excite. Pairs are connected by
 neuron has 80 inputs on average. Voltages and currents are in mV, and steps are exact.
 """
 
-import argparse
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-import ranvier
 from ranvier import simulation
+from ranvier._matrices.events import BinaryArray
 from ranvier.models._networks.network import STEP_MS, Network, four_to_one, random_matrix
 
 MAX_SCALE = 1000
@@ -28,16 +27,13 @@ class State(NamedTuple):
 
 
 def connect(
-    neurons: int,
-    weights: tuple[float, float],
-    random: np.random.Generator,
-    args: argparse.Namespace,
+    neurons: int, weights: tuple[float, float], random: np.random.Generator, mesh: Any
 ) -> Any:
     """The excitatory and the inhibitory matrix."""
     chance = min(1, 80 / neurons)
     return tuple(
         random_matrix(
-            args,
+            mesh,
             "by_probability",
             (sources, neurons),
             chance,
@@ -53,8 +49,8 @@ def deliver(matrices: Any, arrived: jax.Array) -> tuple[jax.Array, jax.Array]:
     excite, inhibit = matrices
     first_inhibitory = excite.shape[0]
     return (
-        ranvier.BinaryArray(arrived[:first_inhibitory]) @ excite,
-        ranvier.BinaryArray(arrived[first_inhibitory:]) @ inhibit,
+        BinaryArray(arrived[:first_inhibitory]) @ excite,
+        BinaryArray(arrived[first_inhibitory:]) @ inhibit,
     )
 
 
@@ -69,9 +65,9 @@ def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Ar
     return State(jnp.where(spikes, -60, v), e.g_to_g * ge, i.g_to_g * gi, left), spikes
 
 
-def network(args: argparse.Namespace) -> Network:
-    neurons, random = round(args.scale * 4000), np.random.default_rng(args.seed)
-    matrices = connect(neurons, (1.62, -9), random, args)
+def network(scale: float, seed: int, mesh: Any = None) -> Network:
+    neurons, random = round(scale * 4000), np.random.default_rng(seed)
+    matrices = connect(neurons, (1.62, -9), random, mesh)
     v = jnp.asarray(random.uniform(-60, -50, neurons), np.float32)
     state = State(v, jnp.zeros_like(v), jnp.zeros_like(v), jnp.zeros(neurons, np.int32))
     return Network(

@@ -6,7 +6,6 @@ share of the neurons and of each one's inputs, with weights and a constant drive
 input's mean and variance.
 """
 
-import argparse
 import functools
 import math
 import os
@@ -18,8 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import ranvier
 from ranvier import sharding, simulation
+from ranvier._matrices import CSR
 from ranvier.models._networks.network import STEP_MS, Network
 
 MAX_SCALE = 1
@@ -162,7 +161,7 @@ def connect(sizes: np.ndarray, scale: float, seed: int) -> simulation.DelayedMat
     # One at a time, so that each host array is freed before the next is copied.
     targets = jax.device_put(targets).block_until_ready()
     weights = jax.device_put(weights).block_until_ready()
-    matrix = ranvier.CSR((weights, targets, indptr), shape=(len(indptr) - 1,) * 2)
+    matrix = CSR((weights, targets, indptr), shape=(len(indptr) - 1,) * 2)
     return simulation.DelayedMatrix.build(matrix, delays)
 
 
@@ -183,11 +182,10 @@ def _connect_shards(sizes: np.ndarray, scale: float, seed: int, mesh: Any) -> An
     return sharding.from_edges(edges, (neurons.neurons,) * 2, neurons)
 
 
-def network(args: argparse.Namespace) -> Network:
-    scale, random = args.scale, np.random.default_rng([args.seed, 2])
+def network(scale: float, seed: int, mesh: Any = None) -> Network:
+    random = np.random.default_rng([seed, 2])
     sizes = np.rint(SIZES * scale).astype(int)
-    neurons, wiring = int(sizes.sum()), (sizes, scale, args.seed)
-    mesh = getattr(args, "mesh", None)
+    neurons, wiring = int(sizes.sum()), (sizes, scale, seed)
     synapses = connect(*wiring) if mesh is None else _connect_shards(*wiring, mesh)
 
     def each(by_population: np.ndarray) -> jax.Array:
@@ -203,7 +201,7 @@ def network(args: argparse.Namespace) -> Network:
         "Microcircuit",
         dict(zip(NAMES, sizes.tolist(), strict=True)),
         synapses.matrix.nse,
-        functools.partial(step, seed=args.seed, scale=scale),
+        functools.partial(step, seed=seed, scale=scale),
         Params(synapses, jnp.arange(neurons, dtype=np.uint32), external, drive),
         State(v, jnp.zeros_like(v), jnp.zeros(neurons, np.int32), queue, simulation.Clock.at(0)),
     )

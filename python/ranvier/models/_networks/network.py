@@ -1,6 +1,5 @@
-"""What `ranvier demo` takes from a network, and the loop around it."""
+"""What the reference networks have in common."""
 
-import argparse
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -9,29 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import ranvier
-from ranvier import sharding, simulation
+from ranvier import random, sharding, simulation
 
 STEP_MS = 0.1
 
 
-def number(kind: type, low: float, high: float) -> Callable[[str], Any]:
-    """An argparse type."""
-
-    def number(text: str) -> Any:
-        value = kind(text)
-        if not low <= value <= high:
-            raise argparse.ArgumentTypeError(f"{text} is not from {low:g} to {high:g}")
-        return value
-
-    return number
-
-
-def random_matrix(args: argparse.Namespace, rule: str, *sizes: Any, **options: Any) -> Any:
+def random_matrix(mesh: Any, rule: str, *sizes: Any, **options: Any) -> Any:
     """A matrix by a rule of `ranvier.random`. On several devices, each makes its own shard."""
-    if mesh := getattr(args, "mesh", None):
+    if mesh is not None:
         return getattr(sharding, rule)(*sizes, mesh, **options)
-    return getattr(ranvier.random, rule)(*sizes, **options).tocsr()
+    return getattr(random, rule)(*sizes, **options).tocsr()
 
 
 def excitatory_count(neurons: int) -> int:
