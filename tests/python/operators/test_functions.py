@@ -217,3 +217,17 @@ def test_index_helpers_agree_with_scipy():
     assert isinstance(offsets, jax.Array) and perm is None
     with pytest.raises(ValueError, match=r"row_ids\[0\] is -1"):
         rv.coo2csr(ROWS - 1, indices, shape=SHAPE)
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords", "message"),
+    [
+        ((DENSE, DENSE[0]), {}, "missing .* 'transpose'"),
+        ((DENSE, DENSE[0], False), {"transpose": False}, "too many positional"),
+        ((DENSE, DENSE[0]), {"transpose": False, "weights": DENSE}, "multiple values .* 'weights'"),
+        ((DENSE, DENSE[0]), {"transpose": False, "shape": SHAPE}, "unexpected .* 'shape'"),
+    ],
+)
+def test_a_call_must_fit_the_signature(args, keywords, message):
+    with pytest.raises(TypeError, match=f"binary_densemv: .*{message}"):
+        rv.binary_densemv(*args, **keywords)

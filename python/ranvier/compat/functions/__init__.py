@@ -6,105 +6,20 @@ from ranvier._matrices.stored.delays import (
     csr_delay_deliver_layout,
 )
 from ranvier._matrices.stored.plasticity_rules import csr_apply_on_post, csr_apply_on_pre
-from ranvier.compat.functions.indices import (
-    coo2csr,
-    coo_to_csc_index,
-    csc_to_csr_index,
-    csr_to_coo_index,
-    csr_to_csc_index,
-)
-from ranvier.compat.functions.plasticity import (
-    update_coo_on_binary_post,
-    update_coo_on_binary_pre,
-    update_csc_on_binary_post,
-    update_csc_on_binary_pre,
-    update_csr_on_binary_post,
-    update_csr_on_binary_pre,
-    update_dense_on_binary_post,
-    update_dense_on_binary_pre,
-    update_fixed_post_conn_on_binary_pre,
-    update_fixed_pre_conn_on_binary_post,
-)
-from ranvier.compat.functions.products import (
-    binary_coomm,
-    binary_coomv,
-    binary_csrmm,
-    binary_csrmm_indexed,
-    binary_csrmv,
-    binary_csrmv_indexed,
-    binary_densemm,
-    binary_densemv,
-    binary_fcnmm,
-    binary_fcnmv,
-    bitpack_binary_fcnmm,
-    bitpack_binary_fcnmv,
-    compact_binary_fcnmm,
-    compact_binary_fcnmv,
-    coomm,
-    coomv,
-    csrmm,
-    csrmv,
-    fcnmm,
-    fcnmv,
-)
-from ranvier.compat.functions.synapses import (
-    cscmm_dt2t,
-    cscmv_dt2t,
-    csr_slice_rows,
-    csrmm_dt2t,
-    csrmv_dt2t,
-    csrmv_yw2y,
-    fcnmm_dt2t,
-    fcnmv_dt2t,
-)
+from ranvier.compat.functions import indices, plasticity, products, synapses
+from ranvier.compat.functions.indices import *  # noqa: F403
+from ranvier.compat.functions.plasticity import *  # noqa: F403
+from ranvier.compat.functions.products import *  # noqa: F403
+from ranvier.compat.functions.synapses import *  # noqa: F403
 
 __all__ = [
     "CSRDelayLayout",
-    "binary_coomm",
-    "binary_coomv",
-    "binary_csrmm",
-    "binary_csrmm_indexed",
-    "binary_csrmv",
-    "binary_csrmv_indexed",
-    "binary_densemm",
-    "binary_densemv",
-    "binary_fcnmm",
-    "binary_fcnmv",
-    "bitpack_binary_fcnmm",
-    "bitpack_binary_fcnmv",
-    "compact_binary_fcnmm",
-    "compact_binary_fcnmv",
-    "coo2csr",
-    "coo_to_csc_index",
-    "coomm",
-    "coomv",
-    "csc_to_csr_index",
-    "cscmm_dt2t",
-    "cscmv_dt2t",
     "csr_apply_on_post",
     "csr_apply_on_pre",
     "csr_delay_deliver",
     "csr_delay_deliver_layout",
-    "csr_slice_rows",
-    "csr_to_coo_index",
-    "csr_to_csc_index",
-    "csrmm",
-    "csrmm_dt2t",
-    "csrmv",
-    "csrmv_dt2t",
-    "csrmv_yw2y",
-    "fcnmm",
-    "fcnmm_dt2t",
-    "fcnmv",
-    "fcnmv_dt2t",
-    "update_coo_on_binary_post",
-    "update_coo_on_binary_pre",
-    "update_csc_on_binary_post",
-    "update_csc_on_binary_pre",
-    "update_csr_on_binary_post",
-    "update_csr_on_binary_pre",
-    "update_dense_on_binary_post",
-    "update_dense_on_binary_pre",
-    "update_fixed_post_conn_on_binary_pre",
-    "update_fixed_pre_conn_on_binary_post",
 ]
+__all__ += indices.__all__
+__all__ += plasticity.__all__
+__all__ += products.__all__
+__all__ += synapses.__all__

@@ -5,7 +5,7 @@ own names for them.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ranvier._matrices.events.arrays import as_operand
@@ -14,6 +14,7 @@ from ranvier._matrices.generated.families import JITCNormalR, JITCScalarR, JITCU
 from ranvier._matrices.generated.matrix import JITCMatrix
 from ranvier._product.spec import Reading
 from ranvier._runtime.arguments import matrix_shape
+from ranvier.compat.functions.publish import Function, publish
 
 __all__ = [
     "binary_jitnmm",
@@ -36,13 +37,13 @@ __all__ = [
     "jitumv_dt2t",
 ]
 
-Function = Callable[..., Any]
-
 _FAMILIES: dict[str, tuple[type[JITCMatrix], tuple[str, ...], str]] = {
     "s": (JITCScalarR, ("weight",), "all weigh `weight`"),
     "u": (JITCUniformR, ("w_low", "w_high"), "are uniform from `w_low` to `w_high`"),
     "n": (JITCNormalR, ("w_loc", "w_scale"), "are normal, of mean `w_loc` and deviation `w_scale`"),
 }
+
+_KEYWORDS = "*, shape, transpose=False, corder=True, backend=None"
 
 _DOCUMENTATION = """{summary}
 
@@ -76,32 +77,32 @@ class _Call(NamedTuple):
         return matrix._multiply(self.where, operand, from_rows=False, ranks=(rank,))
 
 
-def _dense(call: _Call, seed: Any, *, matrix_mode: str = "mv") -> Any:
+def _dense(call: _Call, matrix_mode: str) -> Any:
     """A generated matrix M as a dense array. Both values of `matrix_mode` give the same."""
     return call.matrix(call.transpose, matrix_mode).todense()
 
 
-def _mv(call: _Call, vector: Any, seed: Any = None) -> Any:
+def _mv(call: _Call, vector: Any) -> Any:
     """A generated matrix M times a vector of values."""
     return call.product(vector, Reading.VALUES, 1)
 
 
-def _mm(call: _Call, B: Any, seed: Any = None, *, matrix_mode: str = "mm") -> Any:
+def _mm(call: _Call, B: Any, matrix_mode: str) -> Any:
     """A generated matrix M times the values (neurons, batch)."""
     return call.product(B, Reading.VALUES, 2, matrix_mode)
 
 
-def _binary_mv(call: _Call, vector: Any, seed: Any = None) -> Any:
+def _binary_mv(call: _Call, vector: Any) -> Any:
     """A generated matrix M times a vector of events."""
     return call.product(vector, Reading.EVENTS, 1)
 
 
-def _binary_mm(call: _Call, B: Any, seed: Any = None) -> Any:
+def _binary_mm(call: _Call, B: Any) -> Any:
     """A generated matrix M times the events (neurons, batch)."""
     return call.product(B, Reading.EVENTS, 2)
 
 
-def _dt2t(call: _Call, y: Any, seed: Any, *, structure: JITCStructure | None = None) -> Any:
+def _dt2t(call: _Call, y: Any, structure: JITCStructure | None) -> Any:
     """Each weight times y[row], or y[column] if `transpose`, in CSR order of the M of `shape`.
 
     `prob` and `seed` must be concrete, unless `structure` is that of the same matrix, prepared.
@@ -116,49 +117,34 @@ def _dt2t(call: _Call, y: Any, seed: Any, *, structure: JITCStructure | None = N
     return matrix.dt2t_transposed(y) if call.transpose else matrix.dt2t(y)
 
 
-def _keywords(
-    *, shape: tuple[int, int], transpose: bool = False, corder: bool = True, backend: Any = None
-) -> None:
-    """Its signature lists the keywords that all the functions have."""
-
-
-def _publish(template: Function, name: str, letter: str) -> Function:
-    """`name(parameters..., prob, the template's arguments..., *, keywords...)`."""
+def _publish(template: Function, header: str, letter: str) -> Function:
     family, parameters, law = _FAMILIES[letter]
-    leading = (*parameters, "prob")
-    listed = [
-        *(inspect.Parameter(first, inspect.Parameter.POSITIONAL_OR_KEYWORD) for first in leading),
-        *inspect.signature(_keywords).parameters.values(),
-        *list(inspect.signature(template).parameters.values())[1:],
-    ]
-    signature = inspect.Signature(sorted(listed, key=lambda parameter: parameter.kind))
+    count = len(parameters) + 1
 
-    def function(*args: Any, **kwargs: Any) -> Any:
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{name}: {error}.") from None
-        bound.apply_defaults()
-        given = bound.arguments
-        values = (*map(given.pop, leading), given["seed"])
-        shape = matrix_shape(name, given.pop("shape"))
-        options = map(given.pop, ("transpose", "corder", "backend"))
-        return template(_Call(name, family, values, shape, *options), **given)
+    def call(where: str, *args: Any, shape: Any, **keywords: Any) -> Any:
+        *given, seed = args
+        options = [keywords.pop(name) for name in ("transpose", "corder", "backend")]
+        common = _Call(where, family, (*given[:count], seed), matrix_shape(where, shape), *options)
+        return template(common, *given[count:], **keywords)
 
-    function.__name__ = function.__qualname__ = name
-    function.__module__ = "ranvier"
-    function.__doc__ = _DOCUMENTATION.format(summary=inspect.getdoc(template), law=law)
-    function.__signature__ = signature  # type: ignore[attr-defined]
-    return function
+    header = header.format(X=letter, P=", ".join((*parameters, "prob")), K=_KEYWORDS)
+    return publish(call, header, _DOCUMENTATION.format(summary=inspect.getdoc(template), law=law))
 
 
-def _for_each_family(template: Function, name: str) -> list[Function]:
-    return [_publish(template, name.replace("X", letter), letter) for letter in _FAMILIES]
+def _for_each_family(template: Function, header: str) -> list[Function]:
+    """In `header`, X is the family's letter, P its parameters and `prob`, and K the keywords."""
+    return [_publish(template, header, letter) for letter in _FAMILIES]
 
 
-jits, jitu, jitn = _for_each_family(_dense, "jitX")
-jitsmv, jitumv, jitnmv = _for_each_family(_mv, "jitXmv")
-jitsmm, jitumm, jitnmm = _for_each_family(_mm, "jitXmm")
-binary_jitsmv, binary_jitumv, binary_jitnmv = _for_each_family(_binary_mv, "binary_jitXmv")
-binary_jitsmm, binary_jitumm, binary_jitnmm = _for_each_family(_binary_mm, "binary_jitXmm")
-jitsmv_dt2t, jitumv_dt2t, jitnmv_dt2t = _for_each_family(_dt2t, "jitXmv_dt2t")
+jits, jitu, jitn = _for_each_family(_dense, "jit{X}({P}, seed, {K}, matrix_mode='mv')")
+jitsmv, jitumv, jitnmv = _for_each_family(_mv, "jit{X}mv({P}, vector, seed=None, {K})")
+jitsmm, jitumm, jitnmm = _for_each_family(_mm, "jit{X}mm({P}, B, seed=None, {K}, matrix_mode='mm')")
+binary_jitsmv, binary_jitumv, binary_jitnmv = _for_each_family(
+    _binary_mv, "binary_jit{X}mv({P}, vector, seed=None, {K})"
+)
+binary_jitsmm, binary_jitumm, binary_jitnmm = _for_each_family(
+    _binary_mm, "binary_jit{X}mm({P}, B, seed=None, {K})"
+)
+jitsmv_dt2t, jitumv_dt2t, jitnmv_dt2t = _for_each_family(
+    _dt2t, "jit{X}mv_dt2t({P}, y, seed, {K}, structure=None)"
+)

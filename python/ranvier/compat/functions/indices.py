@@ -20,6 +20,14 @@ from ranvier._runtime.arguments import (
 )
 from ranvier._runtime.errors import ShapeError
 
+__all__ = [
+    "coo2csr",
+    "coo_to_csc_index",
+    "csc_to_csr_index",
+    "csr_to_coo_index",
+    "csr_to_csc_index",
+]
+
 
 def _on_host(where: str, name: str, value: Any, limit: int | None = None) -> np.ndarray:
     array = structure.integers(where, name, value)

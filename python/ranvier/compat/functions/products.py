@@ -19,24 +19,50 @@ from ranvier._matrices.events.packed import listed
 from ranvier._product import checked, structure
 from ranvier._product.spec import Connectivity, Operand, Reading
 from ranvier._product.wiring import Wiring
-from ranvier._runtime.arguments import Backend, Shape, check_shape, matrix_shape, split_array
+from ranvier._runtime.arguments import Backend, check_shape, matrix_shape, split_array
 from ranvier._runtime.errors import ShapeError
+from ranvier.compat.functions.publish import publish
 
-
-def _events(x: Any, weighted: bool = False) -> Operand:
-    if weighted:
-        return Operand(unwrap(x), Reading.NONZERO)
-    return as_operand(x, Reading.EVENTS, batch_last=True)
-
-
-def _values(x: Any) -> Operand:
-    return as_operand(x, Reading.VALUES, batch_last=True)
+__all__ = [
+    "binary_coomm",
+    "binary_coomv",
+    "binary_csrmm",
+    "binary_csrmm_indexed",
+    "binary_csrmv",
+    "binary_csrmv_indexed",
+    "binary_densemm",
+    "binary_densemv",
+    "binary_fcnmm",
+    "binary_fcnmv",
+    "bitpack_binary_fcnmm",
+    "bitpack_binary_fcnmv",
+    "compact_binary_fcnmm",
+    "compact_binary_fcnmv",
+    "coomm",
+    "coomv",
+    "csrmm",
+    "csrmv",
+    "fcnmm",
+    "fcnmv",
+]
 
 
 def _product(
-    where: str, conn: Connectivity, data: Any, x: Operand, transpose: bool, backend: Backend
+    where: str,
+    conn: Connectivity,
+    data: Any,
+    x: Any,
+    *,
+    transpose: bool,
+    backend: Backend,
+    weighted: bool = False,
+    **_unneeded: Any,
 ) -> Any:
-    ranks = (2,) if "mm" in where else (1,)
+    """The function's name says whether `x` holds events, and whether it is a batch."""
+    if weighted:
+        x = Operand(unwrap(x), Reading.NONZERO)
+    elif not isinstance(x, Operand):
+        x = as_operand(x, Reading.EVENTS if "binary" in where else Reading.VALUES, batch_last=True)
     return checked.product(
         where,
         Wiring(conn),
@@ -44,41 +70,20 @@ def _product(
         x,
         on_rows=bool(transpose),
         batch_last=True,
-        ranks=ranks,
+        ranks=(2,) if "mm" in where else (1,),
         backend=backend,
     )
 
 
-def _csr(where: str, data: Any, indices: Any, indptr: Any, shape: Shape, *rest: Any) -> Any:
-    return _product(
-        where,
-        structure.compressed(where, indices, indptr, *matrix_shape(where, shape)),
-        data,
-        *rest,
-    )
-
-
-def _fcn(where: str, data: Any, indices: Any, shape: Shape, *rest: Any) -> Any:
-    return _product(
-        where, structure.fixed(where, indices, *matrix_shape(where, shape)), data, *rest
-    )
-
-
-def _coo(where: str, data: Any, row: Any, col: Any, shape: Shape, *rest: Any) -> Any:
-    return _product(
-        where, structure.coordinate(where, row, col, *matrix_shape(where, shape)), data, *rest
-    )
-
-
-def _dense(where: str, weights: Any, *rest: Any) -> Any:
-    wiring, data = checked.dense(where, weights)
-    return _product(where, wiring.conn, data, *rest)
+def _csr(where: str, data: Any, indices: Any, indptr: Any, x: Any, **options: Any) -> Any:
+    conn = structure.compressed(where, indices, indptr, *matrix_shape(where, options["shape"]))
+    return _product(where, conn, data, x, **options)
 
 
 def _indexed(
-    where: str, data: Any, indices: Any, indptr: Any, perm: Any, shape: Shape, *rest: Any
+    where: str, data: Any, indices: Any, indptr: Any, perm: Any, x: Any, **options: Any
 ) -> Any:
-    conn = structure.compressed(where, indices, indptr, *matrix_shape(where, shape))
+    conn = structure.compressed(where, indices, indptr, *matrix_shape(where, options["shape"]))
     weights, _ = split_array(data)
     if weights.size != 1:
         check_shape(where, "data", weights, (None,))
@@ -87,302 +92,123 @@ def _indexed(
         if weights.size == 0 < conn.entries:
             raise ShapeError(f"{where}: data is empty, but there are {conn.entries} entries.")
         conn = dataclasses.replace(conn, permutation=places, places=weights.size)
-    return _product(where, conn, data, *rest)
+    return _product(where, conn, data, x, **options)
 
 
-def csrmv(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    v: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """A CSR matrix times a vector of values."""
-    return _csr("csrmv", data, indices, indptr, shape, _values(v), transpose, backend)
+def _fcn(where: str, weights: Any, indices: Any, x: Any, **options: Any) -> Any:
+    conn = structure.fixed(where, indices, *matrix_shape(where, options["shape"]))
+    return _product(where, conn, weights, x, **options)
 
 
-def binary_csrmv(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    v: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-    weighted: bool = False,
-    max_row_nnz: int | None = None,
-    workspace: Any = None,
-) -> Any:
-    """A CSR matrix times a vector of events."""
-    x = _events(v, weighted)
-    return _csr("binary_csrmv", data, indices, indptr, shape, x, transpose, backend)
+def _packed(where: str, *arrays: Any, pack_axis: int = 0, **options: Any) -> Any:
+    weights, indices, packed, *active, x = arrays
+    ids, count = active or (None, None)
+    return _fcn(where, weights, indices, listed(x, packed, ids, count, pack_axis), **options)
 
 
-def binary_csrmv_indexed(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    perm: Any,
-    v: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-    weighted: bool = False,
-    max_row_nnz: int | None = None,
-    workspace: Any = None,
-) -> Any:
-    """As `binary_csrmv`, where entry p has the weight `data[perm[p]]`."""
-    x = _events(v, weighted)
-    return _indexed(
-        "binary_csrmv_indexed", data, indices, indptr, perm, shape, x, transpose, backend
-    )
+def _coo(where: str, data: Any, row: Any, col: Any, x: Any, **options: Any) -> Any:
+    conn = structure.coordinate(where, row, col, *matrix_shape(where, options["shape"]))
+    return _product(where, conn, data, x, **options)
 
 
-def csrmm(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    B: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """A CSR matrix times a batch of values."""
-    return _csr("csrmm", data, indices, indptr, shape, _values(B), transpose, backend)
+def _dense(where: str, weights: Any, x: Any, **options: Any) -> Any:
+    wiring, data = checked.dense(where, weights)
+    return _product(where, wiring.conn, data, x, **options)
 
 
-def binary_csrmm(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    B: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-    weighted: bool = False,
-    max_row_nnz: int | None = None,
-    workspace: Any = None,
-) -> Any:
-    """A CSR matrix times a batch of events."""
-    x = _events(B, weighted)
-    return _csr("binary_csrmm", data, indices, indptr, shape, x, transpose, backend)
+_KEYWORDS = "*, shape, transpose=False, backend=None"
+_CSR_EVENTS = f"{_KEYWORDS}, weighted=False, max_row_nnz=None, workspace=None"
+_PACKED_BATCH = "*, shape, transpose=False, pack_axis=1, backend=None"
+_LIST = "packed, active_ids, n_active"
 
+csrmv = publish(
+    _csr, f"csrmv(data, indices, indptr, v, {_KEYWORDS})", "A CSR matrix times a vector of values."
+)
+csrmm = publish(
+    _csr, f"csrmm(data, indices, indptr, B, {_KEYWORDS})", "A CSR matrix times a batch of values."
+)
+binary_csrmv = publish(
+    _csr,
+    f"binary_csrmv(data, indices, indptr, v, {_CSR_EVENTS})",
+    "A CSR matrix times a vector of events.",
+)
+binary_csrmm = publish(
+    _csr,
+    f"binary_csrmm(data, indices, indptr, B, {_CSR_EVENTS})",
+    "A CSR matrix times a batch of events.",
+)
+binary_csrmv_indexed = publish(
+    _indexed,
+    f"binary_csrmv_indexed(data, indices, indptr, perm, v, {_CSR_EVENTS})",
+    "As `binary_csrmv`, where entry p has the weight `data[perm[p]]`.",
+)
+binary_csrmm_indexed = publish(
+    _indexed,
+    f"binary_csrmm_indexed(data, indices, indptr, perm, B, {_CSR_EVENTS})",
+    "As `binary_csrmm`, where entry p has the weight `data[perm[p]]`.",
+)
 
-def binary_csrmm_indexed(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    perm: Any,
-    B: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-    weighted: bool = False,
-    max_row_nnz: int | None = None,
-    workspace: Any = None,
-) -> Any:
-    """As `binary_csrmm`, where entry p has the weight `data[perm[p]]`."""
-    x = _events(B, weighted)
-    return _indexed(
-        "binary_csrmm_indexed", data, indices, indptr, perm, shape, x, transpose, backend
-    )
+fcnmv = publish(
+    _fcn,
+    "fcnmv(weights, indices, vector, *, shape, transpose, backend=None)",
+    "An (m, k) fixed-number matrix times a vector of values, or of any event wrapper.",
+)
+fcnmm = publish(
+    _fcn,
+    "fcnmm(weights, indices, matrix, *, shape, transpose, backend=None)",
+    "An (m, k) fixed-number matrix times a batch of values, or of any event wrapper.",
+)
+binary_fcnmv = publish(
+    _fcn,
+    f"binary_fcnmv(weights, indices, spikes, {_KEYWORDS}, weighted=False)",
+    "An (m, k) fixed-number matrix times a vector of events.",
+)
+binary_fcnmm = publish(
+    _fcn,
+    "binary_fcnmm(weights, indices, matrix, *, shape, transpose, backend=None, weighted=False)",
+    "An (m, k) fixed-number matrix times a batch of events.",
+)
+bitpack_binary_fcnmv = publish(
+    _packed,
+    f"bitpack_binary_fcnmv(weights, indices, packed, spikes, {_KEYWORDS})",
+    "As `binary_fcnmv`, of `packed = bitpack(spikes, 0)`. `spikes` gets the gradient.",
+)
+bitpack_binary_fcnmm = publish(
+    _packed,
+    f"bitpack_binary_fcnmm(weights, indices, packed, matrix, {_PACKED_BATCH})",
+    "As `binary_fcnmm`, of `packed = bitpack(matrix, pack_axis)`. `matrix` gets the gradient.",
+)
+compact_binary_fcnmv = publish(
+    _packed,
+    f"compact_binary_fcnmv(weights, indices, {_LIST}, spikes, {_KEYWORDS})",
+    "As `bitpack_binary_fcnmv`, with the list of a `CompactBinary`.",
+)
+compact_binary_fcnmm = publish(
+    _packed,
+    f"compact_binary_fcnmm(weights, indices, {_LIST}, matrix, {_PACKED_BATCH})",
+    "As `bitpack_binary_fcnmm`, with the list of a `CompactBinary`.",
+)
 
+coomv = publish(
+    _coo, f"coomv(data, row, col, vector, {_KEYWORDS})", "A COO matrix times a vector of values."
+)
+coomm = publish(
+    _coo, f"coomm(data, row, col, B, {_KEYWORDS})", "A COO matrix times a batch of values."
+)
+binary_coomv = publish(
+    _coo, f"binary_coomv(data, row, col, v, {_KEYWORDS})", "A COO matrix times a vector of events."
+)
+binary_coomm = publish(
+    _coo, f"binary_coomm(data, row, col, B, {_KEYWORDS})", "A COO matrix times a batch of events."
+)
 
-def fcnmv(
-    weights: Any,
-    indices: Any,
-    vector: Any,
-    *,
-    shape: Shape,
-    transpose: bool,
-    backend: Backend = None,
-) -> Any:
-    """An (m, k) fixed-number matrix times a vector of values, or of any event wrapper."""
-    return _fcn("fcnmv", weights, indices, shape, _values(vector), transpose, backend)
-
-
-def binary_fcnmv(
-    weights: Any,
-    indices: Any,
-    spikes: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-    weighted: bool = False,
-) -> Any:
-    """An (m, k) fixed-number matrix times a vector of events."""
-    x = _events(spikes, weighted)
-    return _fcn("binary_fcnmv", weights, indices, shape, x, transpose, backend)
-
-
-def bitpack_binary_fcnmv(
-    weights: Any,
-    indices: Any,
-    packed: Any,
-    spikes: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """As `binary_fcnmv`, of `packed = bitpack(spikes, 0)`. `spikes` gets the gradient."""
-    x = listed(spikes, packed, None, None, 0)
-    return _fcn("bitpack_binary_fcnmv", weights, indices, shape, x, transpose, backend)
-
-
-def compact_binary_fcnmv(
-    weights: Any,
-    indices: Any,
-    packed: Any,
-    active_ids: Any,
-    n_active: Any,
-    spikes: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """As `bitpack_binary_fcnmv`, with the list of a `CompactBinary`."""
-    x = listed(spikes, packed, active_ids, n_active, 0)
-    return _fcn("compact_binary_fcnmv", weights, indices, shape, x, transpose, backend)
-
-
-def fcnmm(
-    weights: Any,
-    indices: Any,
-    matrix: Any,
-    *,
-    shape: Shape,
-    transpose: bool,
-    backend: Backend = None,
-) -> Any:
-    """An (m, k) fixed-number matrix times a batch of values, or of any event wrapper."""
-    return _fcn("fcnmm", weights, indices, shape, _values(matrix), transpose, backend)
-
-
-def binary_fcnmm(
-    weights: Any,
-    indices: Any,
-    matrix: Any,
-    *,
-    shape: Shape,
-    transpose: bool,
-    backend: Backend = None,
-    weighted: bool = False,
-) -> Any:
-    """An (m, k) fixed-number matrix times a batch of events."""
-    x = _events(matrix, weighted)
-    return _fcn("binary_fcnmm", weights, indices, shape, x, transpose, backend)
-
-
-def bitpack_binary_fcnmm(
-    weights: Any,
-    indices: Any,
-    packed: Any,
-    matrix: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    pack_axis: int = 1,
-    backend: Backend = None,
-) -> Any:
-    """As `binary_fcnmm`, of `packed = bitpack(matrix, pack_axis)`. `matrix` gets the gradient."""
-    x = listed(matrix, packed, None, None, pack_axis)
-    return _fcn("bitpack_binary_fcnmm", weights, indices, shape, x, transpose, backend)
-
-
-def compact_binary_fcnmm(
-    weights: Any,
-    indices: Any,
-    packed: Any,
-    active_ids: Any,
-    n_active: Any,
-    matrix: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    pack_axis: int = 1,
-    backend: Backend = None,
-) -> Any:
-    """As `bitpack_binary_fcnmm`, with the list of a `CompactBinary`."""
-    x = listed(matrix, packed, active_ids, n_active, pack_axis)
-    return _fcn("compact_binary_fcnmm", weights, indices, shape, x, transpose, backend)
-
-
-def coomv(
-    data: Any,
-    row: Any,
-    col: Any,
-    vector: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """A COO matrix times a vector of values."""
-    return _coo("coomv", data, row, col, shape, _values(vector), transpose, backend)
-
-
-def binary_coomv(
-    data: Any,
-    row: Any,
-    col: Any,
-    v: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """A COO matrix times a vector of events."""
-    return _coo("binary_coomv", data, row, col, shape, _events(v), transpose, backend)
-
-
-def coomm(
-    data: Any,
-    row: Any,
-    col: Any,
-    B: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """A COO matrix times a batch of values."""
-    return _coo("coomm", data, row, col, shape, _values(B), transpose, backend)
-
-
-def binary_coomm(
-    data: Any,
-    row: Any,
-    col: Any,
-    B: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """A COO matrix times a batch of events."""
-    return _coo("binary_coomm", data, row, col, shape, _events(B), transpose, backend)
-
-
-def binary_densemv(
-    weights: Any, spikes: Any, *, transpose: bool, backend: Backend = None, weighted: bool = False
-) -> Any:
-    """A dense matrix times a vector of events."""
-    return _dense("binary_densemv", weights, _events(spikes, weighted), transpose, backend)
-
-
-def binary_densemm(
-    weights: Any, spikes: Any, *, transpose: bool, backend: Backend = None, weighted: bool = False
-) -> Any:
-    """A dense matrix times a batch of events."""
-    return _dense("binary_densemm", weights, _events(spikes, weighted), transpose, backend)
+binary_densemv = publish(
+    _dense,
+    "binary_densemv(weights, spikes, *, transpose, backend=None, weighted=False)",
+    "A dense matrix times a vector of events.",
+)
+binary_densemm = publish(
+    _dense,
+    "binary_densemm(weights, spikes, *, transpose, backend=None, weighted=False)",
+    "A dense matrix times a batch of events.",
+)

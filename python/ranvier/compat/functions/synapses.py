@@ -13,117 +13,46 @@ from ranvier._product import checked, structure
 from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import Backend, Shape, is_traced, matrix_shape
+from ranvier.compat.functions.publish import publish
+
+__all__ = [
+    "cscmm_dt2t",
+    "cscmv_dt2t",
+    "csr_slice_rows",
+    "csrmm_dt2t",
+    "csrmv_dt2t",
+    "csrmv_yw2y",
+    "fcnmm_dt2t",
+    "fcnmv_dt2t",
+]
 
 
-def _compressed(
-    where: str,
-    y: Any,
-    w: Any,
-    indices: Any,
-    indptr: Any,
-    shape: Shape,
-    transpose: bool,
-    backend: Backend,
-) -> Any:
+def _compressed(where: str, *arrays: Any, shape: Shape, transpose: bool, backend: Backend) -> Any:
+    y, w, indices, indptr = arrays
     flipped = where.startswith("csc")
-    conn = structure.compressed(
-        where, indices, indptr, *matrix_shape(where, shape)[:: -1 if flipped else 1]
-    )
+    sides = matrix_shape(where, shape)[:: -1 if flipped else 1]
+    conn = structure.compressed(where, indices, indptr, *sides)
     ranks = (2,) if "mm" in where else (1,)
     return checked.scale_entries(where, conn, y, w, bool(transpose) == flipped, backend, ranks)
 
 
-def _fixed(
-    where: str, w: Any, indices: Any, y: Any, shape: Shape, transpose: bool, backend: Backend
-) -> Any:
+def _fixed(where: str, *arrays: Any, shape: Shape, transpose: bool, backend: Backend) -> Any:
+    w, indices, y = arrays
     conn = structure.fixed(where, indices, *matrix_shape(where, shape))
-    return checked.scale_entries(
-        where, conn, y, w, not transpose, backend, (2,) if "mm" in where else (1,)
-    )
+    ranks = (2,) if "mm" in where else (1,)
+    return checked.scale_entries(where, conn, y, w, not transpose, backend, ranks)
 
 
-def csrmv_dt2t(
-    y: Any,
-    w: Any,
-    indices: Any,
-    indptr: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """`dt2t` of a vector, in CSR order."""
-    return _compressed("csrmv_dt2t", y, w, indices, indptr, shape, transpose, backend)
+_COMPRESSED = "y, w, indices, indptr, *, shape, transpose=False, backend=None"
+_FIXED = "weights, indices, y, *, shape, transpose, backend=None"
 
-
-def csrmm_dt2t(
-    y: Any,
-    w: Any,
-    indices: Any,
-    indptr: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """`dt2t` of a batch, in CSR order."""
-    return _compressed("csrmm_dt2t", y, w, indices, indptr, shape, transpose, backend)
-
-
-def cscmv_dt2t(
-    y: Any,
-    w: Any,
-    indices: Any,
-    indptr: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """`dt2t` of a vector, in CSC order."""
-    return _compressed("cscmv_dt2t", y, w, indices, indptr, shape, transpose, backend)
-
-
-def cscmm_dt2t(
-    y: Any,
-    w: Any,
-    indices: Any,
-    indptr: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """`dt2t` of a batch, in CSC order."""
-    return _compressed("cscmm_dt2t", y, w, indices, indptr, shape, transpose, backend)
-
-
-def csrmv_yw2y(
-    y: Any,
-    w: Any,
-    indices: Any,
-    indptr: Any,
-    *,
-    shape: Shape,
-    transpose: bool = False,
-    backend: Backend = None,
-) -> Any:
-    """The former name of `csrmv_dt2t`."""
-    return _compressed("csrmv_yw2y", y, w, indices, indptr, shape, transpose, backend)
-
-
-def fcnmv_dt2t(
-    weights: Any, indices: Any, y: Any, *, shape: Shape, transpose: bool, backend: Backend = None
-) -> Any:
-    """`dt2t` of a vector: (m, k)."""
-    return _fixed("fcnmv_dt2t", weights, indices, y, shape, transpose, backend)
-
-
-def fcnmm_dt2t(
-    weights: Any, indices: Any, y: Any, *, shape: Shape, transpose: bool, backend: Backend = None
-) -> Any:
-    """`dt2t` of a batch: (batch, m, k)."""
-    return _fixed("fcnmm_dt2t", weights, indices, y, shape, transpose, backend)
+csrmv_dt2t = publish(_compressed, f"csrmv_dt2t({_COMPRESSED})", "`dt2t` of a vector, in CSR order.")
+csrmm_dt2t = publish(_compressed, f"csrmm_dt2t({_COMPRESSED})", "`dt2t` of a batch, in CSR order.")
+cscmv_dt2t = publish(_compressed, f"cscmv_dt2t({_COMPRESSED})", "`dt2t` of a vector, in CSC order.")
+cscmm_dt2t = publish(_compressed, f"cscmm_dt2t({_COMPRESSED})", "`dt2t` of a batch, in CSC order.")
+csrmv_yw2y = publish(_compressed, f"csrmv_yw2y({_COMPRESSED})", "The former name of `csrmv_dt2t`.")
+fcnmv_dt2t = publish(_fixed, f"fcnmv_dt2t({_FIXED})", "`dt2t` of a vector: (m, k).")
+fcnmm_dt2t = publish(_fixed, f"fcnmm_dt2t({_FIXED})", "`dt2t` of a batch: (batch, m, k).")
 
 
 def csr_slice_rows(
