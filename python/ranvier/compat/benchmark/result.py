@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ranvier._runtime.packages import require
+from ranvier.compat.benchmark import files
+from ranvier.compat.benchmark.plot import draw
 from ranvier.compat.benchmark.record import BenchmarkRecord, as_row
-
-# Tables and files import their modules on first use, to keep `import ranvier` quick.
+from ranvier.compat.benchmark.table import format_table
 
 
 class BenchmarkResult:
@@ -32,8 +33,6 @@ class BenchmarkResult:
         return min(timed, key=lambda record: record.mean_ms, default=None)
 
     def _table(self, **options: Any) -> str:
-        from ranvier.compat.benchmark.table import format_table
-
         table = format_table([as_row(record) for record in self._records], **options)
         return f"BenchmarkResult: {self.primitive_name}\n{table}"
 
@@ -97,8 +96,6 @@ class BenchmarkResult:
             show: call `pyplot.show()`.
             kwargs: passed to Matplotlib's `plot`, `scatter` or `bar`.
         """
-        from ranvier.compat.benchmark.plot import draw
-
         rows = [as_row(record) for record in self._records if record.success]
         ax = draw(rows, ax, x or "label", y, hue or "backend", style, kind, kwargs)
         ax.set_title(self.primitive_name, parse_math=False)
@@ -108,22 +105,16 @@ class BenchmarkResult:
 
     def to_dict(self) -> dict[str, Any]:
         """The name and the records, in types that JSON has. NaN becomes `None`."""
-        from ranvier.compat.benchmark.files import plain
-
         records = [vars(record) for record in self._records]
-        return plain({"primitive_name": self.primitive_name, "records": records})
+        return files.plain({"primitive_name": self.primitive_name, "records": records})
 
     def save(
         self, path: str | os.PathLike[str], format: Literal["json", "csv", "pkl"] = "json"
     ) -> None:
         """Writes `to_dict()` to a file."""
-        from ranvier.compat.benchmark.files import write
-
-        write(Path(path), self.to_dict(), format)
+        files.write(Path(path), self.to_dict(), format)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "BenchmarkResult":
         """Reads a file of up to 64 MiB that `save` wrote. Loading never runs code from it."""
-        from ranvier.compat.benchmark.files import read
-
-        return cls(*read(Path(path)))
+        return cls(*files.read(Path(path)))
