@@ -9,6 +9,7 @@ import numpy as np
 
 from ranvier._matrices.generated.matrix import JITCMatrix
 from ranvier._product import reorder, structure
+from ranvier._product.delays import check_delays
 from ranvier._runtime import units
 from ranvier._runtime.arguments import (
     MAX_NEURONS,
@@ -106,13 +107,8 @@ def shard_of(where: str, rows: int, own: range, edges: Sequence[Any]) -> Shard:
     indptr, order = reorder.sort_by_key(pre, rows)
     delays = None
     if len(edges) == 4:
-        delays = np.asarray(structure.integers(where, "delays", edges[3]))
-        check_shape(where, "delays", delays, (), pre.shape)
-        if (bad := np.flatnonzero((delays < 1) | (delays > np.int64(MAX_NEURONS)))).size:
-            raise ValueError(
-                f"{where}: delays[{bad[0]}] is {delays.flat[bad[0]]}; expected 1 to {MAX_NEURONS}."
-            )
-        delays = np.broadcast_to(delays, pre.shape)[order]
+        rule = f"expected 1 to {MAX_NEURONS} steps."
+        delays = np.asarray(check_delays(where, edges[3], pre.shape, MAX_NEURONS, rule))[order]
     weights = units.restore(weights[order] if weights.ndim else weights, unit)
     return Shard(indptr, post[order].astype(np.int32, copy=False) - own.start, weights, delays)
 

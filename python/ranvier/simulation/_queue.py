@@ -11,15 +11,14 @@ import numpy as np
 from ranvier._matrices.events.arrays import as_operand, counted
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._matrices.stored.fixed import FixedNumPerPre
-from ranvier._product import checked, products, structure
+from ranvier._product import structure
+from ranvier._product.delays import check_delays, deliver
 from ranvier._product.spec import Reading
 from ranvier._runtime import traced
 from ranvier._runtime.arguments import (
     MAX_NEURONS,
     as_array,
-    check_floating,
     check_shape,
-    check_weights,
     is_traced,
     split_array,
 )
@@ -63,19 +62,14 @@ class DelayedMatrix:
                 f"{where}: matrix is a {type(matrix).__name__}; expected a CSR or FixedNumPerPre. "
                 "Convert it with tocsr(), and list the delays in that order."
             )
-        delays = structure.integers(where, "delays", delays)
+        rule = f"expected 1 to {MAX_NEURONS} steps."
+        delays = check_delays(where, delays, matrix.indices.shape, MAX_NEURONS, rule)
         if is_traced(delays):
             raise ValueError(f"{where}: delays is traced. Build it outside jit, scan and vmap.")
-        check_weights(where, "delays", delays, matrix.indices.shape)
-        values = np.asarray(delays).ravel()
+        values = np.asarray(delays)
         longest = int(values.max(initial=1))
-        if values.min(initial=1) < 1 or longest > MAX_NEURONS:
-            at = values.argmax() if longest > MAX_NEURONS else values.argmin()
-            raise ValueError(
-                f"{where}: delays[{at}] is {values[at]}; expected 1 to {MAX_NEURONS} steps."
-            )
         narrow = values.astype(np.min_scalar_type(longest), copy=False)
-        return cls(matrix, as_array(np.broadcast_to(narrow, matrix.nse)), longest)
+        return cls(matrix, as_array(narrow), longest)
 
 
 @state_class
@@ -162,26 +156,17 @@ class Queue:
                 f"{where}: synapses is a {type(synapses).__name__}; make it with "
                 "DelayedMatrix.build(matrix, delays), or use queue.add(spikes @ matrix, delay)."
             )
-        conn = synapses.matrix._conn
-        check_floating(where, "the queue", self.ring)
-        check_shape(where, "the queue's ring", self.ring, (None, conn.cols))
         self._fitting(where, "the longest delay", synapses.max_delay)
-        x = as_operand(spikes, Reading.EVENTS)
-        x, _ = checked.check_operand(where, "spikes", x, conn.rows, (1,), False)
-        weights = _plain(where, "the matrix", synapses.matrix.data)
-        check_floating(where, "the matrix", weights)
-        check_weights(where, "the matrix", weights, checked.stored_shape(conn))
-        conn = dataclasses.replace(
-            conn, cols=self.ring.size, slots=self.max_delay, delays=synapses.delays, step=self.head
-        )
-        ring = products.multiply(
-            conn,
-            weights,
-            x,
-            push=True,
+        ring = deliver(
+            where,
+            synapses.matrix._conn,
+            _plain(where, "the matrix", synapses.matrix.data),
+            as_operand(spikes, Reading.EVENTS),
+            self.ring,
+            delays=synapses.delays,
+            step=self.head,
+            longest=self.max_delay,
             backend=synapses.matrix.backend,
-            initial=self.ring,
-            longest_delay=self.max_delay,
         )
         return dataclasses.replace(self, ring=ring)
 

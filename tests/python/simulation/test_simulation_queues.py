@@ -116,3 +116,10 @@ def delayed(delays):
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(sim.Queue.empty(20, 5))
+
+
+def test_the_unit_of_graded_events_is_not_dropped():
+    u = pytest.importorskip("brainunit")
+    events = ranvier.WeightedArray(SPIKES[0, 0].astype(np.float32) * u.mV)
+    with pytest.raises(u.UnitMismatchError):
+        sim.Queue.empty(20, 5).send(events, delayed(2))

@@ -5,13 +5,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ranvier._matrices.events.arrays import as_operand, unwrap
 from ranvier._matrices.events.unpacked import WeightedArray
-from ranvier._product import checked, products, reorder, structure
+from ranvier._product import reorder, structure
+from ranvier._product.delays import check_delays, deliver
 from ranvier._product.spec import Operand, Reading
 from ranvier._runtime import traced, units
 from ranvier._runtime.arguments import (
@@ -19,7 +19,6 @@ from ranvier._runtime.arguments import (
     Backend,
     Shape,
     as_array,
-    check_floating,
     check_shape,
     check_weights,
     is_traced,
@@ -38,15 +37,7 @@ def _rule(slots: int) -> str:
 
 def _delays(where: str, delays: Any, entries: int, slots: int) -> Any:
     """One delay per entry. 0 would land in the slot being read, and `slots` on a nearer step."""
-    array = structure.integers(where, "delays", delays)
-    check_weights(where, "delays", array, (entries,))
-    if not is_traced(array):
-        values = np.asarray(array).ravel()
-        if (bad := np.flatnonzero((values < 1) | (values >= slots))).size:
-            raise ValueError(f"{where}: delays[{bad[0]}] is {values[bad[0]]}; {_rule(slots)}")
-    if array.shape != (entries,):
-        array = (jnp if is_traced(array) else np).full(entries, array.reshape(()))
-    return as_array(array)
+    return as_array(check_delays(where, delays, (entries,), slots - 1, _rule(slots)))
 
 
 def csr_delay_deliver(
@@ -78,42 +69,24 @@ def csr_delay_deliver(
     """
     where = "csr_delay_deliver"
     conn = structure.compressed(where, indices, indptr, *matrix_shape(where, shape))
-    weights, weight_unit = split_array(data)
-    check_floating(where, "data", weights)
-    check_weights(where, "data", weights, (conn.entries,))
     if weighted is False and isinstance(events, WeightedArray):
         raise ValueError(
             f"{where}: weighted=False would drop the values of a WeightedArray. Leave it out, or "
             "pass a BinaryArray."
         )
     x = Operand(unwrap(events), Reading.NONZERO) if weighted else as_operand(events, Reading.EVENTS)
-    x, event_unit = checked.check_operand(where, "events", x, conn.rows, (1,), False)
-    initial, unit = split_array(ring)
-    check_floating(where, "ring", initial)
-    check_shape(where, "ring", initial, (None, conn.cols))
-    slots = len(initial)
-    matrix_shape(f"{where}: the flattened ring", (conn.rows, initial.size))
+    plain, _ = split_array(ring)
+    check_shape(where, "ring", plain, (None, conn.cols))
+    slots = len(plain)
     if slots == 0:
         raise ValueError(f"{where}: the ring has no slots; it needs the longest delay plus one.")
-    with jax.ensure_compile_time_eval():
-        scale = float(units.in_unit(units.attach(1.0, weight_unit, event_unit), unit))
-    if scale != 1:
-        weights = weights * scale
     step = structure.integers(where, "t", t)
     check_shape(where, "t", step, (), (1,))
-    conn = dataclasses.replace(
-        conn,
-        cols=initial.size,
-        slots=slots,
-        delays=_delays(where, delays, conn.entries, slots),
-        step=step.reshape(())
-        if is_traced(step)
-        else as_array(int(np.asarray(step).item()) % slots),
+    step = step.reshape(()) if is_traced(step) else as_array(int(np.asarray(step).item()) % slots)
+    delays = _delays(where, delays, conn.entries, slots)
+    return deliver(
+        where, conn, data, x, ring, delays=delays, step=step, longest=slots - 1, backend=backend
     )
-    result = products.multiply(
-        conn, weights, x, push=True, backend=backend, initial=initial, longest_delay=slots - 1
-    )
-    return units.restore(result, unit)
 
 
 def _arranged(data: Any, order: Any) -> Any:
