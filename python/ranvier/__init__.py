@@ -7,6 +7,7 @@ from ranvier import _fuse, _io, _kernels, _matrices, _runtime, compat, config
 from ranvier import random as random
 from ranvier._fuse import *
 from ranvier._io import *
+from ranvier._io import pickles as _pickles
 from ranvier._kernels import *
 from ranvier._kernels.cpp import *
 from ranvier._matrices import *
@@ -15,6 +16,7 @@ from ranvier._matrices.generated import *
 from ranvier._runtime import cuda as _cuda
 from ranvier._runtime import native as _native
 from ranvier._runtime.errors import *
+from ranvier._runtime.public import publish as _publish
 from ranvier._runtime.version import __version__
 from ranvier.compat import *
 from ranvier.compat import renamed as _renamed
@@ -40,6 +42,9 @@ __all__ += compat.benchmark.__all__
 __all__ += compat.custom_kernel.__all__
 __all__ += compat.functions.__all__
 __all__ += compat.functions.generated.__all__
+
+_publish(globals())
+_pickles.register_old_paths({name: globals()[name] for name in __all__})
 
 # An exported program needs these, and does nothing in Python that could set them up.
 if _native.is_built():

@@ -112,10 +112,6 @@ class Static:
 
     wiring: Wiring
 
-    def __setstate__(self, state: dict[str, Wiring]) -> None:
-        """A pickled tree structure may have another name for the one field."""
-        object.__setattr__(self, "wiring", *state.values())
-
     def __hash__(self) -> int:
         return hash(self.wiring.digest)
 

@@ -8,7 +8,7 @@ Class = TypeVar("Class", bound=type)
 
 
 def public_pytree(cls: Class) -> Class:
-    """Registers the class with JAX, and has pickles name it by its lasting path, `ranvier.X`.
+    """Registers the class with JAX.
 
     Its `_child_names()` name what its `tree_flatten` gives. Optimisers' masks and other libraries'
     checkpoints go by these names, so they must not change.
@@ -19,7 +19,6 @@ def public_pytree(cls: Class) -> Class:
         keys = map(jax.tree_util.GetAttrKey, node._child_names())
         return list(zip(keys, children, strict=True)), static
 
-    cls.__module__ = "ranvier"
     pytree: Any = cls
     jax.tree_util.register_pytree_with_keys(
         cls, flatten_with_keys, pytree.tree_unflatten, pytree.tree_flatten

@@ -4,6 +4,7 @@ They work under `jit`, `vmap` and `shard_map`, and have derivatives of any order
 them with the operations around them, so `jax.numpy` is often the better choice; see docs/layout.md.
 """
 
+from ranvier._runtime.public import publish as _publish
 from ranvier.layout._errors import InvalidProblem, Unsupported
 from ranvier.layout._functions import (
     concat,
@@ -32,3 +33,4 @@ __all__ = [
     "triu",
     "write_slice",
 ]
+_publish(globals())

@@ -1,5 +1,6 @@
 """Nonlinear recurrent networks, run and trained in parallel over time."""
 
+from ranvier._runtime.public import publish as _publish
 from ranvier.compat.pararnn_kernels import KERNELS as _KERNELS
 from ranvier.pararnn._auto import AutoRNNCell, detect_structure, parallel_rnn
 from ranvier.pararnn._cells import GRUDiagMH, LSTMCIFGDiagMH, Parameter
@@ -52,3 +53,4 @@ __all__ = [
 ]
 __all__ += _KERNELS
 globals().update(_KERNELS)
+_publish(globals())

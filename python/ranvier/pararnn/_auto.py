@@ -207,8 +207,6 @@ def parallel_rnn(
 class AutoRNNCell:
     """A cell function with its Jacobian's structure. Calling it is calling `parallel_rnn`."""
 
-    __module__ = "ranvier.pararnn"
-
     cell_fn: Callable[..., Array]
     jacobian_structure: str = "auto"
     block_size: int | None = None

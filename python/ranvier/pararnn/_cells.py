@@ -21,8 +21,6 @@ _SIZES = ("input_dim", "state_dim", "num_heads")
 class Parameter:
     """A cell's array, as `value`."""
 
-    __module__ = "ranvier.pararnn"
-
     value: Any
 
 
@@ -220,8 +218,6 @@ class GRUDiagMH(Gru, _Pytree):
         newton_config: by default, iterate until the result is as good as the type allows.
     """
 
-    __module__ = "ranvier.pararnn"
-
 
 class LSTMCIFGDiagMH(Lstm, _Pytree):
     """An LSTM with coupled input and forget gates, and peepholes C; otherwise as `GRUDiagMH`.
@@ -231,5 +227,3 @@ class LSTMCIFGDiagMH(Lstm, _Pytree):
         f = nonlin_f(A[0] h + C[0] c + u[0]),  c' = f c + (1 - f) nonlin_c(A[2] h + u[2])
         h' = nonlin_o(A[1] h + C[1] c' + u[1]) nonlin_state(c')
     """
-
-    __module__ = "ranvier.pararnn"

@@ -31,8 +31,6 @@ class BaseRNNCell(abc.ABC):
     to be zero; given another, `apply_rnn` differentiates that one step by itself.
     """
 
-    __module__ = "ranvier.pararnn"
-
     #: How many leading parameters are differentiable. `None` means those before the first that is
     #: not an array.
     num_array_params: ClassVar[int | None] = None

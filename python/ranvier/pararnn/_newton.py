@@ -26,8 +26,6 @@ _PATIENCE = 6
 class ApplicationMode(enum.StrEnum):
     """How a cell is run over time."""
 
-    __module__ = "ranvier.pararnn"
-
     SEQUENTIAL = "sequential"
     PARALLEL = "parallel"
     FUSED = "fused"
@@ -57,8 +55,6 @@ class NewtonConfig:
         on_failure: "raise" an error; give "nan" for the sequences that failed; or "accept" the
             last iterate, whatever it is, which saves computing the next correction.
     """
-
-    __module__ = "ranvier.pararnn"
 
     max_its: int = 3
     omega_sor: float = 1.0

@@ -17,8 +17,6 @@ from ranvier.pararnn._engine import Array
 class ConvergenceError(MathError, RuntimeError):
     """Newton's method did not reach the recurrence's solution."""
 
-    __module__ = "ranvier.pararnn"
-
 
 def in_shards() -> bool:
     """Whether an error would leave other devices waiting at their next collective."""

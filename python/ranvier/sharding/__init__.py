@@ -1,5 +1,6 @@
 """Networks on several devices and machines, cut by postsynaptic neuron."""
 
+from ranvier._runtime.public import publish as _publish
 from ranvier.sharding._build import from_edges
 from ranvier.sharding._cut import partition
 from ranvier.sharding._loop import scan, silence
@@ -25,3 +26,4 @@ __all__ = [
     "scan",
     "silence",
 ]
+_publish(globals())

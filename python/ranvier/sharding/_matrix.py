@@ -44,8 +44,6 @@ class ShardedMatrix(ShardedSynapses):
     `ShardedArray`.
     """
 
-    __module__ = "ranvier.sharding"
-
     _weights: Any  # Of a generated matrix, that matrix.
     _rows: Index | None
     _columns: Index | None

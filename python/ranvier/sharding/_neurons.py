@@ -57,8 +57,6 @@ class Partition:
         mesh: has one axis. A number stands for that many of JAX's devices.
     """
 
-    __module__ = "ranvier.sharding"
-
     bounds: tuple[int, ...]
     mesh: jax.sharding.Mesh
 
@@ -237,8 +235,6 @@ class ShardedArray:
     Attributes:
         slots: (..., devices x width), sharded along the last axis. It is the pytree's one leaf.
     """
-
-    __module__ = "ranvier.sharding"
 
     slots: Any
     partition: Partition = dataclasses.field(metadata={"static": True})

@@ -1,5 +1,6 @@
 """What networks need beyond products, working alike in `lax.scan` and `fused_scan`."""
 
+from ranvier._runtime.public import publish as _publish
 from ranvier.simulation._noise import normal, poisson
 from ranvier.simulation._propagators import Propagators, exprel, propagators
 from ranvier.simulation._queue import DelayedMatrix, Queue
@@ -22,3 +23,4 @@ __all__ = [
     "run",
     "to_steps",
 ]
+_publish(globals())

@@ -40,9 +40,6 @@ class Propagators(NamedTuple):
     g_to_g: Any
 
 
-Propagators.__module__ = "ranvier.simulation"
-
-
 def propagators(dt: Any, tau_m: Any, tau_syn: Any) -> Propagators:
     """The factors of one step of `dt`. They are smooth where the time constants are equal.
 

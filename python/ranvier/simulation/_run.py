@@ -39,9 +39,6 @@ class Interrupted(KeyboardInterrupt):
         return f"after {self.steps:,} steps. This exception's .state and .outputs hold the result."
 
 
-Interrupted.__module__ = "ranvier.simulation"
-
-
 def _length(xs: Any, length: Any) -> int:
     lengths = {np.shape(x)[:1] for x in jax.tree.leaves(xs)}
     if length is not None:

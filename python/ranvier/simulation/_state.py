@@ -15,8 +15,7 @@ def static() -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def state_class(cls: Class) -> Class:
-    """An immutable pytree, which pickles and checkpoints name by its public path."""
+    """An immutable pytree."""
     dataclasses.dataclass(frozen=True, eq=False)(cls)
-    cls.__module__ = "ranvier.simulation"
     jax.tree_util.register_dataclass(cls)
     return cls

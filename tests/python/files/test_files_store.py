@@ -102,7 +102,8 @@ def test_a_run_continues_in_a_new_process_with_the_same_spikes(path):
 def test_the_cases_cover_every_matrix_class():
     public = [getattr(rv, name) for name in rv.__all__]
     classes = {c for c in public if isinstance(c, type) and issubclass(c, rv.DataRepresentation)}
-    assert {cls for cls in classes if cls.__module__ == "ranvier"} == set(map(type, matrices()))
+    bases = {rv.DataRepresentation, rv.FixedNumConn, rv.JITCMatrix, rv.JITCScalarMatrix}
+    assert classes - bases == set(map(type, matrices()))
 
 
 def test_every_element_type(path):
