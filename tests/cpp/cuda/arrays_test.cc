@@ -132,7 +132,7 @@ TEST(CudaGenerated, WrittenMatricesHoldTheDrawnEntries) {
   }
 }
 
-/// Random events of one type, among values that are not events.
+/// Random events of one type, among zeros of either sign.
 struct Events {
   std::vector<bool> truth;
   std::vector<std::byte> bytes;
@@ -143,11 +143,13 @@ struct Events {
     bytes.resize(count * size_of(array.dtype));
     array.data = bytes.data();
     std::minstd_rand random(count);
-    const double silent[] = {0, array.dtype < DType::kUInt8 ? -1.0 : 0,
-                             is_floating(array.dtype) ? NAN : 0.0};
+    const double active[] = {2, array.dtype < DType::kUInt8 ? -1.0 : 1,
+                             is_floating(array.dtype) ? NAN : 1.0};
+    const double silent[] = {0.0, -0.0};
     for (int64_t i = 0; i < count; ++i) {
       truth.push_back(random() % one_in == 0);
-      Case::poke({array.data, array.dtype}, i, truth.back() ? 2 : silent[random() % 3]);
+      Case::poke({array.data, array.dtype}, i,
+                 truth.back() ? active[random() % 3] : silent[random() % 2]);
     }
   }
 
