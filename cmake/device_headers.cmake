@@ -14,6 +14,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 file(GLOB device_headers CONFIGURE_DEPENDS include/ranvier/core/*.h include/ranvier/cuda/*.h
+  include/ranvier/layout/cuda.h include/ranvier/layout/index_map.h include/ranvier/pararnn/*.h
   include/ranvier/fuse/cuda_*.h include/ranvier/fuse/elementwise.h)
 set(embedded ${PROJECT_BINARY_DIR}/embedded_headers.cc)
 add_custom_command(OUTPUT ${embedded}

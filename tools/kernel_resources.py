@@ -40,13 +40,13 @@ def products(every: bool) -> Variants:
 
 
 def arrays(every: bool) -> Variants:
-    from ranvier._product.lowering import _DTYPES
     from ranvier._runtime import native
 
     argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int
     compile_arrays = native.function("ranvier_cuda_compile_arrays", *argtypes)
-    for dtype, batch in itertools.product(_DTYPES if every else ("bool", "float32"), (1, 5)):
-        yield f"{dtype},batch={batch}", partial(compile_arrays, _DTYPES.index(dtype), batch)
+    codes = native.dtype_codes()
+    for dtype, batch in itertools.product(codes if every else ("bool", "float32"), (1, 5)):
+        yield f"{dtype},batch={batch}", partial(compile_arrays, codes[dtype], batch)
 
 
 def recurrences(works: dict[str, tuple[str, list[int]]]) -> Variants:
@@ -72,13 +72,14 @@ def cells(every: bool) -> Variants:
 
 
 def layout(every: bool) -> Variants:
-    from ranvier._product.lowering import _DTYPES
     from ranvier._runtime import native
 
     compile_layout = native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)
-    yield "moves", partial(compile_layout, 255)
-    for dtype in _DTYPES[:4] + _DTYPES[8:] * every:  # Signed integers are summed as unsigned.
-        yield dtype, partial(compile_layout, _DTYPES.index(dtype))
+    yield "moves", partial(compile_layout, -1)
+    for dtype, code in native.dtype_codes().items():
+        # Signed integers are summed as unsigned.
+        if "float" in dtype or (every and not dtype.startswith("int")):
+            yield dtype, partial(compile_layout, code)
 
 
 FAMILIES = {family.__name__: family for family in (products, arrays, scans, cells, layout)}

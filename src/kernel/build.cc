@@ -68,22 +68,6 @@ bool is_header(const std::string& path) {
   return !is_shared_library(path) && !path.ends_with(".a") && !path.ends_with(".o");
 }
 
-/// Each place where one of the source's includes could be found, present or not: a header that
-/// appears there later hides the one that was read.
-Strings possible_headers(const Lexed& lexed, const Strings& directories) {
-  Strings paths;
-  for (const Token& token : lexed.tokens) {
-    if (token.kind != Token::Kind::kHeaderName || token.text.size() < 3) continue;
-    const std::string_view name = token.text.substr(1, token.text.size() - 2);
-    if (name.starts_with('/')) {
-      paths.emplace_back(name);
-      continue;
-    }
-    for (const std::string& directory : directories) paths.push_back(cat({directory, "/", name}));
-  }
-  return paths;
-}
-
 /// The first two include paths are Ranvier's.
 Plan plan_of(const BuildRequest& request, const std::string& include_directory) {
   const std::string ours = own_headers(include_directory);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "kernel/lexer.h"
 #include "toolchain/text.h"
 
 namespace ranvier::jit {
@@ -70,6 +69,20 @@ bool share_macros(const std::vector<Unit>& units) {
     earlier += defined;
   }
   return false;
+}
+
+Strings possible_headers(const Lexed& lexed, const Strings& directories) {
+  Strings paths;
+  for (const Token& token : lexed.tokens) {
+    if (token.kind != Token::Kind::kHeaderName || token.text.size() < 3) continue;
+    const std::string_view name = token.text.substr(1, token.text.size() - 2);
+    if (name.starts_with('/')) {
+      paths.emplace_back(name);
+      continue;
+    }
+    for (const std::string& directory : directories) paths.push_back(cat({directory, "/", name}));
+  }
+  return paths;
 }
 
 }  // namespace ranvier::jit

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kernel/lexer.h"
 #include "ranvier/compiler.h"
 #include "toolchain/commands.h"
 
@@ -20,5 +21,10 @@ toolchain::Unit join_units(const std::vector<toolchain::Unit>& units);
 /// Whether a unit tests a macro that an earlier one defines, and so could compile on its own and
 /// yet mean something else.
 bool share_macros(const std::vector<toolchain::Unit>& units);
+
+/// Each place where one of the source's includes could be found, present or not: a header that
+/// appears there later hides the one that was read.
+std::vector<std::string> possible_headers(const Lexed& lexed,
+                                          const std::vector<std::string>& directories);
 
 }  // namespace ranvier::jit

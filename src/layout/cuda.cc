@@ -7,7 +7,7 @@
 #include "cuda/program.h"
 #include "layout/engine.h"
 #include "layout/tuning.h"
-#include "ranvier/cuda/layout.h"
+#include "ranvier/layout/cuda.h"
 
 namespace ranvier::layout::detail {
 namespace {
@@ -108,7 +108,7 @@ bool suits_tiles(const Axis& axis) {
 
 toolchain::NvrtcProgram cuda_program(DType sums) {
   std::string source =
-      "#include \"ranvier/cuda/layout.h\"\n"
+      "#include \"ranvier/layout/cuda.h\"\n"
       "using namespace ranvier;\n"
       "using namespace ranvier::layout::detail;\n"
       "static_assert(sizeof(Launch) == " +

@@ -1,8 +1,8 @@
 // The parts of the layout engine. A problem is validated, its operands are checked, and it becomes
-// a few steps (ranvier/core/index_map.h), which a backend runs in order.
+// a few steps (ranvier/layout/index_map.h), which a backend runs in order.
 #pragma once
 
-#include "ranvier/core/index_map.h"
+#include "ranvier/layout/index_map.h"
 #include "ranvier/layout/problem.h"
 
 namespace ranvier::toolchain {

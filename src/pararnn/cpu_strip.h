@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "pararnn/tuning.h"
-#include "ranvier/core/cells.h"
 #include "ranvier/cpu/isa.h"
+#include "ranvier/pararnn/cells.h"
 
 namespace ranvier::rnn::detail {
 

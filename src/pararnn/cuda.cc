@@ -5,9 +5,9 @@
 #include "cuda/program.h"
 #include "pararnn/recurrence.h"
 #include "pararnn/tuning.h"
-#include "ranvier/cuda/cells.h"
-#include "ranvier/cuda/scan.h"
 #include "ranvier/error.h"
+#include "ranvier/pararnn/cuda_cells.h"
+#include "ranvier/pararnn/cuda_scan.h"
 
 namespace ranvier::rnn::detail {
 namespace {
@@ -52,8 +52,9 @@ void start(Launch launch, driver::Module& module, driver::Stream stream) {
 
 std::string entry_point(const char* header, const char* type, size_t bytes,
                         const std::string& call) {
-  return concat("#include \"ranvier/cuda/", header, "\"\nusing namespace ranvier::rnn::detail;\n",
-                "static_assert(sizeof(", type, ") == ", bytes, ");\n",
+  return concat("#include \"ranvier/pararnn/", header,
+                "\"\nusing namespace ranvier::rnn::detail;\n", "static_assert(sizeof(", type,
+                ") == ", bytes, ");\n",
                 "extern \"C\" __global__ void __launch_bounds__(kBlock, 1) ", kEntry, "(const ",
                 type, " launch) {\n  ", call, ";\n}\n");
 }
@@ -68,7 +69,7 @@ int64_t scratch_elements(const Scan& scan) {
 
 std::string source_of(const Scan& scan, bool is_double) {
   const std::string type = is_double ? "double" : "float";
-  return entry_point("scan.h", "ScanLaunch", sizeof(ScanLaunch),
+  return entry_point("cuda_scan.h", "ScanLaunch", sizeof(ScanLaunch),
                      scan.size <= kMostNarrow
                          ? concat("scan_narrow<", type, ", ", scan.size, ">(launch)")
                          : concat("scan_wide<", type, ">(launch)"));
@@ -76,7 +77,7 @@ std::string source_of(const Scan& scan, bool is_double) {
 
 std::string source_of(const Pass& pass, bool is_double) {
   return entry_point(
-      "cells.h", "PassLaunch", sizeof(PassLaunch),
+      "cuda_cells.h", "PassLaunch", sizeof(PassLaunch),
       concat("run_pass<", is_double ? "double, " : "float, ", pass.is_lstm ? "LstmStep" : "GruStep",
              ">(launch, ", pass.gates, ", ", pass.is_backward, ")"));
 }

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <string>
 
-#include "ranvier/core/cells.h"
 #include "ranvier/cpu/executor.h"
+#include "ranvier/pararnn/cells.h"
 #include "toolchain/cuda_driver.h"
 
 namespace ranvier::rnn::detail {

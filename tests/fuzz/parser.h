@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "kernel/generate.h"
+#include "kernel/sources.h"
 #include "toolchain/dependencies.h"
 #include "toolchain/text.h"
 
@@ -17,6 +18,7 @@ inline void require(bool condition, const char* property) {
 /// Returns the number of signatures found. Throws std::logic_error if a property fails.
 inline int parse_everything(std::string_view bytes) {
   using namespace jit;
+  using namespace toolchain;
   const std::string source = normalize_source(bytes);
   const Lexed lexed = lex(source);
   const char* reached = source.data();

@@ -4,7 +4,7 @@
 set -eu
 cd "$(dirname "$0")/../.."
 mkdir -p build/fuzz/corpus
-for part in kernel/lexer kernel/declarations kernel/signature kernel/generate \
+for part in kernel/lexer kernel/declarations kernel/signature kernel/generate kernel/sources \
   toolchain/dependencies toolchain/files; do
   echo "#include \"$part.cc\""
 done > build/fuzz/engine.cc

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ranvier._product.lowering import _DTYPES
 from ranvier._runtime import native
 
 Shape = tuple[int, ...]
@@ -116,7 +115,7 @@ class Graph:
         fold: tuple[int, int] = (0, 1),
         tail: Sequence[int] = (),
     ) -> Value:
-        if getattr(dtype, "name", None) not in _DTYPES:
+        if getattr(dtype, "name", None) not in native.dtype_codes():
             raise Refusal(f"of type {dtype}")
         if not all(isinstance(extent, int | np.integer) for extent in shape):
             raise Refusal(f"of the symbolic shape {shape}")
@@ -127,7 +126,7 @@ class Graph:
             raise Refusal(f"in a step of more than {_MOST_NODES:,} operations and constants")
         if value.size == 0 and op > Op.BLANK:
             return self.add(Op.BLANK, shape, dtype)
-        head = [op, _DTYPES.index(dtype.name), value.size]
+        head = [op, native.dtype_codes()[dtype.name], value.size]
         rest = [function, offset, *fold, len(axes), *(n for axis in axes for n in axis), *tail]
         self._nodes.append((op, head, [x.node for x in operands if x is not None], rest))
         return value

@@ -11,12 +11,6 @@ from ranvier._product.spec import ENGINE_ARRAYS, Arrays, Format, Primitive, Read
 from ranvier._runtime import backends, cuda, native
 from ranvier._runtime.arguments import Array
 
-# In the order of the engine's DType.
-_DTYPES = (
-    *("float16", "float32", "float64", "bfloat16", "int8", "int16", "int32", "int64"),
-    *("uint8", "uint16", "uint32", "uint64", "bool"),
-)
-
 _cpu_scratch_bytes = native.function(
     "ranvier_cpu_scratch_bytes", ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
 )
@@ -24,11 +18,12 @@ _cpu_scratch_bytes = native.function(
 
 def signature(spec: Spec, arrays: Arrays) -> np.ndarray:
     """Field for field, `Signature` of src/xla/product_call.cc."""
+    codes = native.dtype_codes()
     sizes = (spec.primitive, spec.format, spec.rows, spec.cols, spec.entries, spec.weight_kind)
     operands = (spec.groups, spec.batch, spec.batch_last, spec.row_reading, spec.col_reading)
-    result = ("initial" in arrays, _DTYPES.index(spec.dtype.name))
+    result = ("initial" in arrays, codes[spec.dtype.name])
     options = (spec.places, spec.slots, *spec.delay_range, *result)
-    dtypes = (_DTYPES.index(arrays[n].dtype.name) if n in arrays else -1 for n in ENGINE_ARRAYS)
+    dtypes = (codes[arrays[n].dtype.name] if n in arrays else -1 for n in ENGINE_ARRAYS)
     return np.array([*sizes, *operands, *options, *dtypes, *spec.whole], np.int64)
 
 

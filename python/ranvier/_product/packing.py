@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import batching
 
-from ranvier._product.lowering import _DTYPES
 from ranvier._product.plain import is_event
 from ranvier._runtime import backends, cuda, native, trials
 from ranvier._runtime.arguments import Array
@@ -28,8 +27,9 @@ def _lists(x: Any) -> list[Struct]:
 
 
 def _call(name: str, platform: Any, results: list[Struct], x: Array) -> Sequence[Array]:
-    if platform == "cuda" and x.dtype.name in _DTYPES:  # The handler refuses any other.
-        cuda.prepare_packing(name == "compact", _DTYPES.index(x.dtype.name), x.shape)
+    codes = native.dtype_codes()
+    if platform == "cuda" and x.dtype.name in codes:  # The handler refuses any other.
+        cuda.prepare_packing(name == "compact", codes[x.dtype.name], x.shape)
     target = native.ffi_target(f"ranvier_{platform}_{name}", platform.replace("cuda", "CUDA"))
     return jax.ffi.ffi_call(target, results)(x)
 

@@ -84,6 +84,15 @@ def ask(function: Callable[..., None], *args: Any) -> list[str]:
     return read_strings(result)
 
 
+_dtype_names = function("ranvier_dtype_names", ctypes.c_int, ctypes.c_void_p)
+
+
+@functools.cache
+def dtype_codes(with_complex: bool = False) -> dict[str, int]:
+    """The engine's `DType` for each NumPy name that it has. Products take no complex type."""
+    return {name: code for code, name in enumerate(ask(_dtype_names, with_complex))}
+
+
 @functools.cache
 def ffi_target(symbol: str, platform: str) -> str:
     """Registers a handler of the engine with XLA, once, and returns the target's name."""

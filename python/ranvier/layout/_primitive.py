@@ -19,7 +19,7 @@ from ranvier._runtime import backends, native, trials
 from ranvier._runtime.primitive import KernelPrimitive
 from ranvier.layout import _plain
 from ranvier.layout._errors import Unsupported
-from ranvier.layout._problem import ELEMENTS, Op, Problem
+from ranvier.layout._problem import Op, Problem
 
 _MOST_AXES = 16  # With those that vmap adds.
 
@@ -53,7 +53,7 @@ def _results(*avals: Any, problem: Problem) -> list[jax.ShapeDtypeStruct]:
 
 def _carrier(problem: Problem, dtype: np.dtype) -> np.dtype:
     """The type in which the engine gets the arrays. It holds every value of `dtype`."""
-    if dtype.name in ELEMENTS:
+    if dtype.name in native.dtype_codes(with_complex=True):
         return dtype
     if jnp.issubdtype(dtype, jnp.integer):
         return np.dtype(np.int8)  # How XLA lays out narrower ones is not part of its interface.

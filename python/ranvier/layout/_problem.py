@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ranvier._runtime import native
+
 Shape = tuple[int, ...]
 
-# In the order of the engine's PadMode and Element.
+# In the order of the engine's PadMode.
 PAD_MODES = ("constant", "reflect", "edge", "wrap", "symmetric")
-ELEMENTS = (
-    *("float16", "float32", "float64", "bfloat16", "int8", "int16", "int32", "int64"),
-    *("uint8", "uint16", "uint32", "uint64", "bool", "complex64", "complex128"),
-)
 
 
 class Op(enum.IntEnum):
@@ -100,14 +98,15 @@ class Problem:
         return dataclasses.replace(self, first=first, second=second)
 
     def fields(self, shapes: Sequence[Shape], dtype: np.dtype) -> np.ndarray:
-        """For `read_problem` of src/layout/xla/handlers.cc. Types that the engine lacks go as bytes."""
+        """For `read_problem` of src/layout/xla/handlers.cc. Other types go as bytes."""
         inputs = self.result_shapes(shapes) if self.backward else shapes
         shape, second, parts = inputs[0], self.second, inputs[1:]
         if self.op == Op.CONCAT:
             shape, parts = (), inputs
         if self.op == Op.WRITE_SLICE:
             second = tuple(n - margin for n, margin in zip(shape, second, strict=True))
-        element = ELEMENTS.index(dtype.name if dtype.name in ELEMENTS else "uint8")
+        codes = native.dtype_codes(with_complex=True)
+        element = codes.get(dtype.name, codes["uint8"])
         value = np.frombuffer(self.value.ljust(16, b"\0"), np.int64)
         head = [self.op, self.backward, element, self.number, PAD_MODES.index(self.mode), *value]
         lists = (n for dims in (shape, self.first, second, *parts) for n in (len(dims), *dims))

@@ -1,6 +1,6 @@
 """The built-in cells over time, in each mode.
 
-The arrays are those of `Pass` in include/ranvier/core/cells.h. `weights` is (B, rows, N), with
+The arrays are those of `Pass` in include/ranvier/pararnn/cells.h. `weights` is (B, rows, N), with
 rows b, A and C; `initial` is (B, K, N); `inputs` is (heads, B, T, 3, N / heads); and each of the K
 parts of the state is (B, T, N). In a pass that `projects`, `inputs` is x, (B, T, D), and is
 followed by each sequence's matrices, (B, heads, D / heads, 3 N / heads).

@@ -79,8 +79,9 @@ RANVIER_EXPORT int ranvier_layout_prepare(const int64_t* fields, size_t length, 
   });
 }
 
-/// Puts the kernels that add `sums`, a DType, in the disk cache, with no GPU.
+/// Puts the kernels that add `sums`, a DType, in the disk cache, with no GPU. For -1, those that
+/// move.
 RANVIER_EXPORT int ranvier_layout_compile(int sums, int architecture) {
-  return capi::guarded(
-      [&] { toolchain::cached_nvrtc_build(cuda_program(static_cast<DType>(sums)), architecture); });
+  const DType dtype = sums < 0 ? DType::kNone : static_cast<DType>(sums);
+  return capi::guarded([&] { toolchain::cached_nvrtc_build(cuda_program(dtype), architecture); });
 }

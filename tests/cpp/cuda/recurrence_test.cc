@@ -10,8 +10,8 @@
 #include "cuda/recording_driver.h"
 #include "ranvier/cpu/isa.h"
 #include "ranvier/cpu/thread_pool.h"
-#include "ranvier/cuda/cells.h"
-#include "ranvier/cuda/scan.h"
+#include "ranvier/pararnn/cuda_cells.h"
+#include "ranvier/pararnn/cuda_scan.h"
 
 namespace ranvier::testing {
 namespace {

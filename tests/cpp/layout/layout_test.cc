@@ -8,7 +8,7 @@
 #include "layout/engine.h"
 #include "ranvier/cpu/isa.h"
 #include "ranvier/cpu/thread_pool.h"
-#include "ranvier/cuda/layout.h"
+#include "ranvier/layout/cuda.h"
 
 namespace {
 thread_local int64_t allocations = 0;

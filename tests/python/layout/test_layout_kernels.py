@@ -57,21 +57,21 @@ def test_nvcc_builds_the_manuals_cuda_kernel():
 
 
 # Values of the engine's DType: all moves, then each type of sum.
-_PROGRAMS = [(sums, sm) for sums in (13, 0, 1, 2, 3, 8, 9, 10, 11, 12) for sm in (80, 90)]
+_PROGRAMS = [(sums, sm) for sums in (-1, 0, 1, 2, 3, 8, 9, 10, 11, 12) for sm in (80, 90)]
 
 
 @pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 @pytest.mark.parametrize(
     ("sums", "architecture"),
     [
-        p if p in [(13, 90), (0, 80)] else pytest.param(*p, marks=pytest.mark.slow)
+        p if p in [(-1, 90), (0, 80)] else pytest.param(*p, marks=pytest.mark.slow)
         for p in _PROGRAMS
     ],
 )
 def test_nvrtc_compiles_the_kernels(sums, architecture, cache):
     native.function("ranvier_layout_compile", ctypes.c_int, ctypes.c_int)(sums, architecture)
     (image,) = cache.glob("*/*.cubin")
-    assert (b"ranvier_move_tiles_4" if sums == 13 else b"ranvier_sum_rows") in image.read_bytes()
+    assert (b"ranvier_move_tiles_4" if sums < 0 else b"ranvier_sum_rows") in image.read_bytes()
 
 
 def test_a_gpu_program_calls_the_cuda_handler(monkeypatch):

@@ -1,9 +1,9 @@
-// The kernels of the layout plans: a step (ranvier/core/index_map.h) as a strided copy, a tiled
+// The kernels of the layout plans: a step (ranvier/layout/index_map.h) as a strided copy, a tiled
 // transpose or a sum. Each loops over its work, so any number of blocks will do.
 #pragma once
 
-#include "ranvier/core/index_map.h"
 #include "ranvier/cuda/device.h"
+#include "ranvier/layout/index_map.h"
 
 namespace ranvier::layout::detail {
 

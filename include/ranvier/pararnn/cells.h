@@ -6,8 +6,8 @@
 // that of the state before, sets those of the inputs, and adds to those of the weights.
 #pragma once
 
-#include "ranvier/core/activations.h"
-#include "ranvier/core/affine.h"
+#include "ranvier/pararnn/activations.h"
+#include "ranvier/pararnn/affine.h"
 
 namespace ranvier::rnn::detail {
 

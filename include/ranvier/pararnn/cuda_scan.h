@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ranvier/cuda/collectives.h"
-#include "ranvier/cuda/window.h"
+#include "ranvier/pararnn/cuda_window.h"
 
 namespace ranvier::rnn::detail {
 

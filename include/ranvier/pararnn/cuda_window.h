@@ -4,8 +4,8 @@
 // are its *slots*, in the order of the scan. All threads of the block must call each member.
 #pragma once
 
-#include "ranvier/core/affine.h"
 #include "ranvier/cuda/device.h"
+#include "ranvier/pararnn/affine.h"
 
 namespace ranvier::rnn::detail {
 

@@ -2,8 +2,8 @@
 // so each input is read once, and Newton's method runs in registers from a state that is final.
 #pragma once
 
-#include "ranvier/core/cells.h"
-#include "ranvier/cuda/window.h"
+#include "ranvier/pararnn/cells.h"
+#include "ranvier/pararnn/cuda_window.h"
 
 namespace ranvier::rnn::detail {
 

@@ -1,0 +1,1 @@
+ranvier_add_test(toolchain)
