@@ -64,6 +64,7 @@ test-all: test test-cpp test-slow test-newest test-peers test-install
 lint: $(VENV)/.test build
 	ruff check .
 	ruff format --check .
+	lint-imports --no-cache
 	python tools/check_layers.py
 	python tools/api_reference.py --check
 	@clang-format --dry-run --Werror $(CXX_FILES)

@@ -1,6 +1,7 @@
 """Checks that each layer of docs/architecture.md uses only the layers before it."""
 
 import ast
+import graphlib
 import re
 import sys
 from collections.abc import Iterator
@@ -95,16 +96,24 @@ def imports_of(path: Path) -> Iterator[str]:
 
 
 def check_python(root: Path) -> Iterator[str]:
-    package = root / "python/ranvier"
-    for path in sorted(package.rglob("*.py")):
-        name = path.relative_to(package).as_posix()
-        is_export = path.name == "__init__.py" and not name.partition("/")[0].startswith("_")
-        may_forward = is_export or name == "__init__.py" or name.startswith(("compat/", "_cli/"))
-        for module in imports_of(path):
-            if f"{module}.".startswith("ranvier.compat.") and not may_forward:
-                yield f"{name} imports {module}; only the public modules' exports may"
-            if f"{module}.".startswith("jax._src.") and name != "_runtime/jax_private.py":
+    """import-linter checks the layers, but not a circle through a package's own `__init__`."""
+    paths = {
+        ".".join(path.relative_to(root / "python").with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in sorted((root / "python/ranvier").rglob("*.py"))
+    }
+    uses: dict[str, set[str]] = {}
+    for name, path in paths.items():
+        imports = list(imports_of(path))
+        uses[name] = {each if each in paths else each.rpartition(".")[0] for each in imports}
+        for module in imports:
+            if f"{module}.".startswith("jax._src.") and name != "ranvier._runtime.jax_private":
                 yield f"{name} imports {module}; only jax_private.py may"
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as error:
+        yield f"These modules import each other in a circle: {', '.join(error.args[1])}"
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ TOOL = runpy.run_path(str(Path(__file__).parents[2] / "tools/check_layers.py"))
         ("include/ranvier/core/a.h", "#include <vector>", "NVRTC"),
         ("include/ranvier/fuse/a.h", '#include "fuse/ir/program.h"', "not installed"),
         ("src/new/a.cc", "", "no layer"),
-        ("python/ranvier/_product/__init__.py", "from ranvier import compat", "exports"),
+        ("python/ranvier/_product/__init__.py", "def f(): import ranvier._product", "circle"),
         ("python/ranvier/a.py", "from jax._src import core", "jax_private"),
     ],
 )

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 _operations: dict[str, Any] = {}
+# The `*_p` objects that `ranvier.pararnn` exports. `compat` makes them as `ranvier` is imported.
+RNN_OPERATIONS: dict[str, Any] = {}
 
 
 def register(operation: Any) -> None:

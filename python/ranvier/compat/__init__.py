@@ -1,5 +1,6 @@
 """Other libraries' names, as thin forwards."""
 
+from ranvier.compat import pararnn_kernels as pararnn_kernels
 from ranvier.compat import primitives, sparse_base
 from ranvier.compat.alias import alias_as_brainevent
 from ranvier.compat.custom_op import XLACustomOp

@@ -1,14 +1,14 @@
 """The `*_p` objects of `ranvier.pararnn`."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ranvier._kernels import registry
 from ranvier.compat.benchmark import BenchmarkConfig
 from ranvier.compat.builtin_kernel import BuiltinKernel
-from ranvier.pararnn import _fused, _scan
 
 _SEQUENCES, _CHANNELS = (4, 1024), 64
 
@@ -27,27 +27,33 @@ def _configs(inputs: Sequence[str], state: tuple[int, ...], **_: Any) -> Iterato
     yield BenchmarkConfig(f"{states}", tuple(array.astype(np.float32) for array in arrays))
 
 
-def _define(name: str, function: Callable[..., Any], inputs: str, *state: int) -> BuiltinKernel:
+def _call(function: str, *args: Any, **keywords: Any) -> Any:
+    from ranvier import pararnn  # On first use, so that `import ranvier` stays quick.
+
+    return getattr(pararnn, function)(*args, **keywords)
+
+
+def _define(name: str, function: str, inputs: str, *state: int) -> BuiltinKernel:
     names = inputs.split()
-    doc = f"{function.__name__}, for the registry: `call({', '.join(names)})`."
-    kernel = BuiltinKernel(name, function, names, doc)
+    doc = f"{function}, for the registry: `call({', '.join(names)})`."
+    kernel = BuiltinKernel(name, functools.partial(_call, function), names, doc)
     kernel.def_tags("pararnn")
     kernel.def_benchmark_data(functools.partial(_configs, names, state))
     return kernel
 
 
 _ROWS: list[Any] = [
-    ("parallel_reduce_diag", _scan.parallel_reduce_diag, "jac rhs", _CHANNELS),
-    ("parallel_reduce_block_diag", _scan.parallel_reduce_block_diag, "jac rhs", _CHANNELS // 2, 2),
-    ("parallel_reduce_dense", _scan.parallel_reduce_dense, "jac rhs", 16),
-    ("fused_gru_diag_fwd", _fused.fused_gru_diag_forward, "A Bxpb", _CHANNELS),
-    ("fused_gru_diag_bwd", _fused.fused_gru_diag_backward, "grad_y h A Bxpb", _CHANNELS),
-    ("fused_lstm_cifg_diag_fwd", _fused.fused_lstm_cifg_diag_forward, "A Bxpb C", _CHANNELS),
+    ("parallel_reduce_diag", "parallel_reduce_diag", "jac rhs", _CHANNELS),
+    ("parallel_reduce_block_diag", "parallel_reduce_block_diag", "jac rhs", _CHANNELS // 2, 2),
+    ("parallel_reduce_dense", "parallel_reduce_dense", "jac rhs", 16),
+    ("fused_gru_diag_fwd", "fused_gru_diag_forward", "A Bxpb", _CHANNELS),
+    ("fused_gru_diag_bwd", "fused_gru_diag_backward", "grad_y h A Bxpb", _CHANNELS),
+    ("fused_lstm_cifg_diag_fwd", "fused_lstm_cifg_diag_forward", "A Bxpb C", _CHANNELS),
     (
         "fused_lstm_cifg_diag_bwd",
-        _fused.fused_lstm_cifg_diag_backward,
+        "fused_lstm_cifg_diag_backward",
         "grad_y full_state A Bxpb C",
         *(2, _CHANNELS),
     ),
 ]
-KERNELS = {f"{row[0]}_p": _define(*row) for row in _ROWS}
+registry.RNN_OPERATIONS.update({f"{row[0]}_p": _define(*row) for row in _ROWS})

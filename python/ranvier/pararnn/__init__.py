@@ -1,7 +1,7 @@
 """Nonlinear recurrent networks, run and trained in parallel over time."""
 
+from ranvier._kernels.registry import RNN_OPERATIONS as _KERNELS
 from ranvier._runtime.public import publish as _publish
-from ranvier.compat.pararnn_kernels import KERNELS as _KERNELS
 from ranvier.pararnn._auto import AutoRNNCell, detect_structure, parallel_rnn
 from ranvier.pararnn._cells import GRUDiagMH, LSTMCIFGDiagMH, Parameter
 from ranvier.pararnn._fused import (
