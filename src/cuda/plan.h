@@ -1,4 +1,4 @@
-// From an operation to its kernel variant, scratch layout and launches. No device is involved.
+// From an operation to its kernel variant, scratch memory and launches. No device is involved.
 #pragma once
 
 #include <algorithm>

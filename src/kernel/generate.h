@@ -18,7 +18,7 @@ bool is_cuda(const Lexed& lexed);
 /// Whether the source sees no difference under RANVIER_KERNEL_LEAN.
 bool suits_lean_headers(const Lexed& lexed);
 
-/// `lean` changes the layout of CheckError, so the units of one library must agree on it.
+/// `lean` changes the fields of CheckError, so the units of one library must agree on it.
 std::string prelude(const Lexed& lexed, Language language, Headers headers, bool lean);
 
 /// `source`, of which `lexed` was made, with each throw statement recording its line first.

@@ -35,7 +35,7 @@ concept Connectivity = requires(const C& conn, int64_t i) {
   static_cast<int64_t>(conn.indices[i]);
 };
 
-/// SciPy's CSR layout: row i owns entries indptr[i] to indptr[i + 1].
+/// SciPy's CSR form: row i owns entries indptr[i] to indptr[i + 1].
 template <class Index = int32_t, class Offset = int32_t>
 struct CompressedRows {
   int64_t rows;

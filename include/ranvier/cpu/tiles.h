@@ -1,4 +1,4 @@
-// Operands and results in the layout that kernels compute in.
+// Operands and results in the order that kernels compute in.
 //
 // A batch is cut into tiles of `lanes` vectors. A tile is row-major (neurons, lanes), in the type
 // of the sums, and lanes past the batch's end hold zeros. With one lane, a tile is a plain vector.
