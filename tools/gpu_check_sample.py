@@ -7,7 +7,7 @@ _LAYOUT = "tests/python/layout/test_layout_gpu.py::"
 _TRANSPOSE = _LAYOUT + "test_transposes_of_partial_tiles"
 _RNN = "tests/python/pararnn/test_rnn_cuda.py::TestOnAGpu::"
 _SIMULATION = "tests/python/simulation/test_simulation_"
-_LANGUAGES = "tests/python/custom/test_custom_languages.py::"
+_LANGUAGES = "tests/python/kernels/test_kernels_languages.py::"
 # Only a user's kernel can ask to move elements of four bits.
 PACKED_ELEMENTS = _LAYOUT + "test_packed_elements_from_a_kernel[999]"
 
@@ -66,10 +66,10 @@ WHOLE_PROGRAMS = (
 
 # One for each way to write a kernel.
 USERS_KERNELS = (
-    "tests/python/jit/test_jit_gpu.py::test_kernels_are_ordered_with_xlas_own[True-True]",
-    "tests/python/custom/test_custom_op.py::test_cuda_source_runs_and_an_edit_takes_effect",
-    "tests/python/custom/test_custom_numba_cuda.py::test_on_a_gpu",
-    "tests/python/custom/test_custom_pallas.py::test_an_operation_with_its_gradient[gpu]",
+    "tests/python/cpp_kernels/test_cpp_gpu.py::test_kernels_are_ordered_with_xlas_own[True-True]",
+    "tests/python/kernels/test_kernels_op.py::test_cuda_source_runs_and_an_edit_takes_effect",
+    "tests/python/kernels/test_kernels_numba_cuda.py::test_on_a_gpu",
+    "tests/python/kernels/test_kernels_pallas.py::test_an_operation_with_its_gradient[gpu]",
     _LANGUAGES + "test_warp[gpu]",
     _LANGUAGES + "test_triton",
     _LANGUAGES + "test_cupy",

@@ -1,4 +1,4 @@
-// The parser, the cache and the C++ interface. tests/python/jit covers the rest, through JAX.
+// The parser, the cache and the C++ interface. tests/python/cpp_kernels covers the rest.
 #include "ranvier/compiler.h"
 
 #include <gtest/gtest.h>

@@ -5,7 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from jit_support import INT, constant, value_of
+from cpp_support import INT, constant, value_of
 
 import ranvier
 

@@ -5,7 +5,7 @@ import shutil
 
 import jax
 import pytest
-from jit_support import EXAMPLES, INT, needs_nvcc, script
+from cpp_support import EXAMPLES, INT, needs_nvcc, script
 
 import ranvier
 

@@ -158,7 +158,7 @@ def check_sharded_gradients():
 
 
 def test_gradients_inside_shard_map_equal_those_on_one_device():
-    code = "import test_custom_rules as t; t.check_sharded_gradients(); print('equal')"
+    code = "import test_kernels_rules as t; t.check_sharded_gradients(); print('equal')"
     env = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     run = subprocess.run(
         [sys.executable, "-c", code], cwd=Path(__file__).parent, env=env, capture_output=True

@@ -2,7 +2,7 @@
 
 import jax
 import pytest
-from jit_support import INT, constant, finish, start_python, value_of
+from cpp_support import INT, constant, finish, start_python, value_of
 
 import ranvier
 

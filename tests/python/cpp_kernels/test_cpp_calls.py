@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jit_support import EXAMPLES, INT
+from cpp_support import EXAMPLES, INT
 
 import ranvier
 

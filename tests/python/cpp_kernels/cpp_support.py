@@ -29,7 +29,7 @@ def start_python(code, cache, **environment):
     """Runs `code` in a new process that uses `cache` and has these helpers and `ranvier`."""
     path = os.pathsep.join([str(Path(__file__).parent), *filter(None, sys.path)])
     return subprocess.Popen(
-        [sys.executable, "-c", f"import ranvier\nfrom jit_support import *\n{code}"],
+        [sys.executable, "-c", f"import ranvier\nfrom cpp_support import *\n{code}"],
         env={**os.environ, "PYTHONPATH": path, "RANVIER_CACHE_DIR": str(cache), **environment},
         stdout=subprocess.PIPE,
         text=True,

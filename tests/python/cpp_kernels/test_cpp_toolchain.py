@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from jit_support import constant, fake_compiler
+from cpp_support import constant, fake_compiler
 
 import ranvier
 from ranvier import config

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from jit_support import constant, finish, script, start_python, value_of
+from cpp_support import constant, finish, script, start_python, value_of
 
 import ranvier
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jit_support import EXAMPLES, INT, needs_nvcc
+from cpp_support import EXAMPLES, INT, needs_nvcc
 
 import ranvier
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from jit_support import INT, constant, value_of
+from cpp_support import INT, constant, value_of
 
 import ranvier
 
