@@ -1,9 +1,10 @@
 # Every target does its own set-up: virtual environments in .venv*, and builds under build/.
 PYTHON ?= python3
 VENV ?= .venv
-# The newest JAX, and the peers that `bench` and `test-all` compare with, need a newer Python.
+# The newest JAX, and the peers that Ranvier is compared with, need Python 3.12 or later.
 NEWEST_VENV ?= .venv-newest
 NEWEST_PYTHON ?= $(shell $(PYTHON) tools/newest_python.py)
+NO_NEWEST_PYTHON := The newest JAX needs Python 3.12 or later: install one, or set NEWEST_PYTHON
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BIN := $(abspath $(VENV))/bin
@@ -12,14 +13,17 @@ export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 # Bytecode is cached at first import. Compiling every installed module takes a minute longer.
 unexport PYTHONDONTWRITEBYTECODE
-CONFIGURE := cmake -G Ninja --log-level=WARNING -DRANVIER_TESTS=ON
+CCACHE ?= $(shell command -v ccache)
+CONFIGURE := cmake -G Ninja --log-level=WARNING -DRANVIER_TESTS=ON \
+	-DCMAKE_CXX_COMPILER_LAUNCHER=$(CCACHE)
 PYTEST := -m pytest -q -n $(JOBS) --dist worksteal
 CXX_FILES = $(shell find include src tests examples benchmarks -type f \
 	\( -name '*.h' -o -name '*.cc' -o -name '*.cu' \) 2>/dev/null)
 TIDY_FILES ?= $(filter %.cc,$(CXX_FILES))
 
 .PHONY: build demo test test-all bench gpu-check wheel lint format clean \
-	test-cpp test-sanitized test-example test-python test-slow test-newest test-peers test-install
+	test-cpp test-example test-python test-brainevent test-models \
+	test-sanitized test-slow test-newest test-peers test-install
 # Each step uses all cores itself.
 .NOTPARALLEL:
 
@@ -28,9 +32,11 @@ $(VENV)/.%: requirements/%.txt
 	$(BIN)/python -m pip install --quiet --no-compile -r requirements/build.txt -r $<
 	touch $@
 
-$(NEWEST_VENV)/.ready: requirements/newest.txt
-	test -x $(NEWEST) || $(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
-	$(NEWEST) -m pip install --quiet --upgrade -r $<
+$(NEWEST):
+	$(or $(NEWEST_PYTHON),$(error $(NO_NEWEST_PYTHON))) -m venv $(NEWEST_VENV)
+
+$(NEWEST_VENV)/.%: requirements/%.txt requirements/peers.txt | $(NEWEST)
+	$(NEWEST) -m pip install --quiet --no-compile --upgrade -r $<
 	touch $@
 
 build/release/build.ninja: | $(VENV)/.build
@@ -47,7 +53,7 @@ build: $(VENV)/.build build/release/build.ninja
 demo: build
 	python -m ranvier demo coba $(ARGS)
 
-bench: build $(NEWEST_VENV)/.ready
+bench: build $(NEWEST_VENV)/.newest
 	$(NEWEST) -m benchmarks $(ARGS)
 
 # Builds and installs nothing, so that it runs with no network.
@@ -57,9 +63,9 @@ gpu-check:
 wheel: $(VENV)/.build
 	python -m pip wheel --quiet --no-deps -w dist .
 
-test: lint test-sanitized test-example test-python
+test: test-cpp test-example test-python
 
-test-all: test test-cpp test-slow test-newest test-peers test-install
+test-all: lint test test-sanitized test-slow test-newest test-peers test-install
 
 lint: $(VENV)/.test build
 	ruff check .
@@ -93,7 +99,7 @@ test-example: build
 	cmake --build build/coba
 	build/coba/coba
 
-test-python test-slow test-newest test-peers: export JAX_PLATFORMS := cpu
+test-python test-models test-slow test-newest test-peers: export JAX_PLATFORMS := cpu
 
 # Much of this suite's time is XLA compiling small programs. `test-newest` runs it fully optimised.
 test-python: export XLA_FLAGS += --xla_backend_optimization_level=0 \
@@ -102,18 +108,27 @@ test-python: export XLA_FLAGS += --xla_backend_optimization_level=0 \
 test-python: $(VENV)/.test build
 	python $(PYTEST) -m 'not slow and not gpu'
 
+# brainstate and BrainPy networks on Ranvier and on brainevent itself, where a Python allows it.
+test-brainevent:
+	@if test -x $(NEWEST) || test -n "$(NEWEST_PYTHON)"; then $(MAKE) --no-print-directory test-models; \
+	else echo "Skipped the comparison with brainevent. $(NO_NEWEST_PYTHON)."; fi
+
+test-models: $(NEWEST_VENV)/.peers build
+	$(NEWEST) -m pip list 2>/dev/null | grep -E '^(jax|brainevent|brainstate|brainpy) '
+	$(NEWEST) -m pytest -q tests/python/dropin/test_dropin_models.py
+
 test-slow: $(VENV)/.test $(VENV)/.heavy build
 	python $(PYTEST) -m 'slow and not gpu' --ignore tests/python/dropin
 
-test-newest: $(NEWEST_VENV)/.ready build
+test-newest: $(NEWEST_VENV)/.newest build
 	$(NEWEST) $(PYTEST) -m 'not slow and not gpu' --ignore tests/python/dropin
 	$(NEWEST) $(PYTEST) -m 'not gpu' tests/python/dropin tests/python/operators/test_pytrees.py
 
 # The tests that brainevent, brainstate and BrainPy ship, under the alias.
-test-peers: $(NEWEST_VENV)/.ready build
+test-peers: $(NEWEST_VENV)/.newest build
 	$(NEWEST) tests/peers/peer_tests.py -q -n $(JOBS) --dist loadfile
 
-test-install: $(VENV)/.test $(NEWEST_VENV)/.ready
+test-install: $(VENV)/.test $(NEWEST_VENV)/.newest
 	python tools/check_install.py $(BIN)/python $(NEWEST)
 
 clean:

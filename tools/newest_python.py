@@ -1,10 +1,12 @@
-"""Prints the path of the newest Python 3 on PATH or under pyenv."""
+"""Prints the path of the newest Python on PATH or under pyenv, if the newest JAX runs on it."""
 
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+OLDEST = (3, 12)
 
 
 def version(python: Path) -> tuple[int, ...]:
@@ -18,7 +20,9 @@ def main() -> None:
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     folders = [*map(Path, os.get_exec_path()), *pyenv.glob("versions/*/bin")]
     found = [path for folder in folders for path in folder.glob("python3.1[2-9]")]
-    print(max([Path(sys.executable), *found], key=version))
+    newest = max([Path(sys.executable), *found], key=version)
+    if version(newest) >= OLDEST:
+        print(newest)
 
 
 if __name__ == "__main__":

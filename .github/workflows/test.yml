@@ -16,5 +16,18 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
+          # The last is the default. The first is for the newest JAX.
+          python-version: |
+            3.13
+            3.11
+      - run: .ci/run
+
+  sanitizers:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
           python-version: "3.11"
-      - run: make test
+      - run: make test-sanitized
