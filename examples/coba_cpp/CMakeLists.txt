@@ -6,5 +6,3 @@ project(coba LANGUAGES CXX)
 find_package(ranvier REQUIRED)
 add_executable(coba coba.cc)
 target_link_libraries(coba PRIVATE ranvier::ranvier)
-# Lets the compiler vectorise the neurons' comparisons.
-target_compile_options(coba PRIVATE -fno-trapping-math)

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "product/fields.h"
 #include "ranvier/cuda/arguments.h"
 #include "ranvier/cuda/tuning.h"
-#include "ranvier/product.h"
 
 namespace ranvier::cuda::detail {
 
@@ -21,12 +21,39 @@ struct Launch {
   int resident_blocks = kResidentBlocks;  ///< Must follow from the variant and the kernel alone.
 };
 
+/// Of Arguments, const or not.
+template <class A>
+auto arrays_of(A& a) {
+  return std::array{&a.indices,  &a.indptr,        &a.row_indices, &a.permutation,  &a.delays,
+                    &a.step,     &a.weights,       &a.generator,   &a.active_rows,  &a.active_count,
+                    &a.bounds,   &a.by_row.given,  &a.by_row.read, &a.by_col.given, &a.by_col.read,
+                    &a.result,   &a.second_result, &a.counters,    &a.queue,        &a.sums,
+                    &a.row_marks};
+}
+
+/// Where an array of a product's arguments lies.
+struct Source {
+  enum class Kind : uint8_t { kNowhere, kField, kResult, kScratch };
+
+  Kind kind = Kind::kNowhere;
+  Field field = {};    ///< Of the product that was planned.
+  int64_t offset = 0;  ///< In bytes, from the start of the aligned scratch memory.
+};
+
 /// The variant, the kernels and the scratch size do not depend on pointers or on the device.
 struct Plan {
   Variant variant;
   Arguments arguments;
   std::vector<Launch> launches;
   size_t scratch_bytes = 0;
+  /// Of a product, for each of `arrays_of(arguments)`.
+  std::array<Source, std::tuple_size_v<decltype(arrays_of(arguments))>> sources;
+
+  size_t index_of(const Array& array) const {
+    const auto arrays = arrays_of(arguments);
+    return std::ranges::find(arrays, &array) - arrays.begin();
+  }
+  const Source& source_of(const Array& array) const { return sources.at(index_of(array)); }
 };
 
 /// Sizes grids for one device.

@@ -10,9 +10,20 @@ namespace {
 
 constexpr int64_t kAlignment = 16;
 
-Array array_of(const ArrayRef& array) {
-  return {const_cast<void*>(array.data), array.group_stride * size_of(array.dtype)};
-}
+/// A product as it is planned, which may take the given one's arrays in other roles.
+struct Recast : Product {
+  explicit Recast(const Product& product) : Product(product) {
+    for (size_t k = 0; k < kFields; ++k) given[k] = static_cast<Field>(k);
+  }
+
+  void swap(Field a, Field b) {
+    std::swap(field_of(*this, a), field_of(*this, b));
+    std::swap(given[static_cast<size_t>(a)], given[static_cast<size_t>(b)]);
+  }
+
+  /// For each field, the one of the given product that it is.
+  std::array<Field, kFields> given{};
+};
 
 /// The least power of two that reaches `wanted`, held within the bounds.
 int64_t power_of_two(int64_t wanted, int64_t least, int64_t most) {
@@ -30,10 +41,11 @@ bool reads_by_columns(const Product& product) {
          product.accumulate && !is_sparse(product.by_row.reading);
 }
 
-Product transpose(Product product) {
+Recast transpose(Recast product) {
   std::swap(product.matrix.rows, product.matrix.cols);
-  std::swap(product.matrix.indices, product.matrix.row_indices);
-  std::swap(product.by_row, product.by_col);
+  product.swap(Field::kIndices, Field::kRowIndices);
+  product.swap(Field::kByRow, Field::kByCol);
+  std::swap(product.by_row.reading, product.by_col.reading);
   if (product.primitive == Primitive::kPull) product.primitive = Primitive::kPush;
   return product;
 }
@@ -47,9 +59,10 @@ int64_t count_tiles(const Product& push) {
 
 /// The gradient by dense weights is a push too, with batch and rows exchanged: each row's events
 /// over the batch are one vector, and the other operand is the matrix.
-Product gradient_as_push(const Product& product) {
+Recast gradient_as_push(const Product& product) {
   const int64_t cols = product.matrix.cols;
-  Product push = product;
+  Recast push(product);
+  push.swap(Field::kWeights, Field::kByCol);
   push.primitive = Primitive::kPush;
   push.matrix = {.format = Format::kDense,
                  .rows = product.batch,
@@ -75,13 +88,10 @@ bool is_tiled_gradient(const Product& p) {
 
 class Planner {
  public:
-  Planner(const Product& product, std::byte* scratch, int multiprocessors)
+  Planner(const Recast& product, int multiprocessors)
       : p_(reads_by_columns(product) ? transpose(product) : product),
         grid_{multiprocessors, product.groups} {
     v_.transposed = reads_by_columns(product) && is(Format::kDense);
-    const auto misalignment =
-        static_cast<int64_t>(reinterpret_cast<uintptr_t>(scratch) % kAlignment);
-    if (scratch != nullptr) scratch_ = scratch + (kAlignment - misalignment) % kAlignment;
   }
 
   /// Keeps each sum in one slab, and so in one order.
@@ -93,7 +103,7 @@ class Planner {
     describe_batch();
     describe_outlet();
     describe_operands();
-    a_.counters = reserve(sizeof(Counters));
+    reserve(a_.counters, sizeof(Counters));
     launches_.push_back({"begin_product", grid_.for_threads(begin_threads_, kOneWave)});
     if (is(Format::kCoordinate)) {
       launch_coordinates();
@@ -111,7 +121,8 @@ class Planner {
       const int waves = v_.stages_sums() || v_.clips_all() ? kManyWaves : 1;
       launches_.push_back({"finish_product", grid_.for_threads(a_.result_size / kUnroll, waves)});
     }
-    return {v_, a_, std::move(launches_), static_cast<size_t>(reserved_ + kAlignment - 1)};
+    plan_.scratch_bytes = reserved_ + kAlignment - 1;
+    return std::move(plan_);
   }
 
  private:
@@ -122,33 +133,37 @@ class Planner {
   int64_t mean_length() const { return ceil_div(a_.entries, std::max<int64_t>(a_.rows, 1)); }
 
   /// Sets aside `bytes` of scratch memory for each group.
-  Array reserve(int64_t bytes) {
-    const Array array{scratch_ == nullptr ? nullptr : scratch_ + reserved_,
-                      ceil_div(bytes, kAlignment) * kAlignment};
+  void reserve(Array& array, int64_t bytes) {
+    array.group_bytes = ceil_div(bytes, kAlignment) * kAlignment;
+    plan_.sources[plan_.index_of(array)] = {.kind = Source::Kind::kScratch, .offset = reserved_};
     reserved_ += array.group_bytes * p_.groups;
-    return array;
+  }
+
+  /// Returns its type.
+  DType take(Array& array, Field field) {
+    const ArrayRef& given = field_of(p_, field);
+    if (!given.present()) return DType::kNone;
+    array.group_bytes = given.group_stride * size_of(given.dtype);
+    plan_.sources[plan_.index_of(array)] = {Source::Kind::kField,
+                                            p_.given[static_cast<size_t>(field)]};
+    return given.dtype;
   }
 
   /// Arrays that the product does not read stay out of the variant, whatever they are.
   void describe_matrix() {
     const MatrixRef& m = p_.matrix;
-    const auto use = [](bool is_read, const ArrayRef& given, DType& dtype, Array& array) {
-      if (!is_read) return;
-      dtype = given.dtype;
-      array = array_of(given);
-    };
-    use(m.format <= Format::kCoordinate, m.indices, v_.indices, a_.indices);
-    use(is(Format::kCompressed), m.indptr, v_.indptr, a_.indptr);
-    use(is(Format::kCoordinate), m.row_indices, v_.row_indices, a_.row_indices);
-    use(true, m.permutation, v_.permutation, a_.permutation);
-    use(true, m.delays, v_.delays, a_.delays);
-    use(m.delays.present(), m.step, v_.step, a_.step);
-    use(!is(Primitive::kPerSynapse), m.weights, v_.weights, a_.weights);
+    if (m.format <= Format::kCoordinate) v_.indices = take(a_.indices, Field::kIndices);
+    if (is(Format::kCompressed)) v_.indptr = take(a_.indptr, Field::kIndptr);
+    if (is(Format::kCoordinate)) v_.row_indices = take(a_.row_indices, Field::kRowIndices);
+    v_.permutation = take(a_.permutation, Field::kPermutation);
+    v_.delays = take(a_.delays, Field::kDelays);
+    if (m.delays.present()) v_.step = take(a_.step, Field::kStep);
     if (!is(Primitive::kPerSynapse)) {
+      v_.weights = take(a_.weights, Field::kWeights);
       v_.shared_weight = m.weight_kind == WeightKind::kShared;
       v_.draw = draw_of(m.weight_kind);
     }
-    a_.generator = array_of(m.generator);
+    take(a_.generator, Field::kGenerator);
     a_.is_shard = m.whole_cols > 0 ? 1 : 0;
     a_.rows = m.rows;
     a_.cols = m.cols;
@@ -160,8 +175,8 @@ class Planner {
     a_.shortest_delay = m.shortest_delay;
     a_.longest_delay = m.delay_limit();
     v_.listed = p_.active_rows.present();
-    a_.active_rows = array_of(p_.active_rows);
-    a_.active_count = array_of(p_.active_count);
+    take(a_.active_rows, Field::kActiveRows);
+    take(a_.active_count, Field::kActiveCount);
   }
 
   /// Events are followed one vector at a time, since few vectors share an active row. Where every
@@ -184,9 +199,10 @@ class Planner {
     v_.accumulate = p_.accumulate;
     v_.bounded = p_.bounds.present();
     v_.clipped = v_.bounded && p_.is_clipped;
-    a_.bounds = array_of(p_.bounds);
+    take(a_.bounds, Field::kBounds);
     a_.result_size = p_.result_size();
-    a_.result = {p_.result, a_.result_size * size_of(v_.result)};
+    a_.result.group_bytes = a_.result_size * size_of(v_.result);
+    plan_.sources[plan_.index_of(a_.result)] = {Source::Kind::kResult};
     const bool holds_sums = v_.result == p_.sum_dtype();
     if (is(Primitive::kPerSynapse)) {
       v_.outlet = p_.accumulate && holds_sums ? Outlet::kAdd : Outlet::kStore;
@@ -203,30 +219,32 @@ class Planner {
       }
       v_.clears = !p_.accumulate || v_.stages_sums();
     }
-    if (v_.stages_sums()) a_.sums = reserve(a_.result_size * size_of(p_.sum_dtype()));
+    if (v_.stages_sums()) reserve(a_.sums, a_.result_size * size_of(p_.sum_dtype()));
     if (v_.clears) begin_threads_ = a_.result_size / kUnroll;
   }
 
   void describe_operands() {
     const bool both = is(Primitive::kPerSynapse);
     if (!is(Primitive::kPull)) {
-      describe_operand(p_.by_row, a_.rows, both || is(Format::kCoordinate), v_.by_row, a_.by_row);
+      describe_operand(Field::kByRow, a_.rows, both || is(Format::kCoordinate), v_.by_row,
+                       a_.by_row);
     }
-    if (!is(Primitive::kPush)) describe_operand(p_.by_col, a_.cols, true, v_.by_col, a_.by_col);
+    if (!is(Primitive::kPush)) describe_operand(Field::kByCol, a_.cols, true, v_.by_col, a_.by_col);
   }
 
   /// An operand that is read for each entry is worth staging: events as bits, which fit in the
   /// first-level cache, and batches so that one neuron's vectors lie together.
-  void describe_operand(const OperandRef& operand, int64_t size, bool is_read_per_entry,
-                        OperandKinds& kinds, OperandArrays& arrays) {
-    const Reading reading = operand.reading;
-    kinds.given = kinds.read = {operand.array.dtype, reading, v_.batch_axis};
-    arrays = {array_of(operand.array), array_of(operand.array), p_.batch};
+  void describe_operand(Field field, int64_t size, bool is_read_per_entry, OperandKinds& kinds,
+                        OperandArrays& arrays) {
+    const Reading reading = (field == Field::kByRow ? p_.by_row : p_.by_col).reading;
+    kinds.given = kinds.read = {take(arrays.given, field), reading, v_.batch_axis};
+    take(arrays.read, field);
+    arrays.read_batch = p_.batch;
     if (!is_read_per_entry) return;
     const auto stage = [&](OperandKind kind, int64_t elements, int64_t threads) {
       kinds.staged = true;
       kinds.read = kind;
-      arrays.read = reserve(elements * size_of(kind.dtype));
+      reserve(arrays.read, elements * size_of(kind.dtype));
       begin_threads_ = std::max(begin_threads_, threads);
     };
     if (!v_.batched) {
@@ -255,7 +273,7 @@ class Planner {
                 longest > std::max(2 * a_.piece_length, follows_rows() ? kLongSparseRow : 0);
     if (!v_.splits) return;
     a_.queue_length = a_.entries / a_.piece_length * a_.visits;
-    a_.queue = reserve(a_.queue_length * static_cast<int64_t>(sizeof(Piece)));
+    reserve(a_.queue, a_.queue_length * static_cast<int64_t>(sizeof(Piece)));
   }
 
   /// Enough blocks to fill the device with runs, and more if a thread would test several items.
@@ -290,7 +308,7 @@ class Planner {
 
   void launch_coordinates() {
     if (v_.listed) {
-      a_.row_marks = reserve(a_.rows);
+      reserve(a_.row_marks, a_.rows);
       launches_[0].blocks = grid_.for_threads(std::max(begin_threads_, a_.rows), kOneWave);
       launches_.push_back({"mark_listed_rows", grid_.for_threads(a_.rows, kOneWave)});
     }
@@ -321,28 +339,44 @@ class Planner {
     launches_.back().resident_blocks = kDrawingBlocks;
   }
 
-  Product p_;
+  Recast p_;
   Grid grid_;
-  Variant v_;
-  Arguments a_;
-  std::vector<Launch> launches_;
-  std::byte* scratch_ = nullptr;
+  Plan plan_;
+  Variant& v_ = plan_.variant;
+  Arguments& a_ = plan_.arguments;
+  std::vector<Launch>& launches_ = plan_.launches;
   int64_t reserved_ = 0;
   int64_t begin_threads_ = 1;
   bool has_slabs_ = true;
 };
 
-}  // namespace
-
-Plan plan_product(const Product& product, std::byte* scratch, int multiprocessors) {
-  if (!is_tiled_gradient(product)) return Planner(product, scratch, multiprocessors).plan();
-  Planner planner(gradient_as_push(product), scratch, multiprocessors);
+Plan plan_without_addresses(const Product& product, int multiprocessors) {
+  if (!is_tiled_gradient(product)) return Planner(Recast(product), multiprocessors).plan();
+  Planner planner(gradient_as_push(product), multiprocessors);
   planner.forbid_slabs();
   Plan plan = std::move(planner).plan();
   // Both operands stay as they lie in memory.
   const bool is_batch_last = product.batch_axis == BatchAxis::kLast;
   plan.variant.transposed = is_batch_last;
   plan.variant.by_row.read.batch_axis = is_batch_last ? BatchAxis::kFirst : BatchAxis::kLast;
+  return plan;
+}
+
+}  // namespace
+
+Plan plan_product(const Product& product, std::byte* scratch, int multiprocessors) {
+  Plan plan = plan_without_addresses(product, multiprocessors);
+  const auto misalignment = static_cast<int64_t>(reinterpret_cast<uintptr_t>(scratch) % kAlignment);
+  for (Array* array : arrays_of(plan.arguments)) {
+    const Source& source = plan.source_of(*array);
+    if (source.kind == Source::Kind::kField) {
+      array->data = const_cast<void*>(field_of(product, source.field).data);
+    } else if (source.kind == Source::Kind::kResult) {
+      array->data = product.result;
+    } else if (source.kind == Source::Kind::kScratch && scratch != nullptr) {
+      array->data = scratch + (kAlignment - misalignment) % kAlignment + source.offset;
+    }
+  }
   return plan;
 }
 

@@ -1,9 +1,9 @@
 // Fused loops for python/ranvier/_fuse, and their handlers.
 //
-// A program travels as int64 words, to `ranvier_fuse_build` when the call is lowered and as the
-// attribute "program" when it runs. The attribute "loop" holds the number of steps, whether they
-// run in reverse, and the words' format. The call's results are the program's, then its scratch
-// memory. A call thus holds all that decides its code, and an exported one is built when first run.
+// A program travels as words (fuse/ir/words.h), to `ranvier_fuse_build` when the call is lowered
+// and as the attribute "program" when it runs. The attribute "loop" holds the number of steps and
+// whether they run in reverse. The call's results are the program's, then its scratch memory. A
+// call thus holds all that decides its code, and an exported one is built when first run.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -14,98 +14,17 @@
 #include "capi/status.h"
 #include "fuse/cpu/loop.h"
 #include "fuse/cuda/loop.h"
+#include "fuse/ir/words.h"
 #include "ranvier/error.h"
 #include "toolchain/files.h"
-#include "toolchain/hash.h"
+#include "xla/call.h"
 #include "xla/dtype.h"
-#include "xla/product_call.h"
 
 namespace ranvier::xla {
 namespace {
 
 using detail::concat;
 using Words = std::span<const int64_t>;
-
-/// Raise it when a word changes its meaning, unless only the list of functions has changed.
-constexpr std::string_view kRevision = "1";
-
-/// Tells apart the releases that would read the same words as different programs.
-int64_t words_format() {
-  static const int64_t format = [] {
-    toolchain::Hasher hasher;
-    hasher.add(kRevision);
-    for (const fuse::Function& function : fuse::functions()) hasher.add(function.name);
-    return std::stoll(hasher.hex().substr(0, 15), nullptr, 16);
-  }();
-  return format;
-}
-
-Words program_words(const Call& call) {
-  const Words settings = call.int64_array("loop");
-  if (settings.size() != 3 || settings[2] != words_format()) {
-    throw InvalidArgument(
-        "fused_scan: this program was exported by another release of Ranvier, whose loops this one "
-        "cannot read. Export the function again.");
-  }
-  return call.int64_array("program");
-}
-
-/// Reads what `Graph.words` of python/ranvier/_fuse/graph.py wrote. A list starts with its length.
-class Reader {
- public:
-  explicit Reader(Words words) : rest_(words) {}
-
-  fuse::Program program() {
-    fuse::Program program;
-    for (int64_t count = word(); count > 0; --count) program.nodes.push_back(node());
-    program.results = ids();
-    return program;
-  }
-
- private:
-  Words take(size_t count) {
-    if (count > rest_.size()) throw InvalidArgument("fused_scan: the program is cut short.");
-    const Words taken = rest_.first(count);
-    rest_ = rest_.subspan(count);
-    return taken;
-  }
-
-  int64_t word() { return take(1)[0]; }
-  Words list() { return take(word()); }
-
-  std::vector<int> ids() {
-    const Words words = list();
-    return {words.begin(), words.end()};
-  }
-
-  std::string text() {
-    const Words bytes = list();
-    return {bytes.begin(), bytes.end()};
-  }
-
-  fuse::Node node() {
-    fuse::Node node{.op = static_cast<fuse::Op>(word()),
-                    .dtype = static_cast<DType>(word()),
-                    .size = word(),
-                    .operands = ids(),
-                    .function = static_cast<int>(word()),
-                    .places = {word(), {}},
-                    .length = word(),
-                    .inner = word()};
-    for (int64_t rank = word(); rank > 0; --rank) node.places.axes.push_back({word(), word()});
-    if (node.op == fuse::Op::kProduct) {
-      node.product = describe_product(list());
-      node.fails_as_nan = word() != 0;
-      Reader group_strides(list());
-      for (ArrayRef* array : fuse::arrays_of(node.product))
-        array->group_stride = group_strides.word();
-    }
-    if (node.op == fuse::Op::kCheck) node.requirement = {text(), text(), word()};
-    return node;
-  }
-
-  Words rest_;
-};
 
 /// The loops of this process, by their words. Compiled programs may run them until it ends.
 template <class Loop>
@@ -120,7 +39,7 @@ class Loops {
   template <class Make>
   Loop& get(Words words, const Make& make) {
     if (Loop* known = find(words)) return *known;
-    std::unique_ptr<Loop> loop = make(Reader(words).program());
+    std::unique_ptr<Loop> loop = make(fuse::read_program(words));
     const std::scoped_lock lock(mutex_);
     return *loops_.try_emplace(std::string(key_of(words)), std::move(loop)).first->second;
   }
@@ -149,7 +68,7 @@ std::string include_directory() {
 
 const fuse::CpuLoop& cpu_loop(Words words) {
   return Loops<fuse::CpuLoop>::instance().get(words, [](const fuse::Program& program) {
-    return std::make_unique<fuse::CpuLoop>(fuse::make_plan(program), include_directory());
+    return std::make_unique<fuse::CpuLoop>(program, include_directory());
   });
 }
 
@@ -168,7 +87,7 @@ struct Run {
 
   Run(const Call& call, const fuse::Plan& plan, size_t scratch_bytes) {
     const Words settings = call.int64_array("loop");
-    if (settings[0] < 0) refuse("its attribute 'loop' is malformed");
+    if (settings.size() != 2 || settings[0] < 0) refuse("its attribute 'loop' is malformed");
     steps = settings[0];
     reverse = settings[1] != 0;
     for (const fuse::Value& value : plan.values) {
@@ -216,16 +135,25 @@ struct Run {
 };
 
 void run_on_cpu(Call& call) {
-  const fuse::CpuLoop& loop = cpu_loop(program_words(call));
+  const fuse::CpuLoop& loop = cpu_loop(call.int64_array("program"));
   const Run run(call, loop.plan(), loop.scratch_bytes());
-  loop.run({run.arguments, run.results, run.scratch}, run.steps, run.reverse, &call);
+  loop.run({run.arguments, run.results}, run.scratch, run.steps, run.reverse, &call);
 }
 
 void run_on_cuda(Call& call) {
-  fuse::CudaLoop& loop = cuda_loop(program_words(call));
+  fuse::CudaLoop& loop = cuda_loop(call.int64_array("program"));
   Run run(call, loop.plan(), loop.scratch_bytes());
   run.results.insert(run.results.end(), run.arguments.begin(), run.arguments.end());
   loop.run(run.results, run.scratch.data(), run.steps, run.reverse, call.stream());
+}
+
+/// As `Plan` of python/ranvier/_fuse/program.py takes it.
+const char* const* lend_plan(std::string description, std::string source,
+                             std::initializer_list<std::pair<const char*, int64_t>> counts) {
+  std::vector<std::string> fields{std::move(description), std::move(source)};
+  for (const auto& [name, count] : counts)
+    fields.insert(fields.end(), {name, std::to_string(count)});
+  return capi::lend(std::move(fields));
 }
 
 }  // namespace
@@ -242,43 +170,41 @@ RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_fused_loop(XLA_FFI_CallFrame* frame) 
   return xla::handle(frame, xla::run_on_cuda);
 }
 
-/// Each elementwise function's name, then the kinds of type that it takes.
-RANVIER_EXPORT int ranvier_fuse_functions(const char* const** result) {
+/// Lends the bytes of scratch memory.
+RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count,
+                                      const char* const** result) {
   return capi::guarded([&] {
-    std::vector<std::string> fields;
-    for (const fuse::Function& function : fuse::functions()) {
-      fields.emplace_back(function.name);
-      fields.emplace_back(function.kinds);
-    }
-    *result = capi::lend(std::move(fields));
+    *result = capi::lend({std::to_string(xla::cpu_loop({words, count}).scratch_bytes())});
   });
 }
 
-RANVIER_EXPORT int ranvier_fuse_format(int64_t* format) {
-  return capi::guarded([&] { *format = xla::words_format(); });
-}
-
-RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count, size_t* scratch_bytes) {
-  return capi::guarded([&] { *scratch_bytes = xla::cpu_loop({words, count}).scratch_bytes(); });
+/// The same.
+RANVIER_EXPORT int ranvier_fuse_cuda_prepare(const int64_t* words, size_t count,
+                                             const char* const** result) {
+  return capi::guarded([&] {
+    fuse::CudaLoop& loop = xla::cuda_loop({words, count});
+    loop.prepare();
+    *result = capi::lend({std::to_string(loop.scratch_bytes())});
+  });
 }
 
 RANVIER_EXPORT int ranvier_fuse_describe(const int64_t* words, size_t count,
                                          const char* const** result) {
   return capi::guarded([&] {
-    *result = capi::lend({describe(fuse::make_plan(xla::Reader({words, count}).program()))});
+    const fuse::Plan plan = fuse::make_plan(fuse::read_program({words, count}));
+    const fuse::Summary summary = summarize(plan);
+    *result = xla::lend_plan(describe(plan), "",
+                             {{"passes", summary.passes},
+                              {"barriers", summary.barriers},
+                              {"copies", summary.copies},
+                              {"counted_pushes", summary.counted_pushes},
+                              {"state_bytes", summary.state_bytes},
+                              {"spare_bytes", summary.spare_bytes},
+                              {"output_bytes", summary.output_bytes}});
   });
 }
 
-RANVIER_EXPORT int ranvier_fuse_cuda_prepare(const int64_t* words, size_t count,
-                                             size_t* scratch_bytes) {
-  return capi::guarded([&] {
-    fuse::CudaLoop& loop = xla::cuda_loop({words, count});
-    loop.prepare();
-    *scratch_bytes = loop.scratch_bytes();
-  });
-}
-
-/// As `fit` of python/ranvier/_fuse/gpu.py reads and writes them.
+/// `fields` are those of a CudaTarget, or negative for its default.
 RANVIER_EXPORT int ranvier_fuse_cuda_fit(const int64_t* words, size_t count, const int64_t* fields,
                                          const char* const** result) {
   return capi::guarded([&] {
@@ -287,10 +213,16 @@ RANVIER_EXPORT int ranvier_fuse_cuda_fit(const int64_t* words, size_t count, con
                            &t.registers, &t.one_block_work}) {
       if (const int64_t given = *fields++; given >= 0) *field = given;
     }
-    const fuse::CudaPlan gpu = fit(list_phases(xla::Reader({words, count}).program()), t);
-    *result = capi::lend({emit_cuda(gpu), describe(gpu), std::to_string(gpu.blocks),
-                          std::to_string(gpu.threads), std::to_string(gpu.shared_bytes),
-                          std::to_string(gpu.scratch_bytes)});
+    const fuse::CudaPlan gpu = fit(list_phases(fuse::read_program({words, count})), t);
+    const fuse::StateBytes state = gpu.state_bytes();
+    *result = xla::lend_plan(describe(gpu), emit_cuda(gpu),
+                             {{"blocks", gpu.blocks},
+                              {"threads", gpu.threads},
+                              {"shared_bytes", gpu.shared_bytes},
+                              {"scratch_bytes", gpu.scratch_bytes},
+                              {"barriers", gpu.barriers()},
+                              {"state_in_registers", state.in_registers},
+                              {"state_in_device_memory", state.in_device}});
   });
 }
 
@@ -299,7 +231,7 @@ RANVIER_EXPORT int ranvier_fuse_cuda_compile(const int64_t* words, size_t count,
                                              const char* const** result) {
   return capi::guarded([&] {
     toolchain::NvrtcProgram program =
-        program_of(fit(list_phases(xla::Reader({words, count}).program()), {}));
+        program_of(fit(list_phases(fuse::read_program({words, count})), {}));
     program.options.emplace_back("--ptxas-options=-v");
     *result = capi::lend({toolchain::compile_with_nvrtc(program, architecture).log});
   });

@@ -12,7 +12,7 @@ import pytest
 
 import ranvier
 from ranvier._cli import main
-from ranvier._fuse import gpu
+from ranvier._fuse.program import Program
 from ranvier._runtime import backends, cuda
 from ranvier._selftest import checks, references
 from ranvier.models._networks import coba
@@ -103,7 +103,7 @@ def test_each_check_of_a_gpu_lowers_to_the_calls_that_it_asks_for(monkeypatch):
 
     monkeypatch.setattr(checks.Checks, "_compile", lower)
     monkeypatch.setattr(backends, "runs_natively", lambda *_: True)
-    monkeypatch.setattr(gpu, "prepare", lambda words: gpu.fit(words, gpu.Target()).scratch_bytes)
+    monkeypatch.setattr(Program, "load_on_gpus", lambda own: own.gpu_plan().counts["scratch_bytes"])
     monkeypatch.setenv("RANVIER_COMPUTE_CAPABILITIES", "9.0")
     for _, check in checks.Checks("cuda"):
         with pytest.raises((Lowered, ranvier.NvccNotFoundError)):

@@ -1,5 +1,5 @@
 // The functions that a fused loop applies to elements, with XLA's meaning. Each is defined for
-// every argument: integers wrap, and nothing traps. src/fuse/ir.cc lists the types each one takes.
+// every argument: integers wrap, and nothing traps. src/fuse/ir/program.cc lists their types.
 #pragma once
 
 #include "ranvier/core/events.h"

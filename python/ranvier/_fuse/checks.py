@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
 
-from ranvier._fuse.graph import Op
 from ranvier._fuse.replay import replay
+from ranvier._fuse.translate import by_role
 from ranvier._runtime import traced
+from ranvier._runtime.errors import UnsupportedOperationError
 
 
 def _checks(closed: Any) -> Iterator[Any]:
@@ -22,10 +24,29 @@ def _checks(closed: Any) -> Iterator[Any]:
             yield from _checks(equation.params["jaxpr"])
 
 
+def _count_at_any_depth(closed: Any) -> int:
+    count = 0
+    for equation in closed.eqns:
+        params = (
+            {"step": equation.params["loop"].step} if "loop" in equation.params else equation.params
+        )
+        count += equation.primitive is traced.check_p
+        count += sum(map(_count_at_any_depth, jaxprs_in_params(params)))
+    return count
+
+
 def must_wait(loop: Any) -> bool:
     """Which arrays XLA shards is not known yet. Only a CPU raises at all."""
     may_be_shared = jax.device_count() > 1 and not jax.sharding.get_abstract_mesh().manual_axes
-    return may_be_shared and jax.default_backend() == "cpu" and any(_checks(loop.step))
+    if not may_be_shared or jax.default_backend() != "cpu":
+        return False
+    movable = len(list(_checks(loop.step)))
+    if _count_at_any_depth(loop.step) > movable:
+        raise UnsupportedOperationError(
+            "With several CPU devices, fused_scan cannot fuse the check of a traced delay, rate or "
+            "index inside a branch or an inner loop."
+        )
+    return movable > 0
 
 
 def _noting(step: Any, args: Sequence[Any], notes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -49,10 +70,7 @@ def after_the_loop(loop: Any, args: Sequence[Any], call_fused: Callable[..., Any
     checks = list(_checks(loop.step))
 
     def scan(*args: Any) -> Any:
-        consts, init, xs = (
-            [x for x, role in zip(args, loop.roles, strict=True) if role == wanted]
-            for wanted in (Op.CONSTANT, Op.CARRY, Op.SLICED)
-        )
+        consts, init, xs = by_role(loop.roles, args)
 
         def step(carry: Any, x: Any) -> Any:
             results, notes = _noting(loop.step, [*consts, *carry[0], *x], carry[1])

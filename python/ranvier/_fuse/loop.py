@@ -3,7 +3,6 @@
 Each rule applies JAX's own to the `scan`. Batching then fuses the result again.
 """
 
-import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -13,11 +12,11 @@ import jax
 import numpy as np
 from jax.interpreters import ad, batching
 
-from ranvier._fuse import checks, gpu
-from ranvier._fuse.graph import Graph, Op
+from ranvier._fuse import checks
+from ranvier._fuse.program import Program
 from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import ShardedBatchError, translate
-from ranvier._runtime import backends, native, placement, trials
+from ranvier._fuse.translate import Role, ShardedBatchError, roles_of, translate
+from ranvier._runtime import backends, placement, trials
 from ranvier._runtime.errors import (
     CompilationError,
     KernelLoadError,
@@ -29,51 +28,33 @@ from ranvier._runtime.jax_private import Primitive
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
 
-_format = native.function("ranvier_fuse_format", ctypes.c_void_p)
-_build = native.function("ranvier_fuse_build", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
-_describe = native.function(
-    "ranvier_fuse_describe", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
-)
-
 
 @dataclasses.dataclass(frozen=True)
 class Loop:
     """A `scan` equation. Its operands are constants, carries and sliced arrays, in that order."""
 
     step: Any
-    roles: tuple[Op, ...]
+    roles: tuple[Role, ...]
     results: tuple[Any, ...]
     length: int
     reverse: bool
     unroll: Any
     fallback: bool
-    as_scan: Callable[..., Any] = dataclasses.field(compare=False)
+    equation: Any = dataclasses.field(compare=False)
 
     @classmethod
     def of(cls, equation: Any, fallback: bool) -> "Loop":
         params = equation.params
-        body = getattr(params["jaxpr"], "jaxpr", params["jaxpr"])
-
-        def count_unstacked(outside: Any, inside: Any) -> int:
-            return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
-
-        carries = count_unstacked(equation.outvars, body.outvars)
-        constants = count_unstacked(equation.invars, body.invars) - carries
-        sliced = len(body.invars) - constants - carries
-        roles = (Op.CONSTANT,) * constants + (Op.CARRY,) * carries + (Op.SLICED,) * sliced
         results = tuple(var.aval for var in equation.outvars)
         options = (params["length"], params["reverse"], params["unroll"], fallback)
-        as_scan = functools.partial(equation.primitive.bind, **params)
-        return cls(params["jaxpr"], roles, results, *options, as_scan)
+        return cls(params["jaxpr"], roles_of(equation), results, *options, equation)
 
     @property
-    def graph(self) -> Graph:
+    def program(self) -> Program:
         return _translate(self.step, self.roles)
 
-    def describe(self) -> str:
-        words = self.graph.words()
-        on_cpu = native.ask(_describe, words.ctypes.data, words.size)[0]
-        return f"{on_cpu}\n\nOn a GPU such as an H100: {gpu.fit(words, gpu.Target()).description}"
+    def as_scan(self, *args: Any) -> Any:
+        return self.equation.primitive.bind(*args, **self.equation.params)
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
         """Falls back if that is allowed, and raises `error` if not."""
@@ -123,31 +104,14 @@ def call_fused(function: Callable[..., Any], args: Sequence[Any], fallback: bool
 def _bind(loop: Loop, args: Sequence[Any]) -> Any:
     # Translated now, so that a step with effects never hides inside the primitive.
     try:
-        _ = loop.graph
+        _ = loop.program
+        must_wait = checks.must_wait(loop)
     except UnsupportedOperationError as error:
         return loop.decline(error, args)
-    if checks.must_wait(loop):
+    if must_wait:
         return checks.after_the_loop(loop, args, call_fused)
     call = functools.partial(_loop_p.bind, loop=loop)
     return trials.split(call, args, name="fused_scan", plain=loop.as_scan)
-
-
-def _prepare(platform: str | None, words: np.ndarray) -> tuple[str, int]:
-    """Builds the native code. Returns its FFI target and its bytes of scratch memory."""
-    if platform == "cuda":
-        size = gpu.prepare(words)
-        return native.ffi_target("ranvier_cuda_fused_loop", "CUDA"), size
-    if platform != "cpu":
-        raise UnsupportedOperationError("fused_scan runs only on CPUs and NVIDIA GPUs.")
-    scratch = ctypes.c_size_t()
-    _build(words.ctypes.data, words.size, ctypes.byref(scratch))
-    return native.ffi_target("ranvier_cpu_fused_loop", "cpu"), scratch.value
-
-
-def _words_format() -> int:
-    number = ctypes.c_int64()
-    _format(ctypes.byref(number))
-    return number.value
 
 
 def _aliases(loop: Loop, args: Sequence[Any]) -> dict[int, int]:
@@ -157,25 +121,24 @@ def _aliases(loop: Loop, args: Sequence[Any]) -> dict[int, int]:
     carry that could equal an operand which is only read keeps memory of its own.
     """
     kinds = [(x.size, x.dtype) for x in map(jax.typeof, args)]
-    carries = [k for k, role in enumerate(loop.roles) if role == Op.CARRY]
+    carries = [k for k, role in enumerate(loop.roles) if role == Role.CARRY]
     only_read = {kind for k, kind in enumerate(kinds) if k not in carries}
     return {k: result for result, k in enumerate(carries) if kinds[k] not in only_read}
 
 
 def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
-    graph = loop.graph
-    words = graph.words()
+    program = loop.program
     try:
-        target, scratch_bytes = _prepare(platform, words)
+        target, scratch_bytes = program.prepare(platform)
     except CANNOT_FUSE as error:
         return loop.decline(error, args)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
     results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
-    args = (*args, *graph.constants)
-    settings = np.array([loop.length, loop.reverse, _words_format()], np.int64)
+    args = (*args, *program.constants)
+    settings = np.array([loop.length, loop.reverse], np.int64)
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
         call = jax.ffi.ffi_call(target, results, input_output_aliases=_aliases(loop, args))
-        return call(*args, program=words, loop=settings)[:-1]
+        return call(*args, program=program.words, loop=settings)[:-1]
 
 
 def _scan_of(loop: Loop, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., Any]:

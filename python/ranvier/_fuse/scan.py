@@ -52,4 +52,4 @@ def explain(step: Step, init: Any, xs: Any = None, length: int | None = None) ->
     if length is None and not jax.tree.leaves(xs):
         length = 2
     closed, _ = loop.trace(functools.partial(jax.lax.scan, step, length=length), init, xs)
-    return loop.Loop.of(loop.scans_of(closed.jaxpr)[0], fallback=False).describe()
+    return loop.Loop.of(loop.scans_of(closed.jaxpr)[0], fallback=False).program.describe()

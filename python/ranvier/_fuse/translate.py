@@ -1,15 +1,17 @@
-"""From the jaxpr of a step to a graph."""
+"""From the jaxpr of a step to a program."""
 
+import enum
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from ranvier._fuse import arithmetic, indexing
-from ranvier._fuse.graph import Graph, Op, Refusal, Value
+from ranvier._fuse.graph import Graph, Refusal, Value
+from ranvier._fuse.program import Program
+from ranvier._fuse.rules import RULES
 from ranvier._product import lowering, plain
 from ranvier._product.spec import ENGINE_ARRAYS, Spec
 from ranvier._runtime.errors import UnsupportedOperationError
@@ -19,7 +21,6 @@ _CALLS = {
     **dict.fromkeys(("jit", "remat2", "checkpoint", "ranvier_split"), "jaxpr"),
     **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
-_IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "ranvier_barrier", "pvary")
 _LIBRARIES = (
     os.path.dirname(jax.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -30,43 +31,98 @@ class ShardedBatchError(UnsupportedOperationError):
     """The step splits a product over explicit mesh axes, which only `lax.scan` can run."""
 
 
-def _product(graph: Graph, out: Any, *operands: Value, spec: Spec) -> Any:
+class Role(enum.Enum):
+    """Of a step's argument. Each is the builder's function that declares one."""
+
+    CONSTANT = "constant"
+    CARRY = "carry"
+    SLICED = "sliced"
+
+
+def roles_of(scan: Any) -> tuple[Role, ...]:
+    """Of a `scan` equation's operands."""
+    body = getattr(scan.params["jaxpr"], "jaxpr", scan.params["jaxpr"])
+
+    def count_unstacked(outside: Any, inside: Any) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
+
+    carries = count_unstacked(scan.outvars, body.outvars)
+    constants = count_unstacked(scan.invars, body.invars) - carries
+    sliced = len(body.invars) - constants - carries
+    return (Role.CONSTANT,) * constants + (Role.CARRY,) * carries + (Role.SLICED,) * sliced
+
+
+def by_role(roles: Sequence[Role], items: Sequence[Any]) -> list[list[Any]]:
+    """The constants, the carries and the sliced arrays."""
+    return [[x for x, own in zip(items, roles, strict=True) if own == role] for role in Role]
+
+
+# Takes a jaxpr and its arguments, adds its equations to the graph, and gives its results.
+Inline = Callable[[Any, Sequence[Value]], list[Value]]
+
+
+def _product(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    spec: Spec = equation.params["spec"]
     arrays = dict(zip(spec.names, operands, strict=True))
     if lowering.is_matrix_product(spec):
         types = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in arrays.items()}
-        jaxpr = jax.make_jaxpr(lambda named: plain.product(spec, named))(types)
-        return _inline(graph, jaxpr, operands, [])
-    read = [arrays[name] for name in ENGINE_ARRAYS if name in arrays]
-    signature = lowering.signature(spec, arrays)
-    group_strides = [x.size // x.shape[0] if x.shape[0] > 1 else 0 for x in read]
-    tail = [len(signature), *signature, spec.in_shards, len(read), *group_strides]
-    return graph.add(Op.PRODUCT, out.shape, out.dtype, [arrays.get("initial"), *read], tail=tail)
+        return inline(jax.make_jaxpr(lambda named: plain.product(spec, named))(types), operands)
+    read = [arrays[name] for name in ("initial", *ENGINE_ARRAYS) if name in arrays]
+    signature = lowering.signature(spec, arrays).tolist()
+    return graph.call("product", signature, read, spec.result_shape, spec.in_shards)
 
 
-def _bitpack(graph: Graph, out: Any, x: Value) -> Value:
-    outer, words, inner = out.shape
-    bits = graph.map("is_event", x)
-    if x.shape[1] != 32 * words:
-        padded = graph.broadcast(graph.scalar(False, bits.dtype), (outer, 32 * words, inner))
-        bits = graph.update(padded, bits, padded.strides)
-    shape = (outer, words, 32, inner)
-    places = graph.cast(graph.iota((32,), [1]), out.dtype)
-    masks = graph.broadcast(graph.map("shift_left", 1, places), shape, [2])
-    return graph.reduce("bit_or", graph.map("select", bits.reshape(shape), 0, masks), [2], 0)
+def _cond(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    for case in equation.params["branches"]:
+        graph.call("open_case")
+        graph.call("close", inline(case, operands[1:]))
+    return graph.call("add_branch", operands[0], len(equation.params["branches"]))
 
 
-def _check(graph: Graph, out: Any, is_good: Value, values: Value, **wording: Any) -> Value:
-    graph.check(is_good, values, **wording)
-    return is_good
+def _while(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    params = equation.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+    def with_condition(state: list[Value]) -> list[Value]:
+        return inline(params["cond_jaxpr"], operands[:first] + state) + state
+
+    def body(state: list[Value]) -> list[Value]:
+        return inline(params["body_jaxpr"], operands[first:second] + state)
+
+    init = with_condition(operands[second:])
+    if not init[0].shape:
+        _, *state = graph.call("open_body", init, [])
+        graph.call("close", with_condition(body(state)))
+        return graph.call("add_while")[1:]
+
+    # Under vmap each trial has its own condition, and keeps its state once that fails.
+    def with_any(arrays: list[Value]) -> list[Value]:
+        return [graph.reduce("bit_or", arrays[0], range(len(arrays[0].shape))), *arrays]
+
+    _, goes_on, *state = graph.call("open_body", with_any(init), [])
+    axes = range(len(goes_on.shape))
+    kept = [
+        graph.choose(graph.broadcast_along(goes_on, old.shape, axes), [old, new])
+        for old, new in zip(state, body(state), strict=True)
+    ]
+    graph.call("close", with_any(with_condition(kept)))
+    return graph.call("add_while")[2:]
 
 
-_RULES: dict[str, arithmetic.Rule] = {
-    **arithmetic.RULES,
-    **indexing.RULES,
-    **dict.fromkeys(_IDENTITIES, lambda graph, out, *operands, **_: list(operands)),
+def _scan(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    scan = equation.params["loop"].equation if "loop" in equation.params else equation
+    constants, init, xs = by_role(roles_of(scan), operands)
+    own = graph.call("open_body", init, xs)
+    graph.call("close", inline(scan.params["jaxpr"], constants + own))
+    return graph.call("add_scan", scan.params["length"], scan.params["reverse"])
+
+
+# The primitives that hold a jaxpr, or are defined by one.
+_NESTING = {
     "ranvier_product": _product,
-    "ranvier_bitpack": _bitpack,
-    "ranvier_check": _check,
+    "cond": _cond,
+    "while": _while,
+    **dict.fromkeys(("scan", "ranvier_fused_scan"), _scan),
 }
 
 
@@ -107,18 +163,21 @@ def _definition(equation: Any, callers: list[Any]) -> Any:
 
 def _apply(graph: Graph, equation: Any, operands: list[Value], callers: list[Any]) -> list[Value]:
     name = equation.primitive.name
+    inline = functools.partial(_inline, graph, callers=[*callers, equation])
     if name in _CALLS:
-        return _inline(graph, equation.params[_CALLS[name]], operands, [*callers, equation])
+        return inline(equation.params[_CALLS[name]], operands)
+    if name in _NESTING:
+        return _NESTING[name](graph, inline, equation, operands)
     if equation.effects:
         raise Refusal()
     if name == "reshard":
         raise Refusal("of an array with explicit mesh axes (map sharded trials with jax.vmap)")
-    if name not in _RULES:
-        return _inline(graph, _definition(equation, callers), operands, [*callers, equation])
+    if name not in RULES:
+        return inline(_definition(equation, callers), operands)
     outs = [var.aval for var in equation.outvars]
     if all(0 in out.shape for out in outs):
-        return [graph.add(Op.BLANK, out.shape, out.dtype) for out in outs]
-    results = _RULES[name](graph, outs[0], *operands, **equation.params)
+        return [graph.zeros(out.dtype, out.shape) for out in outs]
+    results = RULES[name](graph, outs[0], *operands, **equation.params)
     results = results if isinstance(results, list) else [results]
     for result, out in zip(results, outs, strict=True):
         if (result.shape, result.dtype) != (out.shape, out.dtype):
@@ -130,13 +189,13 @@ def _inline(graph: Graph, closed: Any, args: Sequence[Value], callers: list[Any]
     jaxpr = getattr(closed, "jaxpr", closed)
     known = dict(zip(jaxpr.invars, args, strict=True))
     for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-        known[var] = graph.constant(value, var.aval.shape, var.aval.dtype)
+        known[var] = graph.known(value, var.aval.dtype, var.aval.shape)
 
     def read(atom: Any) -> Value:
         if not hasattr(atom, "val"):
             return known[atom]
         shape, dtype = atom.aval.shape, atom.aval.dtype
-        return graph.constant(np.asarray(atom.val, dtype), shape, dtype)
+        return graph.known(np.asarray(atom.val, dtype), dtype, shape)
 
     for equation in jaxpr.eqns:
         try:
@@ -151,13 +210,14 @@ def _inline(graph: Graph, closed: Any, args: Sequence[Value], callers: list[Any]
     return [read(x) for x in jaxpr.outvars]
 
 
-def translate(step: Any, roles: Sequence[Op]) -> Graph:
-    """The graph's arguments are the step's, then `Graph.constants`."""
+def translate(step: Any, roles: Sequence[Role]) -> Program:
     graph = Graph()
     try:
         avals = [var.aval for var in getattr(step, "jaxpr", step).invars]
-        args = [graph.add(role, x.shape, x.dtype) for role, x in zip(roles, avals, strict=True)]
-        graph.results = _inline(graph, step, args, [])
+        args = [
+            graph.call(role.value, x.dtype, x.shape)[0]
+            for role, x in zip(roles, avals, strict=True)
+        ]
+        return graph.finish(_inline(graph, step, args, []))
     except Refusal as refusal:
         raise UnsupportedOperationError(f"fused_scan cannot fuse an array {refusal}.") from None
-    return graph

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fuse/cpu/tuning.h"
+#include "fuse/statements.h"
 #include "toolchain/text.h"
 
 namespace ranvier::fuse {
@@ -12,8 +13,6 @@ namespace {
 
 using std::to_string;
 using toolchain::cat;
-
-std::string name_of(int id) { return cat({"v", to_string(id)}); }
 
 /// A stage that is no product, as statements for the loops of ranvier/fuse/cpu_loops.h.
 struct Model {
@@ -39,23 +38,17 @@ struct Model {
   }
 };
 
-class Writer {
+class Writer final : Statements {
  public:
-  Writer(const Plan& plan, const Stage& stage) : values_(plan.values), stage_(stage) {
+  Writer(const Plan& plan, const Stage& stage) : Statements(plan, stage) {
     model_.run = std::max<int64_t>(stage.size, 1);
   }
 
-  Model write() && {
-    for (const int id : stage_.values) {
-      const Value& value = values_[id];
-      for (size_t k = 0; k < value.operands.size(); ++k) {
-        if (value.reads_locally(k)) fetch(value.operands[k]);
-      }
-      if (value.is_pointwise()) compute(id);
-      if (value.slot >= 0) store(id);
-    }
+  Model model() && {
+    write();
+    if (stage_.kind == Stage::Kind::kScatter) scatter(stage_.purpose());
+    if (stage_.kind == Stage::Kind::kReduction) reduce(stage_.purpose());
     for (const int id : stage_.clears) stores_ += cat({address(id), "[first + j] = 0;\n"});
-    // Stores come last, so that a carry can be overwritten while its old value is still in use.
     model_.per_element += stores_;
     return std::move(model_);
   }
@@ -73,11 +66,6 @@ class Writer {
                               "*>(slots[", slot, "]);\n"});
     }
     return "s" + slot;
-  }
-
-  /// The shifts with which the places stay inside `size` elements, as two arguments.
-  static std::string shift_range(const Places& places, int64_t size) {
-    return cat({to_string(-places.lowest()), ", ", to_string(size - 1 - places.highest())});
   }
 
   /// Element j of a run lies at `start + j * stride`.
@@ -104,9 +92,10 @@ class Writer {
   }
 
   /// Of a value's places.
-  Place place(int id, const std::string& shift) {
+  Place locate(int id, const std::string& shift) {
     const Places& places = values_[id].places;
-    std::string start = to_string(places.offset) + shift;
+    std::string start = cat({to_string(places.offset), shift.empty() ? "" : " + int64_t{", shift,
+                             shift.empty() ? "" : "}"});
     int64_t inner = places.size();
     for (const Axis& axis : places.axes) {
       const bool is_outermost = inner == places.size();
@@ -118,117 +107,74 @@ class Writer {
     const std::string name = cat({"at", to_string(id)});
     model_.per_run += cat({"const int64_t ", name, " = ", start, ";\n"});
     if (!places.axes.empty()) model_.run = std::gcd(model_.run, places.axes.back().extent);
-    return {name, is_uniform(places) ? 0 : places.axes.back().stride};
+    return {name, places.innermost().stride};
   }
 
-  static bool is_uniform(const Places& places) {
-    return places.axes.empty() || places.axes.back().stride == 0;
-  }
-
-  void define(std::string& part, int id, const std::string& expression) {
-    part += cat({"const ", type_of(values_[id].dtype), " ", name_of(id), " = ", expression, ";\n"});
-    known_.insert(id);
-    if (values_[id].dtype == DType::kBool) return;
-    (size_of(values_[id].dtype) < 4 ? model_.has_narrow : model_.has_wide) = true;
-  }
-
-  void fetch(int id) {
-    if (known_.contains(id)) return;
-    if (values_[id].is_inlined) return compute(id);
-    if (values_[id].is_tally) return fetch_tally(id);
-    define(model_.per_element, id, element(address(id), values_[id].dtype, {}));
-  }
-
-  void fetch_tally(int id) {
+  std::string load(int id) override {
     const Value& value = values_[id];
+    if (!value.is_counted) return element(address(id), value.dtype, {});
     const std::string v = name_of(id);
     const std::string tally = "tally_" + v;
     model_.per_run += cat({"const TallyReader<", type_of(value.dtype), "> ", tally, "({",
                            address(id), ", ", to_string(value.size), "});\n"});
     model_.per_strip +=
         cat({"const auto* rest_", v, " = ", tally, ".rest_from(first + strip.begin());\n"});
-    define(model_.per_element, id,
-           cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}), ", rest_", v,
-                "[j - strip.begin()])"}));
+    return cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}), ", rest_", v,
+                "[j - strip.begin()])"});
   }
 
-  void compute(int id) {
+  std::string load_at(int id, const std::string& index) override {
+    model_.has_narrow |= values_[id].dtype == DType::kBool;
+    return cat({address(id), "[", index, "]"});
+  }
+
+  std::string load_through(int source, int view, const std::string& shift) override {
+    return element(address(source), values_[source].dtype, locate(view, shift));
+  }
+
+  std::string place(int id) override { return locate(id, "").index(); }
+
+  void declare(DType dtype, const std::string& statement, bool is_uniform) override {
+    (is_uniform ? model_.per_run : model_.per_element) += statement;
+    if (dtype != DType::kBool) (size_of(dtype) < 4 ? model_.has_narrow : model_.has_wide) = true;
+  }
+
+  void store(int id, const std::string& what) override {
+    stores_ +=
+        cat({element(address(id), values_[id].dtype, {}, "write", "true"), " = ", what, ";\n"});
+  }
+
+  void store_through(int id, const std::string& shift, const std::string& condition,
+                     const std::string& what) override {
+    const std::string fits = condition.empty() ? "true" : condition;
+    stores_ += cat({"if (", fits, ") ",
+                    element(address(id), values_[id].dtype, locate(id, shift), "write", fits),
+                    " = ", what, ";\n"});
+  }
+
+  void scatter(int id) {
     const Value& value = values_[id];
-    const std::vector<int>& operands = value.operands;
-    std::string& part = value.op == Op::kMap || value.op == Op::kTake || !is_uniform(value.places)
-                            ? model_.per_element
-                            : model_.per_run;
-    if (value.op == Op::kIota) {
-      define(part, id, cat({"static_cast<int32_t>(", place(id, "").index(), ")"}));
-    } else if (value.op == Op::kView) {
-      std::string shift;
-      if (operands.size() > 1) {
-        shift = cat({" + op::clamp<int64_t>(*", address(operands[1]), ", ",
-                     shift_range(value.places, values_[operands[0]].size), ")"});
-      }
-      define(part, id, element(address(operands[0]), value.dtype, place(id, shift)));
-    } else if (value.op == Op::kTake) {
-      model_.has_narrow |= value.dtype == DType::kBool;
-      const int64_t last = std::min<int64_t>(values_[operands[0]].size - 1, INT32_MAX);
-      define(part, id,
-             cat({address(operands[0]), "[op::clamp(", name_of(operands[1]), ", 0, ",
-                  to_string(last), ")]"}));
-    } else {
-      toolchain::Strings names;
-      for (const int operand : operands) names.push_back(name_of(operand));
-      const std::string target =
-          value.function_name().ends_with("cast") ? cat({"<", type_of(value.dtype), ">"}) : "";
-      define(part, id,
-             cat({"op::", value.function_name(), target, "(", toolchain::join(names, ", "), ")"}));
-    }
+    const std::string index = name_of(value.operands[1]);
+    const std::string target = cat({address(id), "[", index, "]"});
+    stores_ += cat({"if (", index, " >= 0 && ", index, " < ", to_string(value.size), ") ", target,
+                    " = ", combination_of(value), "(", type_of(value.dtype), "(", target, "), ",
+                    name_of(value.operands[2]), ");\n"});
   }
 
-  void store(int id) {
+  void reduce(int id) {
     const Value& value = values_[id];
-    const std::vector<int>& operands = value.operands;
-    const char* type = type_of(value.dtype);
-    if (value.op == Op::kUpdate) {
-      std::string shift;
-      std::string fits = "true";
-      if (operands.size() > 2) {
-        const std::string name = cat({"shift", to_string(id)});
-        model_.per_run += cat({"const int64_t ", name, " = *", address(operands[2]),
-                               ";\nconst bool ", name, "_fits = ", name, " == op::clamp<int64_t>(",
-                               name, ", ", shift_range(value.places, value.size), ");\n"});
-        fits = name + "_fits";
-        shift = " + " + name;
-      }
-      stores_ += cat({"if (", fits, ") ",
-                      element(address(id), value.dtype, place(id, shift), "write", fits), " = ",
-                      name_of(operands[1]), ";\n"});
-    } else if (value.op == Op::kScatter) {
-      const std::string index = name_of(operands[1]);
-      const std::string target = cat({address(id), "[", index, "]"});
-      stores_ += cat({"if (", index, " >= 0 && ", index, " < ", to_string(value.size), ") ", target,
-                      " = op::", value.function_name(), "<", type, ">(",
-                      value.function == 0 ? "" : target + ", ", name_of(operands[2]), ");\n"});
-    } else if (value.op == Op::kReduce) {
-      model_.reduction = cat(
-          {address(id), ", static_cast<", type_of(value.sum_type()), ">(*", address(operands[1]),
-           "), [](auto a, auto b) { return op::", value.function_name(), "(a, b); }"});
-      stores_ += cat({"return ", name_of(operands[0]), ";\n"});
-    } else {
-      stores_ +=
-          cat({element(address(id), value.dtype, {}, "write", "true"), " = ", name_of(id), ";\n"});
-    }
+    model_.reduction = cat({address(id), ", ", identity_of(value), ", ", combination_of(value)});
+    stores_ += cat({"return ", name_of(value.operands[0]), ";\n"});
   }
 
-  const std::vector<Value>& values_;
-  const Stage& stage_;
   Model model_;
   std::string stores_;
-  std::set<int> known_;
   std::set<int> pointed_;
   int opened_ = 0;
 };
 
 std::string cpu_function(const Plan& plan, const Stage& stage, const std::string& name) {
-  const Model model = Writer(plan, stage).write();
+  const Model model = Writer(plan, stage).model();
   const Value& last = plan.values[stage.values.back()];
   const std::string run = to_string(model.run);
   const std::string strips = run + (model.widens() ? ", true" : ", false");
@@ -248,25 +194,17 @@ std::string cpu_function(const Plan& plan, const Stage& stage, const std::string
 
 }  // namespace
 
-const char* type_of(DType dtype) {
-  constexpr const char* kNames[] = {"Float16",  "float",    "double",  "BFloat16", "int8_t",
-                                    "int16_t",  "int32_t",  "int64_t", "uint8_t",  "uint16_t",
-                                    "uint32_t", "uint64_t", "bool"};
-  return kNames[static_cast<int>(dtype)];
-}
-
-const char* stored_type_of(DType dtype) {
-  return type_of(dtype == DType::kBool ? DType::kUInt8 : dtype);
-}
-
-std::string emit_cpu(const Plan& plan) {
+std::string emit_cpu(std::span<const Plan* const> plans) {
   std::string source = "#include \"ranvier/fuse/cpu_loops.h\"\n\nnamespace ranvier::fuse {\n\n";
   std::string table;
-  for (size_t k = 0; k < plan.stages.size(); ++k) {
-    if (!plan.stages[k].is_generated()) continue;
-    const std::string name = cat({"stage_", to_string(k)});
-    source += cpu_function(plan, plan.stages[k], name);
-    table += cat({"functions[", to_string(k), "] = ranvier::fuse::", name, ";\n"});
+  size_t count = 0;
+  for (const Plan* plan : plans) {
+    for (const Stage& stage : plan->stages) {
+      const std::string index = to_string(count++);
+      if (!stage.is_generated()) continue;
+      source += cpu_function(*plan, stage, "stage_" + index);
+      table += cat({"functions[", index, "] = ranvier::fuse::stage_", index, ";\n"});
+    }
   }
   return cat({source, "}\n\nextern \"C\" [[gnu::visibility(\"default\")]]\n",
               "void ranvier_stages(ranvier::fuse::StageFunction* functions) {\n", table, "}\n"});

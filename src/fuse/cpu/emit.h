@@ -8,12 +8,8 @@
 
 namespace ranvier::fuse {
 
-/// The C++ type of an element while it is computed, and in memory.
-const char* type_of(DType dtype);
-const char* stored_type_of(DType dtype);
-
-/// A unit whose `ranvier_stages(StageFunction* functions)` writes the function of each stage that
-/// is no product at that stage's index.
-std::string emit_cpu(const Plan& plan);
+/// A unit whose `ranvier_stages(StageFunction* functions)` writes the function of each generated
+/// stage at that stage's index, counted through all the plans.
+std::string emit_cpu(std::span<const Plan* const> plans);
 
 }  // namespace ranvier::fuse

@@ -33,7 +33,7 @@ class Governor {
       term_ = stays ? kShortestTerm : std::clamp<Time>(4 * term_, kTrial, kLongestTerm);
     cost_to_beat_ = cost;
     is_trial_ = !is_trial_;
-    is_shared_ = is_shared_ == stays;
+    if (!stays) is_shared_ = !is_shared_;
     restart(now, stays ? 0 : -1);
     return is_shared_;
   }

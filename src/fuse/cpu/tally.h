@@ -24,8 +24,11 @@ namespace ranvier::fuse {
 class TallyPush {
  public:
   /// The events are the elements from `offset` on of an array of `source_size`, which is written in
-  /// `source_shares` shares. The matrix's indices must not move or change.
+  /// `source_shares` shares.
   TallyPush(const Product& product, int64_t offset, int64_t source_size, int64_t source_shares);
+
+  /// Takes the addresses for a run, during which the matrix's indices must not move or change.
+  void bind(const Product& product) { product_ = product; }
 
   /// Lists the events in a block of one share of their array. `is_first` empties the list first.
   void list(int64_t turn, const uint8_t* source, Span block, int64_t share, bool is_first) const;

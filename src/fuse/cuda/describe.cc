@@ -50,6 +50,18 @@ void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) 
 
 }  // namespace
 
+StateBytes CudaPlan::state_bytes() const {
+  StateBytes state;
+  for (const int carry : plan.carries) {
+    const Home home = arrays[carry].home;
+    const bool is_shared = home == Home::kEachBlock || home == Home::kOwnBlock;
+    (home == Home::kDevice ? state.in_device
+     : is_shared           ? state.in_shared
+                           : state.in_registers) += arrays[carry].bytes();
+  }
+  return state;
+}
+
 std::string describe(const CudaPlan& gpu) {
   std::ostringstream out;
   out << gpu.blocks << (gpu.blocks > 1 ? " blocks" : " block") << " of " << gpu.threads
@@ -64,18 +76,11 @@ std::string describe(const CudaPlan& gpu) {
   }
   if (gpu.ends_with_barrier) out << "  -- barrier --\n";
   if (!gpu.last_guards.empty()) out << kGuarded;
-  out << (gpu.blocks > 1 ? "Grid" : "Block")
-      << " barriers a step: " << epoch + (gpu.ends_with_barrier ? 1 : 0) << ".\n";
-  int64_t registers = 0;
-  int64_t shared = 0;
-  int64_t device = 0;
-  for (const int carry : gpu.plan.carries) {
-    const CudaArray& array = gpu.arrays[carry];
-    const bool is_shared = array.home == Home::kEachBlock || array.home == Home::kOwnBlock;
-    (array.home == Home::kDevice ? device : is_shared ? shared : registers) += array.bytes();
-  }
-  out << "Bytes of state: " << registers << " in registers, " << shared << " in shared memory, "
-      << device << " in device memory.\nBytes of shared memory in a block: " << gpu.shared_bytes
+  const StateBytes state = gpu.state_bytes();
+  out << (gpu.blocks > 1 ? "Grid" : "Block") << " barriers a step: " << gpu.barriers()
+      << ".\nBytes of state: " << state.in_registers << " in registers, " << state.in_shared
+      << " in shared memory, " << state.in_device
+      << " in device memory.\nBytes of shared memory in a block: " << gpu.shared_bytes
       << ". Of scratch memory: " << gpu.scratch_bytes << ".";
   return out.str();
 }

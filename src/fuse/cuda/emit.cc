@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "cuda/program.h"
-#include "fuse/cuda/statements.h"
+#include "fuse/cuda/memory_text.h"
 #include "ranvier/fuse/cuda_launch.h"
 
 namespace ranvier::fuse {
@@ -61,7 +61,7 @@ class Calls {
 
   std::string pass(const Phase& phase) const {
     const Stage& stage = gpu_.stage_of(phase);
-    const Statements statements(gpu_, memory_, phase);
+    const Element statements(gpu_, memory_, phase);
     const int64_t loads = std::ranges::count_if(phase.accesses, [&](const Access& access) {
       return !access.writes && gpu_.arrays[access.array].size > 1 &&
              memory_.home(access.array) != Home::kOwnThread;
@@ -78,11 +78,6 @@ class Calls {
                 "};\n});\n"});
   }
 
-  static std::string combine(const Value& value) {
-    return cat({"[](auto a, auto b) { return op::", value.function_name(),
-                value.function == 0 ? "(b); }" : "(a, b); }"});
-  }
-
   std::string scatter(const Phase& phase) const {
     const Stage& stage = gpu_.stage_of(phase);
     const Value& value = gpu_.value_of(phase);
@@ -97,10 +92,11 @@ class Calls {
       const bool is_rounded =
           is_floating(value.dtype) && (is_sum || value.function_name() == "mul");
       return cat({"merge_updates<G, ", text(stage.size), flag(is_rounded || value.function == 0),
-                  ">(", lists, memory_.pointer(stage.values.back()), ", ", combine(value), ");\n"});
+                  ">(", lists, memory_.pointer(stage.values.back()), ", ", combination_of(value),
+                  ");\n"});
     }
     return cat({"link_updates<G, ", owned(phase), ", ", text(value.size), flag(is_sum), ">(", lists,
-                kElement, Statements(gpu_, memory_, phase).loads, "return Update<", type, ">{",
+                kElement, Element(gpu_, memory_, phase).loads, "return Update<", type, ">{",
                 name_of(value.operands[1]), ", ", name_of(value.operands[2]), "};\n});\n"});
   }
 
@@ -125,37 +121,41 @@ class Calls {
     const std::string element =
         is_second
             ? "return " + memory_.element(partials, "i")
-            : cat({Statements(gpu_, memory_, phase).loads, "return ", name_of(value.operands[0])});
-    return cat({"fold_", fold_loop(phase), ">(", type_of(value.sum_type()), "(",
-                memory_.load(value.operands[1], "0"), "), ", combine(value), ", ", kElement,
-                element, ";\n}, [&](auto i, auto sum) { ", memory_.element(target, "i"), " = ",
+            : cat({Element(gpu_, memory_, phase).loads, "return ", name_of(value.operands[0])});
+    return cat({"fold_", fold_loop(phase), ">(", identity_of(value), ", ", combination_of(value),
+                ", ", kElement, element, ";\n}, [&](auto i, auto sum) { ",
+                memory_.element(target, "i"), " = ",
                 stored_type_of(gpu_.arrays[target.array].dtype), "(sum); });\n"});
   }
 
+  std::string address(const Phase& phase, const gpu::Source& source) const {
+    using Where = gpu::Source::Kind;
+    if (source.kind == Where::kNowhere) return "nullptr";
+    if (source.kind == Where::kScratch) return memory_.pointer({phase.array, 0, source.offset});
+    const Place place = place_of(gpu_, source.kind == Where::kResult
+                                           ? gpu_.stage_of(phase).purpose()
+                                           : gpu_.value_of(phase).operand_for(source.field));
+    // Such an array is one that this phase leaves to its owners, or does not read.
+    const Home home = memory_.home(place.array);
+    return home == Home::kOwnThread || home == Home::kOwnBlock ? "nullptr" : memory_.pointer(place);
+  }
+
   /// Word by word, since every field has 8 bytes.
-  std::string arguments(const Phase& phase, const gpu::Arguments& given) const {
+  std::string arguments(const Phase& phase, const gpu::Plan& plan) const {
     using Words = std::array<int64_t, sizeof(gpu::Arguments) / sizeof(int64_t)>;
-    const Value& value = gpu_.value_of(phase);
-    toolchain::Strings fields;
-    for (const int64_t word : std::bit_cast<Words>(given)) {
-      const auto [what, offset] = Placeholder::in(word);
-      if (!Placeholder::is_in(word)) {
-        fields.push_back(text(word));
-      } else if (what == Placeholder::kStamp) {
-        fields.emplace_back("step.stamp()");
-      } else if (what == Placeholder::kScratch) {
-        fields.push_back(memory_.pointer({phase.array, 0, offset}));
-      } else {
-        const bool is_result = what == Placeholder::kResult;
-        const Place place =
-            place_of(gpu_, is_result ? gpu_.stage_of(phase).values.back() : value.operands[what]);
-        // Such an array is one that this phase leaves to its owners, or does not read.
-        const Home home = memory_.home(place.array);
-        const bool is_owned = home == Home::kOwnThread || home == Home::kOwnBlock;
-        fields.push_back(is_owned ? "nullptr" : memory_.pointer(place));
-      }
+    const gpu::Arguments& given = plan.arguments;
+    toolchain::Strings words;
+    for (const int64_t word : std::bit_cast<Words>(given)) words.push_back(text(word));
+    const auto word_of = [&](const auto& member) -> std::string& {
+      const auto bytes =
+          reinterpret_cast<const char*>(&member) - reinterpret_cast<const char*>(&given);
+      return words[bytes / sizeof(int64_t)];
+    };
+    word_of(given.stamp) = "step.stamp()";
+    for (const gpu::Array* array : gpu::arrays_of(given)) {
+      word_of(array->data) = address(phase, plan.source_of(*array));
     }
-    return cat({"gpu::Arguments{", toolchain::join(fields, ", "), "}"});
+    return cat({"gpu::Arguments{", toolchain::join(words, ", "), "}"});
   }
 
   std::string kernel(const Phase& phase, gpu::Plan plan) const {
@@ -165,12 +165,12 @@ class Calls {
     a.reads_queue = launch.reads_queue ? 1 : 0;
     a.parts = launch.parts;
     while (launch.kernel.ends_with("_generated") && gpu_.blocks % a.parts != 0) --a.parts;
-    return cat({"gpu::for_each_group<K>(", arguments(phase, a),
+    return cat({"gpu::for_each_group<K>(", arguments(phase, plan),
                 ", [](auto& job) { gpu::", launch.kernel, "(job); });\n"});
   }
 
   std::string walk(const Phase& phase, const gpu::Plan& plan) const {
-    const std::string args = arguments(phase, plan.arguments);
+    const std::string args = arguments(phase, plan);
     const int events = events_of(gpu_.value_of(phase), plan);
     const Place place = place_of(gpu_, events);
     const std::string range = listed({place.offset, place.offset + gpu_.plan.values[events].size});
@@ -194,7 +194,7 @@ class Calls {
     if (!phase.checks_bounds) return "";
     const int last = gpu_.arrays[gpu_.value_of(phase).slot].last_bounds;
     return cat({"clip_if_bounds_changed<G, K, ", text(gpu_.arrays[last].size), ">(grid, step, ",
-                arguments(phase, plan.arguments), ", ", memory_.pointer({last, 0, 0}), ");\n"});
+                arguments(phase, plan), ", ", memory_.pointer({last, 0, 0}), ");\n"});
   }
 
   std::string product(const Phase& phase) const {

@@ -1,7 +1,6 @@
 // Turns stages into phases, and lists what each one touches.
-#include <bit>
-
 #include "fuse/cuda/plan.h"
+#include "ranvier/error.h"
 #include "ranvier/fuse/cuda_launch.h"
 
 namespace ranvier::fuse {
@@ -18,32 +17,8 @@ constexpr int64_t kDelivery = 32;
 
 Places first_elements(int64_t count) { return Places{0, {{count, 1}}}.merged(); }
 
-template <class T>
-T* stand_in(int what) {
-  return std::bit_cast<T*>(Placeholder{what}.word());
-}
-
-int position_of(const gpu::Array& array) {
-  return Placeholder::in(std::bit_cast<int64_t>(array.data)).what;
-}
-
-int operand_at(const Value& value, const gpu::Array& array) {
-  return value.operands[position_of(array)];
-}
-
-/// Of a push whose sums are cleared as they are read. Shared memory adds integers in one
-/// instruction but floats in a loop, and the CPU counts too, so both then give the same bits.
-bool can_count(const Plan& plan, int id) {
-  const Value& value = plan.values[id];
-  const Product& product = value.product;
-  const auto is_read_whole = [&](const Value& other) {
-    const auto is_it = [&](const Read& read) { return read.value == id; };
-    return other.op == Op::kProduct && std::ranges::any_of(other.reads, is_it);
-  };
-  return product.matrix.weight_kind == WeightKind::kShared && is_binary(product.by_row.reading) &&
-         value.dtype == DType::kFloat32 && product.matrix.weights.dtype == DType::kFloat32 &&
-         product.groups == 1 && product.matrix.entries < gpu::kFaultyTally &&
-         std::ranges::none_of(plan.values, is_read_whole);
+int operand_at(const Value& value, const gpu::Plan& product, const gpu::Array& array) {
+  return value.operand_for(product.source_of(array).field);
 }
 
 class Lister {
@@ -55,6 +30,10 @@ class Lister {
     for (size_t k = 0; k < plan_.carries.size(); ++k) watch_bounds(k);
     for (stage_ = 0; stage_ < std::ssize(plan_.stages); ++stage_) {
       const Stage& stage = plan_.stages[stage_];
+      if (stage.kind == Stage::Kind::kRegions) {
+        throw Error("UnsupportedOperationError",
+                    "fused_scan cannot fuse a branch or an inner loop on a GPU.");
+      }
       if (stage.kind == Stage::Kind::kProduct) {
         add_product(values_[stage.values.back()]);
         continue;
@@ -102,13 +81,8 @@ class Lister {
 
   void note_cleared(int id, CudaArray& array) const {
     array.is_doubled = array.starts_as_zero = true;
-    if (!can_count(plan_, id)) return;
-    Product product = values_[id].product;
-    const std::vector<ArrayRef*> read = arrays_of(product);
-    const int weight =
-        values_[id].operands[std::ranges::find(read, &product.matrix.weights) - read.begin()];
-    if (values_[weight].varies) return;
-    array.weight = weight;
+    if (!values_[id].is_counted) return;
+    array.weight = values_[id].operand_for(Field::kWeights);
     array.dtype = DType::kUInt32;
   }
 
@@ -198,8 +172,6 @@ class Lister {
       read_operands(value, by);
       if (value.op == Op::kUpdate) {
         touch(id, true, by, value.places, value.operands.size() > 2 ? value.operands[2] : -1);
-      } else if (value.op == Op::kReduce) {
-        read_any(value.operands[1]);
       } else if (value.is_pointwise() && value.slot >= 0) {
         touch_all(id, true, by);
       }
@@ -244,7 +216,6 @@ class Lister {
     add_phase(Kind::kFoldParts, partials);
     phase_->parts = parts;
     touch_own_array(partials, false);
-    read_any(value.operands[1]);
     touch_all(id, true, is_whole ? By::kOwner : By::kAnyThread);
   }
 
@@ -283,11 +254,11 @@ class Lister {
                                  kernel.ends_with("_generated") || kernel == "per_synapse_rows";
       gpu_.has_tiles |= kernel == "push_tiled_dense";
       touch_own_array(scratch, true);
-      if (is_main) read_product(value, -1);
-      if (k == 0 && v.by_row.staged) read_any(operand_at(value, a.by_row.given));
-      if (k == 0 && v.by_col.staged) read_any(operand_at(value, a.by_col.given));
-      if (k > 0 && v.bounded) read_any(operand_at(value, a.bounds));
-      if (k > 0 && v.outlet == gpu::Outlet::kCount) read_any(operand_at(value, a.weights));
+      if (is_main) read_product(value);
+      if (k == 0 && v.by_row.staged) read_any(operand_at(value, product, a.by_row.given));
+      if (k == 0 && v.by_col.staged) read_any(operand_at(value, product, a.by_col.given));
+      if (k > 0 && v.bounded) read_any(operand_at(value, product, a.bounds));
+      if (k > 0 && v.outlet == gpu::Outlet::kCount) read_any(operand_at(value, product, a.weights));
       const bool is_by_owners = !is_main && !v.grouped;
       if (k > 0 || (v.clears && !v.stages_sums())) write_product(is_by_owners);
     }
@@ -313,10 +284,12 @@ class Lister {
               std::max({readers, a.rows * vectors, finished / gpu::kUnroll}));
   }
 
-  /// All its operands but the one at position `skipped`.
-  void read_product(const Value& value, int skipped) {
-    for (int k = value.has_base() ? 1 : 0; k < std::ssize(value.operands); ++k) {
-      if (k != skipped) read_any(value.operands[k]);
+  void read_product(const Value& value, std::optional<Field> skipped = {}) {
+    for (size_t k = 0; k < kFields; ++k) {
+      const auto field = static_cast<Field>(k);
+      if (field_of(value.product, field).present() && field != skipped) {
+        read_any(value.operand_for(field));
+      }
     }
   }
 
@@ -342,7 +315,7 @@ class Lister {
       touch_own_array(list, false);
     }
     touch_own_array(scratch, true);
-    read_product(value, position_of(product.arguments.by_row.given));
+    read_product(value, product.source_of(product.arguments.by_row.given).field);
     write_product(false);
   }
 
@@ -370,21 +343,16 @@ gpu::Plan product_plan(const CudaPlan& gpu, const Value& value) {
   Product product = value.product;
   product.accumulate |= value.is_cleared;
   product.is_clipped = gpu.arrays[value.slot].last_bounds >= 0;
-  int position = value.has_base() ? 1 : 0;
-  for (ArrayRef* array : arrays_of(product)) array->data = stand_in<void>(position++);
-  product.result = stand_in<void>(Placeholder::kResult);
   // The planner expects to launch several blocks for each multiprocessor.
   const auto multiprocessors = static_cast<int>(ceil_div<int64_t>(gpu.blocks, gpu::kOneWave));
-  gpu::Plan plan =
-      gpu::plan_product(product, stand_in<std::byte>(Placeholder::kScratch), multiprocessors);
+  gpu::Plan plan = gpu::plan_product(product, nullptr, multiprocessors);
   plan.variant.fused = true;
-  plan.arguments.stamp = Placeholder{Placeholder::kStamp}.word();
-  if (gpu.arrays[value.slot].weight >= 0) plan.variant.outlet = gpu::Outlet::kTally;
+  if (value.is_counted) plan.variant.outlet = gpu::Outlet::kTally;
   return plan;
 }
 
 int events_of(const Value& value, const gpu::Plan& product) {
-  return operand_at(value, product.arguments.by_row.given);
+  return operand_at(value, product, product.arguments.by_row.given);
 }
 
 CudaPlan list_phases(const Program& program) {

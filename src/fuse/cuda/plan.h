@@ -121,6 +121,10 @@ struct Phase {
   std::vector<Guard> guards;
 };
 
+struct StateBytes {
+  int64_t in_registers = 0, in_shared = 0, in_device = 0;
+};
+
 struct CudaPlan {
   Plan plan;
   std::vector<CudaArray> arrays;
@@ -141,10 +145,13 @@ struct CudaPlan {
   std::vector<Guard> last_guards;
 
   const Stage& stage_of(const Phase& phase) const { return plan.stages[phase.stage]; }
-  const Value& value_of(const Phase& phase) const {
-    return plan.values[stage_of(phase).values.back()];
-  }
+  const Value& value_of(const Phase& phase) const { return plan.values[stage_of(phase).purpose()]; }
   int64_t trips(int64_t size) const { return ceil_div(size, blocks * threads); }
+  /// In a step, without those that a guard decides.
+  int64_t barriers() const {
+    return (each_step.empty() ? 0 : each_step.back().epoch) + (ends_with_barrier ? 1 : 0);
+  }
+  StateBytes state_bytes() const;
 };
 
 /// Where a value that has memory, or an inlined window on one, starts.
@@ -161,21 +168,7 @@ inline bool folds_by_warps(const Value& value) {
   return value.inner == 1 && value.length >= 32 && !value.folds_in_order();
 }
 
-/// A product's plan has no addresses yet, but words that say what belongs in their place.
-struct Placeholder {
-  static constexpr int kResult = -1, kScratch = -2, kStamp = -3;
-  static constexpr int kShift = 56, kFirst = 64;
-
-  int what;  ///< One of the above, or the position of an operand.
-  int64_t offset = 0;
-
-  int64_t word() const { return (int64_t{kFirst + what} << kShift) + offset; }
-  static Placeholder in(int64_t word) {
-    return {static_cast<int>(word >> kShift) - kFirst, word & ((int64_t{1} << kShift) - 1)};
-  }
-  static bool is_in(int64_t word) { return word >> kShift > 0; }
-};
-
+/// It has no addresses, only their sources.
 cuda::detail::Plan product_plan(const CudaPlan& gpu, const Value& value);
 
 /// The value that the rows of a product's plan follow.

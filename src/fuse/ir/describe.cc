@@ -1,6 +1,8 @@
 // A plan in words.
+#include <algorithm>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "fuse/ir/plan.h"
 
@@ -18,10 +20,30 @@ void describe_product(std::ostream& out, const Product& product) {
   if (product.accumulate) out << ", in place";
 }
 
+int count_copies(const Plan& plan, const Stage& stage) {
+  return static_cast<int>(std::ranges::count_if(stage.values, [&](int id) {
+    const Value& value = plan.values[id];
+    return value.op == Op::kMap && value.function == 0 && value.successor >= 0 &&
+           !plan.values[value.operands[0]].is_inlined;
+  }));
+}
+
+void describe_stages(std::ostream& out, const Plan& plan, const std::string& indent);
+
+void describe_regions(std::ostream& out, const Value& value, const std::string& indent) {
+  if (value.op == Op::kScan) out << "inner loop of " << value.length << " steps";
+  if (value.op == Op::kWhile) out << "inner loop, while a condition holds";
+  if (value.op == Op::kBranch) out << "branch to one of " << value.plans.size() << " cases";
+  for (size_t k = 0; k < value.plans.size(); ++k) {
+    if (value.op == Op::kBranch) out << '\n' << indent << "Case " << k << ':';
+    describe_stages(out, value.plans[k], indent + "  ");
+  }
+}
+
 void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
   if (stage.kind == Stage::Kind::kProduct) {
     describe_product(out, plan.values[stage.values[0]].product);
-    if (plan.values[stage.values[0]].is_tally) out << ", counting events";
+    if (plan.values[stage.values[0]].is_counted) out << ", counting events";
     return;
   }
   if (stage.kind == Stage::Kind::kCheck) {
@@ -31,12 +53,9 @@ void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
   constexpr const char* kKinds[] = {"pass over ", "reduction of ", "scatter of "};
   std::set<int> read;
   size_t written = stage.clears.size();
-  int copies = 0;
   for (const int id : stage.values) {
     const Value& value = plan.values[id];
     written += value.slot >= 0 ? 1 : 0;
-    const bool is_copy = value.op == Op::kMap && value.function == 0 && value.successor >= 0;
-    copies += is_copy && !plan.values[value.operands[0]].is_inlined ? 1 : 0;
     for (const Read& operand : value.reads) {
       const Value& source = plan.values[operand.value];
       if (source.stage != value.stage && source.size > 1) read.insert(source.slot);
@@ -44,42 +63,59 @@ void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
   }
   out << kKinds[static_cast<int>(stage.kind)] << stage.size << ": operations "
       << stage.values.size() << ", arrays read " << read.size() << ", written " << written;
-  if (copies > 0) out << ", copied before an update " << copies;
+  if (const int copies = count_copies(plan, stage); copies > 0)
+    out << ", copied before an update " << copies;
+}
+
+/// Each line starts with its line break.
+void describe_stages(std::ostream& out, const Plan& plan, const std::string& indent) {
+  const Stage* previous = nullptr;
+  for (const Stage& stage : plan.stages) {
+    if (previous == nullptr || previous->varies != stage.varies) {
+      out << '\n' << indent << (stage.varies ? "Each step:" : "Once:");
+    } else if (previous->level != stage.level) {
+      out << '\n' << indent << "  -- barrier --";
+    }
+    out << '\n' << indent << "  ";
+    if (stage.kind == Stage::Kind::kRegions) {
+      describe_regions(out, plan.values[stage.purpose()], indent + "  ");
+    } else {
+      describe_stage(out, plan, stage);
+    }
+    previous = &stage;
+  }
 }
 
 }  // namespace
 
+Summary summarize(const Plan& plan) {
+  Summary summary;
+  int level = -1;
+  for (const Stage& stage : plan.stages) {
+    if (!stage.varies) continue;
+    summary.passes += stage.is_generated() ? 1 : 0;
+    summary.barriers += std::exchange(level, stage.level) != stage.level ? 1 : 0;
+    summary.copies += count_copies(plan, stage);
+    summary.counted_pushes += plan.values[stage.purpose()].is_counted ? 1 : 0;
+  }
+  for (const int carry : plan.carries) summary.state_bytes += plan.values[carry].bytes();
+  for (const Slot& slot : plan.slots) {
+    summary.spare_bytes += slot.kind == Slot::Kind::kSpare ? slot.bytes : 0;
+    summary.output_bytes += slot.kind == Slot::Kind::kOutput ? slot.bytes : 0;
+  }
+  return summary;
+}
+
 std::string describe(const Plan& plan) {
   std::ostringstream out;
-  const Stage* previous = nullptr;
-  int passes = 0;
-  int barriers = 0;
-  for (const Stage& stage : plan.stages) {
-    if (previous == nullptr || previous->varies != stage.varies) {
-      out << (stage.varies ? "Each step:\n" : "Once:\n");
-    } else if (previous->level != stage.level) {
-      out << "  -- barrier --\n";
-    }
-    if (stage.varies) {
-      passes += stage.is_generated() ? 1 : 0;
-      barriers += previous == nullptr || previous->level != stage.level ? 1 : 0;
-    }
-    describe_stage(out << "  ", plan, stage);
-    out << '\n';
-    previous = &stage;
-  }
-  int64_t state = 0;
-  for (const int carry : plan.carries) state += plan.values[carry].bytes();
-  int64_t spare = 0;
-  int64_t output = 0;
-  for (const Slot& slot : plan.slots) {
-    spare += slot.kind == Slot::Kind::kSpare ? slot.bytes : 0;
-    output += slot.kind == Slot::Kind::kOutput ? slot.bytes : 0;
-  }
-  out << "Passes a step: " << passes << ". Barriers a step, with the one that ends it: " << barriers
-      << ".\nBytes: state " << state << " (" << state - spare << " updated in place), scratch "
-      << plan.scratch_bytes << ", output " << output << " a step.";
-  return out.str();
+  describe_stages(out, plan, "");
+  const Summary sum = summarize(plan);
+  out << "\nPasses a step: " << sum.passes
+      << ". Barriers a step, with the one that ends it: " << sum.barriers << ".\nBytes: state "
+      << sum.state_bytes << " (" << sum.state_bytes - sum.spare_bytes
+      << " updated in place), scratch " << plan.scratch_bytes << ", output " << sum.output_bytes
+      << " a step.";
+  return out.str().substr(1);
 }
 
 }  // namespace ranvier::fuse

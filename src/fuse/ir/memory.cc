@@ -3,8 +3,10 @@
 // A value and its successors form a chain that holds one slot. A chain that ends in a result is
 // stored straight in that result's place. A carry is overwritten where nothing reads its old value
 // later; otherwise it alternates between two arrays.
+#include <algorithm>
 
 #include "fuse/ir/plan.h"
+#include "ranvier/cuda/arguments.h"
 #include "ranvier/fuse/tally.h"
 
 namespace ranvier::fuse {
@@ -27,6 +29,8 @@ class Allocator {
     for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
       for (const int id : plan.stages[stage].values) {
         for (const Read& read : values_[id].reads) note(read, stage);
+        // A region writes all its results, read or not.
+        if (values_[id].op == Op::kResult) last_[plan.origin_of(id)] = {plan.stages[stage].level};
       }
     }
   }
@@ -76,7 +80,7 @@ class Allocator {
   int64_t add_scratch(int origin, Slot::Kind kind, int index) {
     Slot& slot = add_slot(origin, kind, index);
     const Value& value = values_[origin];
-    if (value.is_tally) slot.bytes += Tally<float>{nullptr, value.size}.rest_offset();
+    if (is_tally(value)) slot.bytes += Tally<float>{nullptr, value.size}.rest_offset();
     slot.offset = plan_.scratch_bytes;
     plan_.scratch_bytes += ceil_div(slot.bytes, kAlignment) * kAlignment;
     return slot.offset;
@@ -110,20 +114,38 @@ class Allocator {
            is_sparse(product.by_row.reading) && product.result_dtype == product.sum_dtype();
   }
 
-  /// Of a push that can be cleared.
-  bool can_tally(int id) const {
+  /// Of a push that can be cleared. Events through one weight are counted, and the count multiplied
+  /// by the weight: a CPU's counts are bytes, which stay in a nearer cache than sums, and a GPU's
+  /// shared memory adds integers in one instruction but floats in a loop.
+  bool can_count(int id) const {
     const Value& value = values_[id];
-    const MatrixRef& m = value.product.matrix;
-    const bool is_compressed = m.format == Format::kCompressed && m.indptr.dtype == DType::kInt32;
-    // Indices, perhaps offsets, the weight and the events, and no optional array.
-    const size_t arrays = is_compressed ? 4 : 3;
-    // The counting may wait until the pass that reads it, so the structure must be constant.
-    const auto varies = [&](size_t k) { return values_[value.operands[k]].varies; };
-    return (is_compressed || m.format == Format::kFixed) && value.operands.size() == arrays &&
-           !varies(0) && !(is_compressed && varies(1)) && m.weight_kind == WeightKind::kShared &&
-           m.indices.dtype == DType::kInt32 && m.rows > 0 && m.weights.dtype == value.dtype &&
-           value.product.by_row.array.dtype == DType::kBool && value.size == m.cols &&
+    const Product& product = value.product;
+    const MatrixRef& m = product.matrix;
+    if (m.weight_kind != WeightKind::kShared || !is_binary(product.by_row.reading) ||
+        m.weights.dtype != value.dtype || product.groups != 1) {
+      return false;
+    }
+    const auto is_constant = [&](Field field) { return !values_[value.operand_for(field)].varies; };
+    if (plan_.backend == Backend::kCuda) {
+      // Whoever reads a count weighs it, which a product would not.
+      const auto reads_it = [&](const Value& other) {
+        return other.op == Op::kProduct && std::ranges::count(other.reads, id, &Read::value) > 0;
+      };
+      return value.dtype == DType::kFloat32 && m.entries < cuda::detail::kFaultyTally &&
+             is_constant(Field::kWeights) && std::ranges::none_of(values_, reads_it);
+    }
+    // A CPU counts just before the pass that reads the counts, so the structure must be constant.
+    const bool is_compressed = m.format == Format::kCompressed && m.indptr.dtype == DType::kInt32 &&
+                               is_constant(Field::kIndptr);
+    const bool has_options = value.operands.size() > (is_compressed ? 4 : 3);
+    return (is_compressed || m.format == Format::kFixed) && !has_options &&
+           is_constant(Field::kIndices) && m.indices.dtype == DType::kInt32 && m.rows > 0 &&
+           product.by_row.array.dtype == DType::kBool && product.batch == 1 &&
            !last_[id].has_earlier;
+  }
+
+  bool is_tally(const Value& value) const {
+    return value.is_counted && plan_.backend == Backend::kCpu;
   }
 
   /// Called in the order of the stages.
@@ -131,9 +153,9 @@ class Allocator {
     Value& value = values_[origin];
     if (can_clear(origin)) {
       value.is_cleared = true;
-      value.is_tally = plan_.backend == Backend::kCpu && can_tally(origin);
+      value.is_counted = can_count(origin);
       Stage& reader = plan_.stages[last_[origin].pass];
-      (value.is_tally ? reader.tallies : reader.clears).push_back(origin);
+      (is_tally(value) ? reader.tallies : reader.clears).push_back(origin);
     }
     if (value.is_cleared || !value.varies) {
       add_scratch(origin, Slot::Kind::kTemporary, 0);

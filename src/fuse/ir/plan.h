@@ -19,35 +19,41 @@ struct Read {
   bool is_local;  ///< See `Node::reads_locally`.
 };
 
+struct Plan;
+
 /// A node, and what the plan does with it.
 struct Value : Node {
   /// Whether it may differ between steps.
   bool varies = false;
   bool is_result = false;
-  /// A view or iota that has no stage and no memory: each user works it out from its source.
+  /// A view, iota or fill that has no stage and no memory: each user works it out from its source.
   bool is_inlined = false;
   /// The node that takes over its memory and changes it, or -1.
   int successor = -1;
   /// A push whose memory is zero between steps, since the last pass to read it clears it.
   bool is_cleared = false;
-  /// Whether such a push is kept as a Tally instead, which clears itself.
-  bool is_tally = false;
+  /// Whether such a push keeps, for each target, the number of events instead of their sum. On a
+  /// CPU that is a Tally, which clears itself.
+  bool is_counted = false;
   /// With inlined operands replaced by what they read.
   std::vector<Read> reads;
   int stage = -1;
   /// -1 if it never leaves the registers.
   int slot = -1;
+  /// One for each region.
+  std::vector<Plan> plans;
 };
 
 struct Stage {
-  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct, kCheck };
+  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct, kCheck, kRegions };
 
   Kind kind = Kind::kPass;
   bool varies = false;
   int level = 0;
   /// How many elements it visits.
   int64_t size = 0;
-  /// In order. In all but a pass, the last is the stage's purpose and the others feed only that.
+  /// In order. A node with regions is followed by its results. In the other kinds but a pass, the
+  /// last is the stage's purpose and the others feed only that.
   std::vector<int> values;
   /// Values that it sets to zero as it reads them.
   std::vector<int> clears;
@@ -55,7 +61,8 @@ struct Stage {
   std::vector<int> tallies;
 
   /// Whether its code is generated. The library holds that of the others.
-  bool is_generated() const { return kind != Kind::kProduct && kind != Kind::kCheck; }
+  bool is_generated() const { return kind < Kind::kProduct; }
+  int purpose() const { return kind == Kind::kRegions ? values.front() : values.back(); }
 };
 
 /// An array in memory. The first slots are those of the program's arguments.
@@ -89,7 +96,7 @@ struct Plan {
   }
 };
 
-/// Checks the program, then does the three below.
+/// Checks and rewrites the program, then does the three below.
 Plan make_plan(const Program& program, Backend backend = Backend::kCpu);
 
 /// Makes the values: drops dead ones, and adds the copies after which every base may be changed in
@@ -100,6 +107,17 @@ void assign_memory(Plan& plan);
 
 /// The per-synapse products that change a carry in place, if nothing else changes it.
 std::vector<int> sole_updates(const Plan& plan, size_t position);
+
+/// What one step costs, without its regions.
+struct Summary {
+  int64_t passes = 0;
+  int64_t barriers = 0;  ///< With the one that ends the step.
+  int64_t copies = 0;    ///< Of arrays that are read after an update.
+  int64_t counted_pushes = 0;
+  int64_t state_bytes = 0, spare_bytes = 0, output_bytes = 0;
+};
+
+Summary summarize(const Plan& plan);
 
 /// The stages, barriers and memory, for people.
 std::string describe(const Plan& plan);

@@ -1,7 +1,9 @@
 // From a program to values that the scheduler need not second-guess.
 #include <algorithm>
+#include <utility>
 
 #include "fuse/ir/plan.h"
+#include "fuse/ir/rewrite.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -10,49 +12,15 @@ bool is_window(const Node& node) {
   return node.op == Op::kView && node.operands.size() == 1 && node.places.is_contiguous();
 }
 
-bool is_broadcast_scalar(const Node& node) {
-  return node.op == Op::kView && node.operands.size() == 1 &&
-         node.places.lowest() == node.places.highest();
-}
-
-/// Merges axes and reads through simple views. Bypassed nodes stay, with no users.
-Program simplify(Program program) {
-  std::vector<Node>& nodes = program.nodes;
-  std::vector<int> stand_in(nodes.size());
-  for (int id = 0; id < std::ssize(nodes); ++id) {
-    Node& node = nodes[id];
-    stand_in[id] = id;
-    for (int& operand : node.operands) operand = stand_in[operand];
-    node.places = node.places.merged();
-    if (node.op != Op::kView) continue;
-    const Node& source = nodes[node.operands[0]];
-    if (is_broadcast_scalar(source)) {
-      node.places = Places{source.places.offset, {{node.size, 0}}}.merged();
-      node.operands = source.operands;
-    } else if (is_window(source) && node.operands.size() == 1) {
-      node.places.offset += source.places.offset;
-      node.operands = source.operands;
-    }
-    if (is_window(node) && node.size == nodes[node.operands[0]].size) {
-      stand_in[id] = node.operands[0];
-    }
-  }
-  for (int& result : program.results) result = stand_in[result];
-  return program;
-}
-
-/// For each node, the last live one that uses it: -1 for none, and past the end for a result or
-/// a check. A GPU cannot raise an error, and drops the checks.
-std::vector<int> last_users(const Program& program, Backend backend) {
+/// For each live node, the last one that uses it, or past the end for a result.
+std::vector<int> last_users(const Program& program, const std::vector<bool>& is_live) {
   const int count = static_cast<int>(program.nodes.size());
   std::vector<int> last(count, -1);
-  for (const int result : program.results) last[result] = count;
-  for (int id = count - 1; id >= 0; --id) {
-    if (program.nodes[id].op == Op::kCheck && backend == Backend::kCpu) last[id] = count;
-    if (last[id] < 0) continue;
-    for (const int operand : program.nodes[id].operands)
-      last[operand] = std::max(last[operand], id);
+  for (int id = 0; id < count; ++id) {
+    if (!is_live[id]) continue;
+    for (const int operand : program.nodes[id].operands) last[operand] = id;
   }
+  for (const int result : program.results) last[result] = count;
   return last;
 }
 
@@ -88,8 +56,8 @@ void add_results(Plan& plan, const std::vector<int>& results) {
 void choose_inlined(std::vector<Value>& values) {
   for (Value& value : values) {
     const auto is_stable = [&](int operand) { return values[operand].successor < 0; };
-    value.is_inlined = (value.op == Op::kIota || value.op == Op::kView) && !value.is_result &&
-                       value.successor < 0 && std::ranges::all_of(value.operands, is_stable);
+    value.is_inlined = value.is_view_like() && !value.is_result && value.successor < 0 &&
+                       std::ranges::all_of(value.operands, is_stable);
     for (size_t k = 0; k < value.operands.size(); ++k) {
       Value& operand = values[value.operands[k]];
       if (!value.reads_locally(k) && !is_window(operand)) operand.is_inlined = false;
@@ -99,6 +67,7 @@ void choose_inlined(std::vector<Value>& values) {
 
 void list_reads(std::vector<Value>& values) {
   for (Value& value : values) {
+    if (value.op == Op::kResult) continue;
     for (size_t k = 0; k < value.operands.size(); ++k) {
       const Value& operand = values[value.operands[k]];
       if (operand.is_inlined) {
@@ -110,31 +79,51 @@ void list_reads(std::vector<Value>& values) {
   }
 }
 
+/// Whether a node may change that value in place, if it is its last user.
+bool may_change(const Value& base, bool varies) {
+  return base.varies == varies && base.op != Op::kConstant && base.op != Op::kSliced;
+}
+
+Plan plan_rewritten(const Program& program, Backend backend) {
+  Plan plan = prepare(program, backend);
+  schedule(plan);
+  assign_memory(plan);
+  return plan;
+}
+
 }  // namespace
 
-Plan prepare(const Program& given, Backend backend) {
-  const Program program = simplify(given);
-  const std::vector<int> last_user = last_users(program, backend);
+Plan prepare(const Program& program, Backend backend) {
+  // A GPU cannot raise an error, and drops the checks.
+  const std::vector<bool> is_live = find_live(program, backend == Backend::kCpu);
+  const std::vector<bool> varies = find_varying(program);
+  const std::vector<int> last_user = last_users(program, is_live);
   Plan plan{.backend = backend, .carries = program.carries()};
   std::vector<int> renamed(program.nodes.size());
   for (int id = 0; id < std::ssize(program.nodes); ++id) {
+    if (!is_live[id]) continue;
+    const std::vector<int>& given = program.nodes[id].operands;
     Node node = program.nodes[id];
-    if (last_user[id] < 0 && !node.is_argument()) continue;
-    const bool is_last_user = node.has_base() && last_user[node.operands[0]] == id &&
-                              std::ranges::count(node.operands, node.operands[0]) == 1;
-    bool varies = node.op == Op::kCarry || node.op == Op::kSliced || node.op == Op::kBlank;
-    for (int& operand : node.operands) {
-      operand = renamed[operand];
-      varies |= plan.values[operand].varies;
-    }
-    if (node.has_base()) {
-      int& base = node.operands[0];
-      if (!is_last_user || !plan.values[base].varies || plan.values[base].op == Op::kSliced) {
-        base = append_copy(plan, base, varies);
+    for (int& operand : node.operands) operand = renamed[operand];
+    for (size_t k = 0; k < node.bases(); ++k) {
+      int& base = node.operands[k];
+      const bool is_last_user =
+          last_user[given[k]] == id && std::ranges::count(given, given[k]) == 1;
+      if (!is_last_user || !may_change(plan.values[base], varies[id])) {
+        base = append_copy(plan, base, varies[id]);
       }
-      plan.values[base].successor = static_cast<int>(plan.values.size());
     }
-    renamed[id] = append(plan, node, varies);
+    if (node.op == Op::kResult) {
+      const Value& source = plan.values[node.operands[0]];
+      if (std::cmp_less(node.position, source.bases())) {
+        node.operands.insert(node.operands.begin(), source.operands[node.position]);
+      }
+    }
+    renamed[id] = append(plan, node, varies[id]);
+    if (node.has_base()) plan.values[node.operands[0]].successor = renamed[id];
+    for (const Program& region : node.regions) {
+      plan.values.back().plans.push_back(plan_rewritten(region, backend));
+    }
   }
   std::vector<int> results = program.results;
   for (int& result : results) result = renamed[result];
@@ -158,10 +147,7 @@ std::vector<int> sole_updates(const Plan& plan, size_t position) {
 
 Plan make_plan(const Program& program, Backend backend) {
   check_program(program);
-  Plan plan = prepare(program, backend);
-  schedule(plan);
-  assign_memory(plan);
-  return plan;
+  return plan_rewritten(rewrite(program), backend);
 }
 
 }  // namespace ranvier::fuse

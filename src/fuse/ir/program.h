@@ -1,6 +1,10 @@
 // One step of a loop, as the compiler takes it: a list of nodes, each an array computed from
 // earlier ones. Arrays are flat, so shapes appear only as strides. A program holds no value of any
-// array and no number of steps, and so neither can cause a rebuild.
+// argument and no number of steps, and so neither can cause a rebuild.
+//
+// A branch or an inner loop holds its bodies as *regions*, which are programs too. Its operands are
+// its regions' arguments: first their carries, which all share, and then the others of each in
+// turn. It has several results, and is followed by one kResult for each.
 #pragma once
 
 #include <span>
@@ -8,31 +12,13 @@
 #include <vector>
 
 #include "cpu/requirement.h"
-#include "ranvier/product.h"
+#include "fuse/ir/places.h"
+#include "product/fields.h"
 
 namespace ranvier::fuse {
 
 inline constexpr int kMostNodes = 20000;
 inline constexpr int64_t kMostElements = int64_t{1} << 40;
-
-struct Axis {
-  int64_t extent;
-  int64_t stride;
-};
-
-/// Element i lies at `offset` plus the strides times the row-major digits of i.
-struct Places {
-  int64_t offset = 0;
-  std::vector<Axis> axes;
-
-  int64_t size() const;
-  int64_t lowest() const;
-  int64_t highest() const;
-  /// With as few axes as give the same places.
-  Places merged() const;
-  /// Of merged places.
-  bool is_contiguous() const { return axes.empty() || (axes.size() == 1 && axes[0].stride == 1); }
-};
 
 /// Each with its operands. Indices and shifts are int32, and a shift has one element.
 enum class Op : uint8_t {
@@ -40,15 +26,20 @@ enum class Op : uint8_t {
   kCarry,     ///< An argument that each step replaces.
   kSliced,    ///< This step's slice of an argument.
   kBlank,     ///< Unset elements, for updates to fill.
+  kFill,      ///< Every element has `bits`.
   kIota,      ///< Its `places`, as int32.
   kMap,       ///< (x...): `function` of each element.
   kView,      ///< (x, shift?): x at `places`. The shift is clamped so that all lies inside x.
   kTake,      ///< (x, indices): x at the clamped indices.
   kUpdate,    ///< (base, x, shift?): base with x at `places`, or just base if that lies outside.
   kScatter,   ///< (base, indices, x): each x in turn is merged by `function`, unless outside.
-  kReduce,    ///< (x, identity): `function` along the middle axis of (outer, length, inner).
+  kReduce,    ///< (x): `function` along the middle axis of (outer, length, inner), from `bits`.
   kProduct,   ///< (base if it accumulates, then its `arrays_of`).
   kCheck,     ///< (flags, x): no result. On a CPU it throws unless all flags are set.
+  kScan,      ///< (...): runs its region for `length` steps.
+  kWhile,     ///< (...): runs its region as long as the first carry, one bool, is true.
+  kBranch,    ///< (..., index): runs one step of the region at the clamped index.
+  kResult,    ///< (node): its result at `position`: a last carry, or a stacked output.
 };
 
 struct Function {
@@ -62,6 +53,8 @@ struct Function {
 /// The first is "copy", with which a scatter replaces elements.
 std::span<const Function> functions();
 
+struct Program;
+
 struct Node {
   Op op = Op::kBlank;
   DType dtype = DType::kFloat32;
@@ -71,21 +64,35 @@ struct Node {
   Places places;
   int64_t length = 0;
   int64_t inner = 1;
-  Product product;  ///< With null pointers.
+  uint64_t bits = 0;
+  int position = 0;
+  bool reverse = false;  ///< Of a scan.
+  Product product;       ///< With null pointers.
   /// Whether a bad index makes the product NaN instead of an error, which in one shard of a program
   /// would leave the others waiting.
   bool fails_as_nan = false;
   cpu::Requirement requirement;  ///< Of a check.
+  std::vector<Program> regions;
 
   bool is_argument() const { return op <= Op::kSliced; }
+  bool has_regions() const { return op >= Op::kScan && op <= Op::kBranch; }
   /// Whether an element needs only the same element of its local operands.
-  bool is_pointwise() const { return op >= Op::kIota && op <= Op::kTake; }
-  /// Whether the result is the first operand with changes.
+  bool is_pointwise() const { return op >= Op::kFill && op <= Op::kTake; }
+  /// Whether an element follows from its position alone, with at most one load.
+  bool is_view_like() const { return op == Op::kFill || op == Op::kIota || op == Op::kView; }
+  /// Whether the result is the first operand with changes. In a plan, so is a region's last carry.
   bool has_base() const {
-    return op == Op::kUpdate || op == Op::kScatter || (op == Op::kProduct && product.accumulate);
+    return op == Op::kUpdate || op == Op::kScatter || (op == Op::kProduct && product.accumulate) ||
+           (op == Op::kResult && operands.size() > 1);
   }
-  /// Whether the node's i-th piece of work reads just element i of that operand.
-  bool reads_locally(size_t position) const;
+  /// How many of the first operands it changes: its base, or its regions' carries.
+  size_t bases() const;
+  /// Of a product.
+  int operand_for(Field field) const {
+    return operands[(product.accumulate ? 1 : 0) + position_of(product, field)];
+  }
+  /// Whether the node's i-th piece of work reads just element i of operand k.
+  bool reads_locally(size_t k) const;
   /// Of a reduction: the type in which it combines.
   DType sum_type() const;
   /// Of a reduction. A product of floats keeps the order of its factors: partial products could
@@ -100,12 +107,16 @@ struct Program {
   /// The next value of each carry, in their order; then the outputs, which are stacked.
   std::vector<int> results;
 
+  int count_arguments() const;
   /// The nodes of the carries.
   std::vector<int> carries() const;
 };
 
-/// The arrays that a product reads, in the order of its fields.
-std::vector<ArrayRef*> arrays_of(Product& product);
+/// For each node, whether it is an argument or is needed for a result, or perhaps for a check.
+std::vector<bool> find_live(const Program& program, bool keeps_checks);
+
+/// For each node, whether it may differ between steps. The others are computed once.
+std::vector<bool> find_varying(const Program& program);
 
 /// Throws InvalidArgument unless the sizes and types agree and all places lie in their arrays.
 void check_program(const Program& program);

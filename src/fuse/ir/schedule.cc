@@ -27,14 +27,21 @@ bool needs_stage(const Value& value) { return value.op > Op::kBlank && !value.is
 Stage::Kind kind_of(const Value& value) {
   if (value.op == Op::kReduce) return Stage::Kind::kReduction;
   if (value.op == Op::kScatter) return Stage::Kind::kScatter;
+  if (value.op >= Op::kScan) return Stage::Kind::kRegions;
   if (value.op == Op::kCheck) return Stage::Kind::kCheck;
   return value.op == Op::kProduct ? Stage::Kind::kProduct : Stage::Kind::kPass;
 }
 
 int64_t visited_by(const Value& value, const std::vector<Value>& values) {
   if (value.op == Op::kReduce || value.op == Op::kCheck) return values[value.operands[0]].size;
+  if (value.op >= Op::kScan) return 0;
   const bool is_partial = value.op == Op::kUpdate || value.op == Op::kScatter;
   return is_partial ? values[value.operands[1]].size : value.size;
+}
+
+/// The node whose stage computes a value: for a region's result, the node with that region.
+int maker_of(int id, const std::vector<Value>& values) {
+  return values[id].op == Op::kResult ? values[id].operands.back() : id;
 }
 
 /// All lead to later values: `prepare` lets only a base's last user change it.
@@ -42,11 +49,13 @@ Edges find_edges(const std::vector<Value>& values) {
   Edges edges(values.size());
   for (int id = 0; id < std::ssize(values); ++id) {
     if (!needs_stage(values[id])) continue;
+    if (values[id].op == Op::kResult) edges[maker_of(id, values)].push_back({id, true});
     for (const Read& read : values[id].reads) {
       const Value& source = values[read.value];
       const bool is_alike = source.varies == values[id].varies;
       edges[read.value].push_back({id, read.is_local && source.is_pointwise() && is_alike});
-      if (source.successor > id) edges[id].push_back({source.successor, false});
+      const int changer = source.successor < 0 ? -1 : maker_of(source.successor, values);
+      if (changer > id) edges[id].push_back({changer, false});
     }
   }
   return edges;
@@ -57,7 +66,7 @@ std::vector<int> find_owners(const std::vector<Value>& values, const Edges& edge
   std::vector<int> owners(values.size(), kShared);
   for (int id = static_cast<int>(values.size()) - 1; id >= 0; --id) {
     if (kind_of(values[id]) != Stage::Kind::kPass) {
-      owners[id] = id;
+      owners[id] = maker_of(id, values);
     } else if (!values[id].is_result && !edges[id].empty()) {
       const int owner = owners[edges[id][0].user];
       const auto agrees = [&](Edge edge) { return edge.may_fuse && owners[edge.user] == owner; };

@@ -1,2 +1,1 @@
 ranvier_add_test(fuse)
-target_compile_definitions(test_fuse PRIVATE RANVIER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -1,25 +1,22 @@
 // The loop compiler without JAX: threads, malformed programs, and the edges of its arithmetic.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "fuse/cpu/governor.h"
-#include "fuse/cpu/loop.h"
+#include "fuse/ir/plan.h"
+#include "fuse/ir/words.h"
 #include "ranvier/cpu/thread_pool.h"
 #include "ranvier/error.h"
-#include "toolchain/files.h"
+#include "ranvier/fuse/elementwise.h"
+#include "ranvier/loop.h"
 
 namespace ranvier::fuse {
 namespace {
 
 constexpr int64_t kNeurons = 300'001;
 constexpr DType kFloat = DType::kFloat32;
-
-int function(std::string_view name) {
-  return static_cast<int>(std::ranges::find(functions(), name, &Function::name) -
-                          functions().begin());
-}
 
 /// Runs nothing until it is destroyed.
 class IdlePool final : public cpu::Executor {
@@ -36,55 +33,30 @@ class IdlePool final : public cpu::Executor {
   std::vector<std::pair<void (*)(void*), void*>> tasks_;
 };
 
-/// v = sin(v + twice the push of v > 0), with one synapse a neuron; the output is the sum of v.
-Program network() {
-  Node push{Op::kProduct, kFloat, kNeurons, {0, 1, 4}};
-  push.product.matrix = {.format = Format::kFixed,
-                         .rows = kNeurons,
-                         .cols = kNeurons,
-                         .entries = kNeurons,
-                         .indices = {nullptr, DType::kInt32},
-                         .weights = {nullptr, kFloat},
-                         .weight_kind = WeightKind::kShared};
-  push.product.by_row = {{nullptr, DType::kBool}, Reading::kEvents};
-  return {{{Op::kConstant, DType::kInt32, kNeurons},
-           {Op::kConstant, kFloat, 1},
-           {Op::kConstant, kFloat, 1},
-           {Op::kCarry, kFloat, kNeurons},
-           {Op::kMap, DType::kBool, kNeurons, {3}, function("is_event")},
-           push,
-           push,
-           {Op::kMap, kFloat, kNeurons, {5, 6}, function("add")},
-           {Op::kMap, kFloat, kNeurons, {3, 7}, function("add")},
-           {Op::kMap, kFloat, kNeurons, {8}, function("sin")},
-           {Op::kReduce, kFloat, 1, {9, 2}, function("add"), {}, kNeurons}},
-          {9, 10}};
-}
-
 TEST(FusedLoop, ThreadsNeverChangeTheResult) {
-  const toolchain::ScratchDirectory cache(toolchain::temporary_root() + "/ranvier-test-");
-  setenv("RANVIER_CACHE_DIR", cache.path().c_str(), 1);
-  const CpuLoop loop(make_plan(network()), RANVIER_SOURCE_DIR "/include");
   std::vector<int32_t> targets(kNeurons);
   std::vector<float> first(kNeurons);
   for (int64_t i = 0; i < kNeurons; ++i) {
     targets[i] = static_cast<int32_t>(i * i % kNeurons);
     first[i] = static_cast<float>(i % 7) - 3.5F;
   }
-  const float weight = 0.375F;
-  const float zero = 0;
+  std::vector<float> voltages(kNeurons);
+  std::vector<float> sums(3);
+  loop::Step step;
+  const loop::Array v = step.state(voltages);
+  const loop::Synapses synapses = step.synapses(FixedRows<>{kNeurons, kNeurons, 1, targets.data()});
+  const loop::Array next = loop::apply("sin", {v + push(v > 0, synapses, 0.75)});
+  step.set(v, next);
+  step.record(sum(next), sums);
+  loop::Loop network(step);
   const auto run = [&](cpu::Executor* executor, int64_t steps) {
-    std::vector<float> v(kNeurons);
-    std::vector<float> sums(steps);
-    std::vector<std::byte> scratch(loop.scratch_bytes(), std::byte{0xff});
-    const void* arguments[] = {targets.data(), &weight, &zero, first.data()};
-    void* results[] = {v.data(), sums.data()};
-    loop.run({arguments, results, scratch}, steps, false, executor);
-    return std::pair(v, sums);
+    std::ranges::copy(first, voltages.begin());
+    network.run(steps, executor);
+    return std::pair(voltages, sums);
   };
 
   std::vector<float> inputs = first;
-  for (int64_t i = 0; i < kNeurons; ++i) inputs[targets[i]] += first[i] > 0 ? 2 * weight : 0;
+  for (int64_t i = 0; i < kNeurons; ++i) inputs[targets[i]] += first[i] > 0 ? 0.75F : 0;
   const std::vector<float> after_one = run(nullptr, 1).first;
   for (int64_t i = 0; i < kNeurons; i += 97) ASSERT_NEAR(after_one[i], std::sin(inputs[i]), 2e-7);
 
@@ -121,14 +93,20 @@ TEST(Governor, FollowsTheFasterWay) {
 }
 
 TEST(FusedLoop, MalformedProgramsAreRefused) {
-  const Node wrong[] = {{Op::kMap, kFloat, kNeurons, {9}},
-                        {Op::kMap, kFloat, kNeurons, {1}},
-                        {Op::kMap, kFloat, kNeurons, {8}, 1000},
-                        {Op::kView, kFloat, kNeurons, {8}, 0, {1, {{kNeurons, 1}}}},
-                        {Op::kCarry, kFloat, kNeurons}};
+  const Program sound{
+      {{Op::kCarry, kFloat, 9}, {Op::kConstant, kFloat, 1}, {Op::kMap, kFloat, 9, {0}}}, {2}};
+  EXPECT_EQ(words_of(read_program(words_of(sound))), words_of(sound));
+  EXPECT_EQ(make_plan(sound).results.size(), 1);
+  const Node wrong[] = {{Op::kMap, kFloat, 9, {2}},
+                        {Op::kMap, kFloat, 9, {1}},
+                        {Op::kMap, kFloat, 9, {0}, 1000},
+                        {Op::kView, kFloat, 9, {0}, 0, {1, {{9, 1}}}},
+                        {Op::kSliced, kFloat, 8},
+                        {Op::kResult, kFloat, 9, {1}},
+                        {.op = Op::kScan, .size = 9, .operands = {0}, .regions = {sound}}};
   for (const Node& node : wrong) {
-    Program program = network();
-    program.nodes[9] = node;
+    Program program = sound;
+    program.nodes[2] = node;
     EXPECT_THROW(make_plan(program), InvalidArgument);
   }
 }

@@ -12,19 +12,20 @@ import jax
 import numpy as np
 from fuse_support import is_equal, python_scan
 
-from ranvier._fuse import gpu, loop
-from ranvier._fuse.graph import Op
+from ranvier._fuse import loop
+from ranvier._fuse.program import Target
 from ranvier._fuse.replay import replay
+from ranvier._fuse.translate import Role, by_role
 
 ROOT = Path(__file__).resolve().parents[3]
 
 # Small devices, on which small arrays already take several trips, blocks and homes.
 MODES = {
-    "one block": gpu.Target(most_blocks=1, most_threads=96),
-    "several blocks": gpu.Target(
+    "one block": Target(most_blocks=1, most_threads=96),
+    "several blocks": Target(
         multiprocessors=3, most_blocks=3, most_threads=32, registers=32 * 48, one_block_work=0
     ),
-    "device memory": gpu.Target(
+    "device memory": Target(
         multiprocessors=2,
         most_blocks=4,
         most_threads=64,
@@ -60,17 +61,17 @@ def _folder_with_emulator(flags):
 
 def run_emulated(fused, args, target, flags=(), edit=None):
     """The results of a `Loop` under each seed."""
-    kernel = gpu.fit(fused.graph.words(), target)
+    kernel = fused.program.gpu_plan(target)
     folder = _folder_with_emulator(flags)
     source = edit(kernel.source) if edit else kernel.source
     files = (folder / "emulator.o", "-include", folder / "prelude.h", "-o", folder / "loop")
     _compile(*flags, *files, "-xc++", "-", source=source)
 
-    given = [np.asarray(x).tobytes() for x in (*args, *fused.graph.constants)]
+    given = [np.asarray(x).tobytes() for x in (*args, *fused.program.constants)]
     sizes = [x.size * x.dtype.itemsize for x in fused.results]
-    head = [kernel.blocks, kernel.threads, kernel.shared_bytes, kernel.scratch_bytes]
+    head = [kernel.counts[name] for name in ("blocks", "threads", "shared_bytes", "scratch_bytes")]
     head += [fused.length, fused.reverse, len(source), SEEDS, len(sizes), len(sizes) + len(given)]
-    head += [fused.roles.count(Op.CONSTANT), fused.roles.count(Op.CARRY)]
+    head += [fused.roles.count(Role.CONSTANT), fused.roles.count(Role.CARRY)]
     words = np.array([*head, *sizes, *map(len, given)], np.int64)
     run = subprocess.run(
         [folder / "loop"],
@@ -98,10 +99,7 @@ def loop_of(function, *args):
 
 def in_python(fused, operands):
     """The results of a `Loop`, by a Python loop over its step."""
-    constants, init, xs = (
-        [x for x, own in zip(operands, fused.roles, strict=True) if own == role]
-        for role in (Op.CONSTANT, Op.CARRY, Op.SLICED)
-    )
+    constants, init, xs = by_role(fused.roles, operands)
 
     def step(carry, x):
         consts = getattr(fused.step, "consts", ())

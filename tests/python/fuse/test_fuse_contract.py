@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from fuse_support import assert_same, check, fused_scan
+from fused_plans import costs
 from jax import lax
 
 import ranvier as rv
@@ -171,7 +172,7 @@ def test_inside_shard_map():
     ("words", "function"),
     [
         ("`sort`", lambda x: jnp.sort(x)),
-        ("`cond`", lambda x: lax.cond(x[0] > 0, jnp.sin, jnp.cos, x)),
+        ("`sort`", lambda x: lax.cond(x[0] > 0, lambda: jnp.sort(x), lambda: x)),
         ("`debug_", lambda x: jax.debug.print("{}", x)),
         ("`mul` on float16", lambda x: x.astype(jnp.float16) * 2),
         ("of type complex64", lambda x: x.astype(jnp.complex64)),
@@ -233,11 +234,11 @@ with pytest.warns(ranvier.PerformanceWarning, match="compiler"):
     subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=120)
 
 
-def test_explain_needs_only_shapes():
-    text = explain(lambda v, _: (v - v.mean(), v > 0), jax.ShapeDtypeStruct((10**9,), np.float32))
-    assert "reduction of 1000000000" in text
-    assert "state 4000000000 (4000000000 updated in place)" in text
-    assert "output 1000000000 a step" in text
+def test_plans_need_only_shapes():
+    loop = lambda v, _: (v - v.mean(), v > 0), jax.ShapeDtypeStruct((10**9,), np.float32)
+    counts = costs(*loop)
+    assert [counts[f"{kind}_bytes"] for kind in ("state", "spare", "output")] == [4e9, 0, 1e9]
+    assert str(10**9) in explain(*loop)
 
 
 def test_a_step_traced_in_64_bit_mode_keeps_its_types_after_that_ends():

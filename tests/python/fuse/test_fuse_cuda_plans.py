@@ -7,21 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from fuse_cuda_cases import CASES, every_function, random_step
+from fused_plans import program_of
 from jax import lax
 
 import ranvier as rv
 from ranvier import simulation
-from ranvier._fuse import gpu, loop
+from ranvier._fuse.program import Program, Target
 from ranvier._runtime import cuda
 from ranvier.models._networks import coba, microcircuit
 
 needs_nvrtc = pytest.mark.skipif(not cuda.locate_nvrtc(), reason="needs nvidia-cuda-nvrtc")
 Shape = jax.ShapeDtypeStruct
-
-
-def words_of(function, *args):
-    (scan,) = loop.scans_of(loop.trace(function, *args)[0].jaxpr)
-    return loop.Loop.of(scan, False).graph.words()
 
 
 def coba_of(n):
@@ -30,7 +26,7 @@ def coba_of(n):
         return lax.scan(lambda s, _: (coba.step(matrices, s), None), state, length=2)
 
     state = jax.tree.map(lambda x: Shape((n,), x.dtype), coba.build(10, 0)[1])
-    return words_of(run, [Shape((rows, 80), np.int32) for rows in (n * 4 // 5, n // 5)], state)
+    return program_of(run, [Shape((rows, 80), np.int32) for rows in (n * 4 // 5, n // 5)], state)
 
 
 def full_microcircuit(n=77_169, entries=298_880_968):
@@ -48,7 +44,7 @@ def full_microcircuit(n=77_169, entries=298_880_968):
         return lax.scan(step, (state, v > 0), length=2)
 
     per_synapse = [Shape((entries,), dtype) for dtype in (np.float32, np.int32, np.uint8)]
-    return words_of(run, *per_synapse, Shape((n + 1,), np.int32), Shape((n,), np.float32))
+    return program_of(run, *per_synapse, Shape((n + 1,), np.int32), Shape((n,), np.float32))
 
 
 def dense_trials(trials=64, n=2048):
@@ -58,34 +54,37 @@ def dense_trials(trials=64, n=2048):
 
         return lax.scan(step, v, length=2)
 
-    return words_of(run, Shape((n, n), np.float32), Shape((trials, n), np.float32))
+    return program_of(run, Shape((n, n), np.float32), Shape((trials, n), np.float32))
 
 
 NETWORKS = {
-    "small": (lambda: coba_of(4000), 1, "Block barriers a step: 1.", " 68000 in registers"),
-    "large": (lambda: coba_of(400_000), 132, "Grid barriers a step: 1.", " 0 in device memory"),
-    "huge": (lambda: coba_of(20_000_000), 132, "Grid barriers a step: 1.", " 0 in registers"),
-    "dense trials": (dense_trials, 132, "kernel push_tiled_dense"),
-    "microcircuit": (full_microcircuit, 132, "Grid barriers a step: 2.", "from the listed rows"),
+    "small": (lambda: coba_of(4000), {"blocks": 1, "barriers": 1, "state_in_registers": 68000}),
+    "large": (
+        lambda: coba_of(400_000),
+        {"blocks": 132, "barriers": 1, "state_in_device_memory": 0},
+    ),
+    "huge": (lambda: coba_of(20_000_000), {"blocks": 132, "barriers": 1, "state_in_registers": 0}),
+    "dense trials": (dense_trials, {"blocks": 132}, "push_tiled_dense"),
+    "microcircuit": (full_microcircuit, {"blocks": 132, "barriers": 2}, "walk_listed_events"),
 }
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_plan_of_a_benchmark(name):
-    make, blocks, *phrases = NETWORKS[name]
-    kernel = gpu.fit(make(), gpu.Target())
-    assert kernel.blocks == blocks
-    for phrase in phrases:
-        assert phrase in kernel.description
-    assert not re.search(r"\b(for|while) \(", kernel.source)
-    assert gpu.fit(make(), gpu.Target(multiprocessors=5)).scratch_bytes == kernel.scratch_bytes
+    make, counts, *kernels = NETWORKS[name]
+    plan = make().gpu_plan()
+    assert {key: plan.counts[key] for key in counts} == counts
+    assert all(kernel in plan.source for kernel in kernels)
+    assert not re.search(r"\b(for|while) \(", plan.source)
+    on_a_small_gpu = make().gpu_plan(Target(multiprocessors=5))
+    assert on_a_small_gpu.counts["scratch_bytes"] == plan.counts["scratch_bytes"]
 
 
 @needs_nvrtc
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_benchmark_compiles_without_spills(name, architecture):
-    report = gpu.compiler_report(NETWORKS[name][0](), architecture)
+    report = NETWORKS[name][0]().compiler_report(architecture)
     assert " 0 bytes stack frame, 0 bytes spill stores" in report
 
 
@@ -98,22 +97,22 @@ QUICK = ["reductions", "scatters_in_order", "plasticity"]
 )
 def test_a_case_compiles(name):
     architecture = 80 + 10 * (list(CASES).index(name) % 2)
-    assert "ranvier_loop" in gpu.compiler_report(words_of(*CASES[name]()), architecture)
+    assert "ranvier_loop" in program_of(*CASES[name]()).compiler_report(architecture)
 
 
 @needs_nvrtc
 @pytest.mark.parametrize("architecture", [80, pytest.param(90, marks=pytest.mark.slow)])
 def test_every_function_compiles(architecture):
     with jax.enable_x64():
-        words = words_of(*every_function())
-    assert "ranvier_loop" in gpu.compiler_report(words, architecture)
+        program = program_of(*every_function())
+    assert "ranvier_loop" in program.compiler_report(architecture)
 
 
 @needs_nvrtc
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_a_random_step_compiles(seed):
-    assert "ranvier_loop" in gpu.compiler_report(words_of(*random_step(seed)), 80 + seed % 2 * 10)
+    assert "ranvier_loop" in program_of(*random_step(seed)).compiler_report(80 + seed % 2 * 10)
 
 
 def test_clipping_costs_no_barrier_in_later_steps():
@@ -126,21 +125,16 @@ def test_clipping_costs_no_barrier_in_later_steps():
             return lax.scan(step, weights, events)
 
         arrays = [Shape((10**5, 80), dtype) for dtype in (np.float32, np.int32)]
-        return gpu.fit(words_of(run, *arrays, Shape((3, 10**5), bool)), gpu.Target()).description
+        return program_of(run, *arrays, Shape((3, 10**5), bool)).gpu_plan()
 
-    assert "clipped only when the bounds change" in plan(0, 1)
-    assert "finish_product" not in plan(0, 1)
-    assert re.findall("barriers a step.*", plan(0, 1)) == re.findall("barriers a step.*", plan())
-
-
-def test_explain_shows_the_plan_for_a_gpu():
-    text = rv.explain(lambda v, _: (v - v.mean(), None), Shape((10**6,), np.float32))
-    assert "H100: 132 blocks" in text
-    assert "4000000 in registers" in text
+    clipped = plan(0, 1)
+    assert "clip_if_bounds_changed" in clipped.source
+    assert "finish_product" not in clipped.source
+    assert clipped.counts["barriers"] == plan().counts["barriers"]
 
 
 def test_a_loop_lowers_to_the_cuda_handler(monkeypatch):
-    monkeypatch.setattr(gpu, "prepare", lambda words: gpu.fit(words, gpu.Target()).scratch_bytes)
+    monkeypatch.setattr(Program, "load_on_gpus", lambda own: own.gpu_plan().counts["scratch_bytes"])
     run = jax.jit(lambda x: rv.fused_scan(lambda c, _: (c[::-1], None), x, length=3))
     text = run.trace(jnp.ones(1000)).lower(lowering_platforms=("cuda",)).as_text()
     assert "@ranvier_cuda_fused_loop" in text
@@ -156,21 +150,20 @@ def test_a_loop_lowers_to_the_cuda_handler(monkeypatch):
         ({"scratch": 0}, "scratch memory has 0 bytes"),
         ({"steps": -1}, "'loop' is malformed"),
         ({"steps": 2**62}, "argument 0 has 15 elements"),
-        ({"format": [1]}, "exported by another release"),
-        ({"format": []}, "exported by another release"),
+        ({"edit": lambda words: words + (np.arange(len(words)) == 0)}, "by another release"),
+        ({"edit": lambda words: words[:-1]}, "cut short"),
     ],
 )
 def test_the_handler_checks_its_buffers(change, words):
-    program = words_of(lambda xs: lax.scan(lambda _, x: (None, -x), None, xs), jnp.ones((3, 5)))
-    target, scratch = loop._prepare("cpu", program)
+    program = program_of(lambda xs: lax.scan(lambda _, x: (None, -x), None, xs), jnp.ones((3, 5)))
+    target, scratch = program.prepare("cpu")
     sound = {"given": jnp.ones((3, 5)), "result": (3, 5), "scratch": scratch, "steps": 3}
-    sound["format"] = [loop._words_format()]
 
-    def call(given, result, scratch, steps, format):
-        settings = np.array([steps, 0, *format])
+    def call(given, result, scratch, steps, edit=np.asarray):
+        attributes = {"program": edit(program.words), "loop": np.array([steps, 0])}
         results = Shape(result, np.float32), Shape((scratch,), np.uint8)
         with jax.enable_x64():
-            return jax.ffi.ffi_call(target, results)(given, program=program, loop=settings)[0]
+            return jax.ffi.ffi_call(target, results)(given, **attributes)[0]
 
     with pytest.raises(Exception, match=words):
         jax.block_until_ready(call(**sound | change))

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from fuse_support import assert_same, check, fused_scan
+from fused_plans import costs
 from jax import lax
 
 import ranvier as rv
-from ranvier import explain
 from ranvier.models._networks import coba
 
 N = 70
@@ -56,7 +56,7 @@ def test_plasticity_updates_the_carried_weights_in_place():
 
     init = csr.data, jnp.asarray(DENSE), jnp.zeros(N)
     check(step, init, SPIKES)
-    assert "copied" not in explain(step, init, SPIKES)
+    assert costs(step, init, SPIKES)["copies"] == 0
 
 
 @pytest.mark.parametrize("between", ["nothing", "unbounded", "other bounds", "arithmetic"])
@@ -92,7 +92,7 @@ def test_a_ring_of_delays_with_recording():
 
     init = jnp.zeros((4, N)), jnp.zeros((3, N), bool), 0
     last, _ = check(step, init, SPIKES)
-    assert "copied" not in explain(step, init, SPIKES)
+    assert costs(step, init, SPIKES)["copies"] == 0
     halfway, _ = fused_scan(step, init, SPIKES[:2])
     assert_same(fused_scan(step, halfway, SPIKES[2:])[0], last)
 
@@ -111,7 +111,7 @@ def test_counted_events_may_exceed_a_byte(weight):
 
     counts = jnp.array([1, 128, 0, 1500, 255, 256, 3])
     check(step, None, counts)
-    assert explain(step, None, counts).count("counting events") == 2
+    assert costs(step, None, counts)["counted_pushes"] == 2
 
 
 @pytest.mark.parametrize("bad", [N, -1, 10**9])
@@ -156,7 +156,7 @@ def test_counted_events_come_from_the_right_step(size):
     flags = jnp.asarray(RANDOM.random((9, size)) < 0.03)
     init = jnp.zeros(size), *flags[:4]
     check(step, init, flags[4:])
-    assert explain(step, init, flags[4:]).count("counting events") >= 5
+    assert costs(step, init, flags[4:])["counted_pushes"] >= 5
 
 
 def test_a_network_that_takes_and_leaves_its_threads():
@@ -197,4 +197,4 @@ def test_coba():
     _, spikes = fused_scan(step, state, length=5000)
     np.testing.assert_array_equal(spikes[:100], lax.scan(step, state, length=100)[1])
     assert 17 < spikes[1000:].mean() * 1e4 < 27
-    assert "Passes a step: 1." in explain(step, state)
+    assert costs(step, state)["passes"] == 1

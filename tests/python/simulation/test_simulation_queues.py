@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fused_plans import costs
 from simulation_support import both_loops, noisy_network
 
 import ranvier
@@ -81,7 +82,7 @@ def test_long_delays_and_gradients():
 
 def test_rings_are_never_copied():
     step, state = noisy_network(300)
-    assert "copied" not in ranvier.explain(step, state)
+    assert costs(step, state)["copies"] == 0
     program = jax.jit(lambda state: jax.lax.scan(step, state, length=9), donate_argnums=0)
     text = program.lower(state).compile().as_text()
     assert "f32[8,300]" in text and not re.findall(r"\[(?:8|15),300\]\S* copy\(", text)

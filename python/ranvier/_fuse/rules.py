@@ -1,0 +1,176 @@
+"""For each of JAX's primitives that has no jaxpr, the builder's calls that compute it.
+
+A rule takes the graph, the first result's abstract value, the operands and the parameters.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ranvier._fuse.graph import Graph, Refusal, Value
+
+Rule = Callable[..., Any]
+_Mode = jax.lax.GatherScatterMode
+
+# The engine's function for each primitive that is just that.
+_SAME_NAME = (
+    *("eq", "ne", "lt", "le", "gt", "ge", "max", "min", "add", "sub", "mul", "div", "rem", "neg"),
+    *("shift_left", "shift_right_logical", "shift_right_arithmetic", "population_count", "clz"),
+    *("abs", "sign", "exp", "exp2", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos"),
+    *("sqrt", "rsqrt", "cbrt", "floor", "ceil", "is_finite", "tan", "asin", "acos", "atan"),
+    *("atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc"),
+)
+_FUNCTIONS = {name: name for name in _SAME_NAME} | {"add_any": "add"}
+_FUNCTIONS |= {name: f"bit_{name}" for name in ("and", "or", "xor", "not")}
+_REDUCTIONS = {name: _FUNCTIONS[name] for name in ("max", "min", "and", "or", "xor")}
+_REDUCTIONS |= {"sum": "add", "prod": "mul"}
+_IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "ranvier_barrier", "pvary")
+
+
+def _map(function: str, graph: Graph, out: Any, *operands: Value, **params: Any) -> Value:
+    for name, value in params.items():
+        # A mode of accuracy asks for the best there is; a tolerance would be a promise.
+        if value is not None and not isinstance(value, jax.lax.AccuracyMode):
+            raise Refusal(f"with {name}={value}")
+    return graph.map(function, *operands)
+
+
+def _log2(graph: Graph, out: Any, x: Value, **params: Any) -> Value:
+    return graph.map("div", _map("log", graph, out, x, **params), graph.known(math.log(2), x.dtype))
+
+
+def _one_minus_square(graph: Graph, out: Any, x: Value) -> Value:
+    one = graph.power(x, 0)
+    return graph.map("mul", graph.map("add", one, x), graph.map("sub", one, x))
+
+
+def _polynomial(graph: Graph, out: Any, x: Value, *lowest_first: Value, **_: Any) -> Value:
+    result = lowest_first[-1]
+    for coefficient in reversed(lowest_first[:-1]):
+        result = graph.map("add", graph.map("mul", result, x), coefficient)
+    return graph.broadcast(result, out.shape)
+
+
+def _round(graph: Graph, out: Any, x: Value, *, rounding_method: Any) -> Value:
+    is_away = rounding_method == jax.lax.RoundingMethod.AWAY_FROM_ZERO
+    return graph.map("round" if is_away else "rint", x)
+
+
+def _threefry(graph: Graph, out: Any, *operands: Value) -> list[Value]:
+    return [graph.map(f"threefry_{word}", *operands) for word in ("first", "second")]
+
+
+def _reduce(function: str, graph: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> Value:
+    return graph.reduce(function, x, axes)
+
+
+def _position(extreme: str, graph: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> Value:
+    return graph.cast(graph.position_of(extreme, x, axes), out.dtype)
+
+
+def _dot(graph: Graph, out: Any, a: Value, b: Value, **params: Any) -> Value:
+    if isinstance(params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
+        raise Refusal(f"with precision={params['precision']}")
+    if a.dtype != out.dtype:
+        raise Refusal(f"of {a.dtype} and {b.dtype} giving {out.dtype} (use float32 for all three)")
+    summed, batch = params["dimension_numbers"]
+    return graph.contract(a, b, *summed, *batch)
+
+
+def _reshape(graph: Graph, out: Any, x: Value, *, dimensions: Any, **_: Any) -> Value:
+    return graph.reshape(x if dimensions is None else graph.transpose(x, dimensions), out.shape)
+
+
+def _slice(graph: Graph, out: Any, x: Value, **params: Any) -> Value:
+    steps = params["strides"] or [1] * len(x.shape)
+    return graph.strided_slice(x, params["start_indices"], params["limit_indices"], steps)
+
+
+def _unstack(graph: Graph, out: Any, x: Value, *, axis: int) -> list[Value]:
+    parts = graph.call("split", x, [1] * x.shape[axis], axis)
+    return [graph.reshape(part, out.shape) for part in parts]
+
+
+def _pad(graph: Graph, out: Any, x: Value, fill: Value, *, padding_config: Any) -> Value:
+    return graph.pad(x, fill, *np.reshape(padding_config, (-1, 3)).T.astype(int).tolist())
+
+
+def _checked_mode(mode: Any) -> Any:
+    if mode not in (_Mode.CLIP, _Mode.FILL_OR_DROP, _Mode.PROMISE_IN_BOUNDS):
+        raise Refusal(f"with mode={mode}")
+    return mode
+
+
+def _gather(graph: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Value:
+    fills = _checked_mode(params["mode"]) == _Mode.FILL_OR_DROP
+    fill = graph.known(np.asarray(params["fill_value"], x.dtype), x.dtype) if fills else None
+    return graph.gather(x, indices, out.shape, *params["dimension_numbers"], fill)
+
+
+def _scatter(function: str, graph: Graph, out: Any, *operands: Value, **params: Any) -> Value:
+    if function == "copy" and params["update_jaxpr"] is not None:
+        raise Refusal("with a function to apply")
+    clamps = _checked_mode(params["mode"]) == _Mode.CLIP
+    return graph.scatter(function, *operands, *params["dimension_numbers"], clamps)
+
+
+def _check(graph: Graph, out: Any, is_good: Value, values: Value, **wording: Any) -> Value:
+    graph.call("check", is_good, values, wording["name"], wording["rule"], wording["trial_size"])
+    return is_good
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(_IDENTITIES, lambda g, out, *operands, **_: list(operands)),
+    # Each element by itself.
+    **{name: functools.partial(_map, function) for name, function in _FUNCTIONS.items()},
+    "select_n": lambda g, out, which, *cases: g.choose(which, cases),
+    "clamp": lambda g, out, lower, x, upper: g.clip(x, lower, upper),
+    "square": lambda g, out, x: g.power(x, 2),
+    "one_minus_square": _one_minus_square,
+    "log2": _log2,
+    "polynomial": _polynomial,
+    "integer_pow": lambda g, out, x, y: g.power(x, y),
+    "pow": lambda g, out, x, y: g.map("pow", x, g.cast(y, x.dtype)),
+    "round": _round,
+    "convert_element_type": lambda g, out, x, **_: g.cast(x, out.dtype),
+    "bitcast_convert_type": lambda g, out, x, **_: g.bitcast(x, out.dtype),
+    "threefry2x32": _threefry,
+    # Reductions.
+    **{f"reduce_{name}": functools.partial(_reduce, by) for name, by in _REDUCTIONS.items()},
+    "argmax": functools.partial(_position, "max"),
+    "argmin": functools.partial(_position, "min"),
+    "dot_general": _dot,
+    # Shapes.
+    "reshape": _reshape,
+    "squeeze": lambda g, out, x, **_: g.reshape(x, out.shape),
+    "transpose": lambda g, out, x, permutation: g.transpose(x, permutation),
+    "broadcast_in_dim": lambda g, out, x, **p: g.broadcast_along(
+        x, out.shape, p["broadcast_dimensions"]
+    ),
+    "slice": _slice,
+    "split": lambda g, out, x, sizes, axis: g.call("split", x, sizes, axis),
+    "unstack": _unstack,
+    "rev": lambda g, out, x, dimensions: g.flip(x, dimensions),
+    "tile": lambda g, out, x, reps: g.tile(x, reps),
+    "concatenate": lambda g, out, *parts, dimension: g.concatenate(parts, dimension),
+    "stack": lambda g, out, *parts, axis: g.stack(parts, axis),
+    "pad": _pad,
+    "iota": lambda g, out, dimension, **_: g.positions(out.shape, dimension, out.dtype),
+    "empty": lambda g, out, **_: g.zeros(out.dtype, out.shape),
+    # Indexing.
+    "dynamic_slice": lambda g, out, x, *starts, **_: g.dynamic_slice(x, starts, out.shape),
+    "dynamic_update_slice": lambda g, out, base, x, *starts: g.dynamic_update(base, x, starts),
+    "gather": _gather,
+    "scatter": functools.partial(_scatter, "copy"),
+    **{
+        f"scatter-{name}": functools.partial(_scatter, name)
+        for name in ("add", "sub", "mul", "min", "max")
+    },
+    # Ranvier's own.
+    "ranvier_bitpack": lambda g, out, x: g.pack_bits(x),
+    "ranvier_check": _check,
+}

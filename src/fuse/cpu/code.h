@@ -1,0 +1,37 @@
+// A plan, with its native code and the scratch memory of its stages.
+#pragma once
+
+#include <string>
+
+#include "fuse/ir/plan.h"
+#include "ranvier/fuse/cpu_loops.h"
+
+namespace ranvier::fuse {
+
+struct Code {
+  struct OfStage {
+    StageFunction function = nullptr;
+    /// Where its own scratch memory starts, and how much it has.
+    size_t offset = 0;
+    size_t bytes = 0;
+    /// The scratch memory of each follows that of the one before.
+    std::vector<Code> regions;
+  };
+
+  const Plan* plan = nullptr;
+  std::vector<OfStage> stages;
+  /// With that of the plan's slots, which comes first.
+  size_t scratch_bytes = 0;
+};
+
+/// Builds the stages with the host's compiler, unless the cache has them. `plan` must outlive them.
+Code build_code(const Plan& plan, const std::string& include_directory);
+
+/// What the library's kernel computes for a product of a plan.
+inline Product product_of(const Value& value) {
+  Product product = value.product;
+  product.accumulate |= value.is_cleared;
+  return product;
+}
+
+}  // namespace ranvier::fuse

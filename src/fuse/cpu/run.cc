@@ -1,0 +1,286 @@
+#include "fuse/cpu/run.h"
+
+#include <cstdio>
+#include <cstring>
+
+#include "ranvier/error.h"
+
+namespace ranvier::fuse {
+namespace {
+
+void report_nan(const std::exception& error) {
+  static std::atomic_flag is_reported;
+  if (is_reported.test_and_set()) return;
+  std::fprintf(stderr, "Ranvier: a shard's fused product is NaN, because %s\n", error.what());
+}
+
+void copy_carry(void* target, const void* source, int64_t bytes) {
+  if (bytes > 0 && target != source) std::memcpy(target, source, bytes);
+}
+
+}  // namespace
+
+Run::Run(const Code& code, std::byte* scratch, Threads& threads)
+    : plan_(*code.plan),
+      scratch_(scratch),
+      threads_(threads),
+      slots_(plan_.slots.size()),
+      tasks_(plan_.stages.size()),
+      last_bounds_(plan_.carries.size()) {
+  for (size_t k = 0; k < slots_.size(); ++k) {
+    const Slot& slot = plan_.slots[k];
+    slots_[k] = scratch + slot.offset;
+    if (slot.kind == Slot::Kind::kSpare) alternating_.emplace_back(k, slot.index);
+  }
+  for (size_t k = 0; k < tasks_.size(); ++k) {
+    Task& task = tasks_[k];
+    task.run = this;
+    task.stage = &plan_.stages[k];
+    task.value = &plan_.values[task.stage->purpose()];
+    task.function = code.stages[k].function;
+    task.scratch = {scratch + code.stages[k].offset, code.stages[k].bytes};
+    if (task.stage->is_generated()) set_up_loop(task);
+    if (task.stage->kind == Stage::Kind::kProduct) set_up_product(task);
+    if (task.stage->kind == Stage::Kind::kRegions) set_up_regions(task, code.stages[k]);
+  }
+  for (Task& task : tasks_) {
+    if (task.value->is_counted) set_up_tally(task);
+  }
+  // If only per-synapse products change a carry, it stays within the bounds of the last of them.
+  for (size_t k = 0; k < plan_.carries.size(); ++k) {
+    for (const int id : sole_updates(plan_, k)) {
+      tasks_[plan_.values[id].stage].last_bounds = &last_bounds_[k];
+    }
+  }
+}
+
+void Run::set_up_loop(Task& task) {
+  const Stage& stage = *task.stage;
+  task.count = stage.kind == Stage::Kind::kReduction ? task.value->size : stage.size;
+  if (stage.kind == Stage::Kind::kScatter) return;
+  const int64_t work = stage.size * (std::ssize(stage.values) + kOperationsPerVisit);
+  task.shares = threads_.plan_shares(task.count, work, stage.varies);
+}
+
+void Run::set_up_product(Task& task) const {
+  const Value& value = *task.value;
+  task.product = product_of(value);
+  if (value.is_cleared) std::memset(slots_[value.slot], 0, plan_.slots[value.slot].bytes);
+  size_t position = value.bases();
+  for (ArrayRef* array : arrays_of(task.product)) {
+    task.bindings.push_back({array, start_of(value.operands[position++])});
+  }
+}
+
+void Run::set_up_tally(Task& task) {
+  int source = task.value->operand_for(Field::kByRow);
+  const int64_t offset = plan_.values[source].is_inlined ? plan_.values[source].places.offset : 0;
+  if (plan_.values[source].is_inlined) source = plan_.values[source].operands[0];
+  // A carry's events are written in the step before, by a stage that must not come first.
+  const auto carry = std::ranges::find(plan_.carries, source);
+  const bool is_carried = carry != plan_.carries.end();
+  const Value& events =
+      plan_.values[is_carried ? plan_.results[carry - plan_.carries.begin()] : source];
+  const bool is_heard =
+      events.is_pointwise() && events.varies && is_carried == (events.stage > task.value->stage);
+  Task& reader = *std::ranges::find_if(tasks_, [&](const Task& other) {
+    return std::ranges::count(other.stage->tallies, task.stage->purpose()) > 0;
+  });
+  Task& writer = is_heard ? tasks_[events.stage] : reader;
+  task.tally = std::make_unique<TallyPush>(task.product, offset, events.size, writer.shares);
+  reader.tallies.push_back(&task);
+  if (!is_heard) return;
+  task.listed_from = is_carried ? 1 : 0;
+  writer.listeners.push_back({task.tally.get(), events.slot, task.listed_from});
+}
+
+void Run::set_up_regions(Task& task, const Code::OfStage& code) const {
+  std::byte* scratch = task.scratch.data();
+  const size_t carries = task.value->bases();
+  size_t next = carries;
+  for (size_t k = 0; k < code.regions.size(); ++k) {
+    Region& region = task.regions.emplace_back();
+    region.run = std::make_unique<Run>(code.regions[k], scratch, threads_);
+    scratch += code.regions[k].scratch_bytes;
+    const size_t count = task.value->regions[k].count_arguments();
+    for (size_t own = 0; own < count; ++own) {
+      region.starts.push_back(start_of(task.value->operands[own < carries ? own : next++]));
+    }
+    region.arguments.resize(count);
+    region.results.resize(task.stage->values.size() - 1);
+  }
+}
+
+Run::Start Run::start_of(int id) const {
+  const Value& value = plan_.values[id];
+  if (!value.is_inlined) return {value.slot, 0};
+  return {plan_.values[value.operands[0]].slot, value.places.offset * size_of(value.dtype)};
+}
+
+uint8_t* Run::address_of(Start start) const {
+  return static_cast<uint8_t*>(slots_[start.slot]) + start.offset;
+}
+
+void Run::scan(const Buffers& buffers, int64_t steps, bool reverse) {
+  begin(buffers);
+  for (int64_t turn = 0; turn < steps; ++turn) step(turn, reverse ? steps - 1 - turn : turn);
+  end(buffers);
+}
+
+void Run::repeat(const Buffers& buffers) {
+  begin(buffers);
+  for (int64_t turn = 0; *address_of({plan_.carries[0], 0}) != 0; ++turn) step(turn, 0);
+  end(buffers);
+}
+
+void Run::begin(const Buffers& buffers) {
+  moving_.clear();
+  for (size_t k = 0; k < slots_.size(); ++k) {
+    const Slot& slot = plan_.slots[k];
+    const bool is_argument = slot.kind == Slot::Kind::kArgument;
+    const bool is_output = slot.kind == Slot::Kind::kOutput;
+    slots_[k] = is_argument ? const_cast<void*>(buffers.arguments[k])
+                : is_output ? buffers.results[slot.index]
+                            : scratch_ + slot.offset;
+    if (is_output || (is_argument && plan_.values[k].op == Op::kSliced)) {
+      moving_.push_back({k, static_cast<std::byte*>(slots_[k]), slot.bytes});
+    }
+  }
+  for (size_t k = 0; k < plan_.carries.size(); ++k) {
+    void*& carry = slots_[plan_.carries[k]];
+    copy_carry(buffers.results[k], carry, plan_.slots[plan_.carries[k]].bytes);
+    carry = buffers.results[k];
+    last_bounds_[k].clear();
+  }
+  for (Task& task : tasks_) {
+    if (!task.tally) continue;
+    bind(task);
+    task.tally->bind(task.product);
+  }
+}
+
+void Run::step(int64_t turn, int64_t index) {
+  for (const Moving& array : moving_) slots_[array.slot] = array.start + index * array.bytes;
+  for (Task& task : tasks_) {
+    if (turn > 0 && !task.stage->varies) continue;
+    if (task.function != nullptr) {
+      run_loop(task, turn);
+    } else if (task.stage->kind == Stage::Kind::kProduct) {
+      run_product(task, turn);
+    } else if (task.stage->kind == Stage::Kind::kCheck) {
+      run_check(*task.value);
+    } else {
+      run_regions(task);
+    }
+  }
+  for (const auto& [spare, carry] : alternating_) std::swap(slots_[spare], slots_[carry]);
+  threads_.end_step();
+}
+
+void Run::end(const Buffers& buffers) {
+  for (size_t k = 0; k < plan_.carries.size(); ++k) {
+    const int carry = plan_.carries[k];
+    copy_carry(buffers.results[k], slots_[carry], plan_.slots[carry].bytes);
+  }
+}
+
+void Run::bind(Task& task) const {
+  for (const Binding& binding : task.bindings) binding.array->data = address_of(binding.start);
+  task.product.result = slots_[task.value->slot];
+}
+
+void Run::note_bounds(Task& task) const {
+  Product& product = task.product;
+  std::string_view bounds;
+  if (product.bounds.present()) {
+    const int64_t bytes = plan_.values[task.value->operand_for(Field::kBounds)].bytes();
+    bounds = {static_cast<const char*>(product.bounds.data), static_cast<size_t>(bytes)};
+  }
+  product.is_clipped = !bounds.empty() && bounds == *task.last_bounds;
+  *task.last_bounds = bounds;
+}
+
+void Run::run_product(Task& task, int64_t turn) const {
+  bind(task);
+  if (task.tally) {
+    return task.tally->begin(turn, task.product, turn >= task.listed_from, threads_.team());
+  }
+  if (task.last_bounds != nullptr) note_bounds(task);
+  try {
+    cpu::run(task.product, task.scratch, threads_.executor());
+  } catch (const InvalidArgument& error) {
+    if (!task.value->fails_as_nan) throw;
+    report_nan(error);
+    std::memset(task.product.result, 0xff, task.value->bytes());
+  }
+}
+
+void Run::run_check(const Value& check) const {
+  const Value& judged = plan_.values[check.operands[1]];
+  check.requirement.check(address_of(start_of(check.operands[0])),
+                          address_of(start_of(check.operands[1])), judged.dtype, judged.size);
+}
+
+void Run::run_regions(Task& task) const {
+  const Value& value = *task.value;
+  int32_t chosen = 0;
+  if (value.op == Op::kBranch) {
+    std::memcpy(&chosen, address_of(start_of(value.operands.back())), sizeof(chosen));
+  }
+  Region& region = task.regions[std::clamp<int64_t>(chosen, 0, std::ssize(task.regions) - 1)];
+  std::ranges::transform(region.starts, region.arguments.begin(),
+                         [&](Start start) { return address_of(start); });
+  for (size_t k = 0; k < region.results.size(); ++k) {
+    region.results[k] = slots_[plan_.values[task.stage->values[k + 1]].slot];
+  }
+  const Buffers buffers{region.arguments, region.results};
+  if (value.op == Op::kWhile) return region.run->repeat(buffers);
+  region.run->scan(buffers, value.op == Op::kScan ? value.length : 1, value.reverse);
+}
+
+void Run::run_loop(const Task& task, int64_t turn) const {
+  if (task.shares == 1 || threads_.team() == nullptr) {
+    count_events(task, {0, task.count}, turn);
+    for (int64_t index = 0; index < task.shares; ++index) run_share(task, index, turn);
+  } else {
+    const Team::Body body = [](const void* context, int64_t index, int64_t word) {
+      const auto& shared = *static_cast<const Task*>(context);
+      shared.run->count_events(shared, share_of(shared.count, shared.shares, index), word);
+      shared.run->run_share(shared, index, word);
+    };
+    threads_.team()->share(task.shares, body, &task, turn);
+  }
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void Run::count_events(const Task& reader, Span targets, int64_t turn) const {
+  for (const Task* push : reader.tallies) {
+    try {
+      push->tally->count(turn, targets);
+    } catch (const std::exception& error) {
+      // Every share meets the same errors.
+      if (targets.begin != 0 || failure_) continue;
+      push->value->fails_as_nan ? report_nan(error) : void(failure_ = std::current_exception());
+    }
+  }
+}
+
+void Run::run_share(const Task& task, int64_t index, int64_t turn) const {
+  const Span own = share_of(task.count, task.shares, index);
+  if (task.stage->kind != Stage::Kind::kPass) {
+    return task.function(slots_.data(), own.begin, own.end);
+  }
+  const int64_t blocks = ceil_div(own.size(), kBlockElements);
+  for (int64_t k = 0; k < blocks; ++k) {
+    const int64_t first = own.begin + (turn % 2 == 1 ? blocks - 1 - k : k) * kBlockElements;
+    const Span block{first, std::min(first + kBlockElements, own.end)};
+    task.function(slots_.data(), block.begin, block.end);
+    for (const Listener& listener : task.listeners) {
+      listener.tally->list(turn + listener.steps_ahead,
+                           static_cast<const uint8_t*>(slots_[listener.slot]), block, index,
+                           k == 0);
+    }
+  }
+}
+
+}  // namespace ranvier::fuse

@@ -1,0 +1,122 @@
+// Runs the stages of one plan, step after step.
+#pragma once
+
+#include "fuse/cpu/code.h"
+#include "fuse/cpu/tally.h"
+#include "fuse/cpu/threads.h"
+
+namespace ranvier::fuse {
+
+/// The arrays of one run. None may overlap another that is written, except that a carry's two may
+/// be one.
+struct Buffers {
+  /// One for each argument of the program. A sliced one has all its steps.
+  std::span<const void* const> arguments;
+  /// One for each result: the last carries, then the stacked outputs.
+  std::span<void* const> results;
+};
+
+class alignas(64) Run {
+ public:
+  /// `scratch` starts on a cache line.
+  Run(const Code& code, std::byte* scratch, Threads& threads);
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+
+  /// Either may be called again and again, unless it has thrown.
+  void scan(const Buffers& buffers, int64_t steps, bool reverse);
+  /// As long as the first carry is true.
+  void repeat(const Buffers& buffers);
+
+ private:
+  /// Where an array starts: a slot, and bytes into it.
+  struct Start {
+    int slot;
+    int64_t offset;
+  };
+
+  struct Binding {
+    ArrayRef* array;
+    Start start;
+  };
+
+  /// A tally whose events a pass writes into that slot, for this step or one later.
+  struct Listener {
+    const TallyPush* tally;
+    int slot;
+    int64_t steps_ahead;
+  };
+
+  struct Region {
+    std::unique_ptr<Run> run;
+    std::vector<Start> starts;
+    std::vector<const void*> arguments;
+    std::vector<void*> results;
+  };
+
+  /// A stage, ready to run. Helpers read those of loops, which no step changes.
+  struct alignas(64) Task {
+    const Run* run = nullptr;
+    const Stage* stage = nullptr;
+    const Value* value = nullptr;  // The stage's purpose.
+
+    StageFunction function = nullptr;
+    int64_t count = 0;
+    int64_t shares = 1;
+    std::vector<const Task*> tallies;  // Those that it reads.
+    std::vector<Listener> listeners;
+
+    std::unique_ptr<TallyPush> tally;
+    /// The first turn in which a pass has listed the tally's events.
+    int64_t listed_from = INT64_MAX;
+    std::vector<Binding> bindings;
+    /// Of an update of weights: the bytes of the bounds that they were last clipped to, if any.
+    std::string* last_bounds = nullptr;
+    std::span<std::byte> scratch;
+    std::vector<Region> regions;
+    alignas(64) Product product;
+  };
+
+  /// A slot that moves along its array from step to step.
+  struct Moving {
+    size_t slot;
+    std::byte* start;
+    int64_t bytes;
+  };
+
+  void set_up_loop(Task& task);
+  void set_up_product(Task& task) const;
+  void set_up_tally(Task& task);
+  void set_up_regions(Task& task, const Code::OfStage& code) const;
+  /// Of a value in memory, or of an inlined window on one.
+  Start start_of(int id) const;
+  uint8_t* address_of(Start start) const;
+
+  void begin(const Buffers& buffers);
+  /// `turn` counts the steps before it, and `index` is its place in stacked arrays.
+  void step(int64_t turn, int64_t index);
+  void end(const Buffers& buffers);
+
+  void bind(Task& task) const;
+  void note_bounds(Task& task) const;
+  void run_product(Task& task, int64_t turn) const;
+  void run_check(const Value& check) const;
+  void run_regions(Task& task) const;
+  void run_loop(const Task& task, int64_t turn) const;
+  void count_events(const Task& reader, Span targets, int64_t turn) const;
+  void run_share(const Task& task, int64_t index, int64_t turn) const;
+
+  const Plan& plan_;
+  std::byte* scratch_;
+  Threads& threads_;
+  /// Of a tally. Only the calling thread, which runs share 0, touches it.
+  mutable std::exception_ptr failure_;
+
+  std::vector<void*> slots_;
+  std::vector<Task> tasks_;
+  std::vector<std::string> last_bounds_;
+  std::vector<Moving> moving_;
+  std::vector<std::pair<size_t, size_t>> alternating_;
+};
+
+}  // namespace ranvier::fuse
