@@ -73,7 +73,9 @@ def test_two_operations_of_one_name_keep_their_own_code():
 
 
 def test_every_handler_is_registered_by_the_import():
-    sources = "".join(path.read_text() for path in Path(__file__).parents[3].glob("src/xla/*.cc"))
+    sources = "".join(
+        path.read_text() for path in Path(__file__).parents[3].glob("src/**/xla/*.cc")
+    )
     handlers = re.findall(r"RANVIER_EXPORT XLA_FFI_Error\* (\w+)\(", sources)
     assert sorted(handlers) == sorted(native.HANDLERS["cpu"] + native.HANDLERS["CUDA"])
 
