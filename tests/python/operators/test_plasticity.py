@@ -229,3 +229,8 @@ def test_delayed_spikes_arrive_in_their_slots(seed, device):
 def test_a_delay_that_the_ring_cannot_hold_is_refused(delay):
     with pytest.raises(ValueError, match=rf"delays\[1\] is {delay};"):
         rv.CSR.fromdense(np.eye(2)).delay_deliver(np.zeros((4, 2)), [1, 1], [1, delay], 0)
+
+
+def test_delivery_by_layout_needs_a_layout():
+    with pytest.raises(TypeError, match="layout is a CSR; expected a CSRDelayLayout"):
+        rv.csr_delay_deliver_layout(np.zeros((4, 2)), [1, 1], rv.CSR.fromdense(np.eye(2)), 0)

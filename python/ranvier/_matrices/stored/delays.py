@@ -200,4 +200,9 @@ def csr_delay_deliver_layout(
     backend: Backend = None,
 ) -> Any:
     """`layout.deliver`, as a function."""
+    if not isinstance(layout, CSRDelayLayout):
+        raise TypeError(
+            f"csr_delay_deliver_layout: layout is a {type(layout).__name__}; expected a "
+            "CSRDelayLayout. Make one with CSR.delay_layout."
+        )
     return layout.deliver(ring, events, t, weighted=weighted, backend=backend)
