@@ -16,6 +16,7 @@ DIFFERENCES = {
         r"cusparse_backend_names|cublas_backend_registered|cuda_registered|transpose_rejects",
         r"kwargs_are_forwarded|lock_exists|content_hash_reads|apply_primitive_shim|have_tags",
         r"to_csr_signature|is_a_program_input|TestBuildMatchesC8f65a1::test_random_csrs",
+        r"task_capacity_covers_heavy_rows",
     ],
     "A seed draws another matrix": [
         r"matches_numpy_reference|thinned_matrix_matches|draws_the_0_3_0_matrix|issue_198",
@@ -33,6 +34,8 @@ DIFFERENCES = {
         r"diag_add_under_jit|rejects_unknown_buffers|non_positive_block_size",
         r"fcnmm_dt2t_validation|rejects_value_shape_changes|reject_incompatible_structures",
         r"solve_is_an_explicit_unsupported|unsupported_tcsr_operations",
+        r"delay_layout_test.*TestBuild::test_errors|delay_test.*contradictory_weighted_flag",
+        r"dense_rejects_incompatible_elementwise_shapes",
         r"replace_refused|force_rebuild_new_code",
         r"dt2t.*signatures?_align|requires_w_dim_arr|public_signature_matches",
         r"removed_name_raises|all_exports_resolve|removed_names_have_backcompat",

@@ -129,6 +129,7 @@ def without_match(expect):
 
 def pytest_configure(config):
     stand_in_for_private_modules()
+    config.option.run_slow = True  # Or one peer's conftest.py skips the slow tests of all three.
     # An error or a warning must have the same type, but not the same words. So the rest of its
     # test runs too.
     for name in ("raises", "warns"):
