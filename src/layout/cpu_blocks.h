@@ -76,7 +76,6 @@ struct Words {
     for (int64_t row = 0; row < b.rows; ++row) {
       char* to = b.to + row * b.to_row;
       const char* from = b.from + row * b.from_row;
-      prefetch_ends(to, bytes, ahead);
       const int64_t head = -reinterpret_cast<intptr_t>(to) & (kLine - 1);
       int64_t done = 0;
       for (; done < head; done += kBytes) std::memcpy(to + done, from - done, kBytes);

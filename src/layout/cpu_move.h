@@ -58,9 +58,6 @@ class Mover {
     for (int64_t left = end - begin; left > 0; --left) {
       const Tile next = left > 1 ? take_tile() : Tile{};
       Ahead ahead = streams_ ? source_of(next) : Ahead{};
-      ahead.onward = (offset_of(next) - offset_of(tile)) * bytes_;
-      for (int i = 0; i < kLeadLines && streams_ && !stages_; ++i) ahead.fetch();
-
       if (tile.col < tile.col_end) move_tile(tile, ahead);
       tile = next;
     }
@@ -134,11 +131,8 @@ class Mover {
     const int64_t stretch = tile_cols_ * (is_dense_ ? tile_rows_ : 1);
     streams_ = streams && step_.bits >= 8 && cols_.to == 1 && stretch >= 2 * line;
 
-    const bool has_whole_lines = cols_.map == Map::kLinear && cols_.slope == 0 &&
-                                 (row_starts | cols_.count * bytes_) % kLine == 0;
     const int64_t run = std::min(cols_.narrow, tile_cols_) * bytes_;
-    stages_ = streams_ &&
-              (magnitude(cols_.from) > 1 || run < (has_whole_lines ? 2 * kLine : kLongRunBytes));
+    stages_ = streams_ && (magnitude(cols_.from) > 1 || run < kLongRunBytes);
     // The tiles of a long row begin at lines of the destination, for which there may be one more.
     aligns_ = streams_ && tile_cols_ < cols_.count && row_starts % kLine != 0;
     overlaps_ = aligns_ && tile_rows_ > 1 && are_ragged;

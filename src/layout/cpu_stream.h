@@ -81,7 +81,6 @@ struct Ahead {
   uintptr_t next = 0, end = 0;  ///< Within the present stretch.
   uintptr_t start = 0, bytes = 0, stride = 0;
   int64_t stretches = 0;  ///< After the present one.
-  int64_t onward = 0;     ///< Bytes from this tile's destination to the next one's.
 
   void fetch() {
     if (next >= end) {
@@ -95,14 +94,6 @@ struct Ahead {
     next += kLine;
   }
 };
-
-/// A partial line is stored through the cache, and would hold up the streaming stores behind it. So
-/// this fetches those of the same row in the next tile.
-inline void prefetch_ends(const char* to, int64_t bytes, const Ahead& ahead) {
-  const auto start = reinterpret_cast<uintptr_t>(to);
-  if (start % kLine != 0) prefetch(start + ahead.onward);
-  if ((start + bytes) % kLine != 0) prefetch(start + bytes + ahead.onward);
-}
 
 /// Streams the whole lines of the destination, and stores its two ends. With a `step` of 0, the
 /// source is one line that repeats.
@@ -132,7 +123,6 @@ void stream_bytes(Isa isa, char* to, const char* from, int64_t bytes, Ahead& ahe
       if (b.from_col == 0 && (row == 0 || b.from_row != 0)) {
         for (int i = 0; i < kLine; ++i) same[i] = from[i & (word - 1)];
       }
-      prefetch_ends(to, bytes, ahead);
       stream_bytes(isa, to, b.from_col == 0 ? same : from, bytes, ahead, b.from_col == 0 ? 0 : 1);
     }
     shared = ahead;

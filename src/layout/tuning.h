@@ -29,10 +29,8 @@ inline constexpr int64_t kTurnedRowBytes = 128;
 /// Rows that begin anywhere in a line are this much wider, since a line more of each is staged.
 inline constexpr int64_t kRaggedFactor = 4;
 
-/// The prefetches of the next tile run this many lines early, for a roll begins at a row's end.
-inline constexpr int kLeadLines = 16;
-
-/// An axis shorter than this does not pay for a loop of its own.
+/// An axis shorter than this does not pay for a loop of its own. With one, repeating 2 or 3 floats
+/// to 32 or 48 MiB took 14 to 29 times as long, and summing rows of 4 took 10 times (Zen 5).
 inline constexpr int64_t kShortAxis = 16;
 
 /// A sum keeps this many totals at a time.
