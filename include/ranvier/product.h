@@ -23,7 +23,7 @@ enum class Format : uint8_t {
   kCompressed,  ///< As `CompressedRows`.
   kFixed,       ///< As `FixedRows`, with entries / rows in each row.
   kCoordinate,  ///< Entry p joins `row_indices[p]` to `indices[p]`, in any order.
-  kDense,       ///< All rows x cols entries, row-major, and no index array. For sparse readings.
+  kDense,       ///< All rows x cols entries, row-major, and no index array.
   kGenerated,   ///< Drawn from `generator` as it is read; `entries` is 0. Push and pull only.
 };
 
@@ -120,6 +120,10 @@ struct Product {
   /// A promise that `result` is as such a product left it, with the same bounds. Entries that no
   /// event touches then need not be read.
   bool is_clipped = false;
+
+  /// Optional, for a push or pull of values that does not accumulate: a bool for each element of
+  /// the result. An element whose flag is false may be set to 0 instead of being computed.
+  ArrayRef wanted;
 
   VectorShape row_shape() const { return {matrix.rows, batch, batch_axis}; }
   VectorShape col_shape() const { return {matrix.cols, batch, batch_axis}; }

@@ -97,8 +97,12 @@ void check_options(const Product& product) {
   const Primitive primitive = product.primitive;
   const bool sparse_rows = primitive != Primitive::kPull && is_sparse(product.by_row.reading);
   const bool sparse_cols = primitive != Primitive::kPush && is_sparse(product.by_col.reading);
-  require(matrix.format != Format::kDense || sparse_rows || sparse_cols,
-          "a dense matrix needs events; use a BLAS library for values.");
+  if (product.wanted.present()) {
+    require(
+        primitive != Primitive::kPerSynapse && !sparse_rows && !sparse_cols && !product.accumulate,
+        "wanted is for a push or pull of values that does not accumulate.");
+    check_exactly("wanted", product.wanted, DType::kBool);
+  }
   require(primitive != Primitive::kPull || !product.accumulate, "pull does not accumulate.");
   if (primitive == Primitive::kPerSynapse) {
     require(matrix.places == 0, "a per-synapse product has one result per entry; unset places.");

@@ -23,9 +23,10 @@ enum class Field : uint8_t {
   kActiveRows,
   kActiveCount,
   kBounds,
+  kWanted,
 };
 
-inline constexpr size_t kFields = static_cast<size_t>(Field::kBounds) + 1;
+inline constexpr size_t kFields = static_cast<size_t>(Field::kWanted) + 1;
 
 /// Of a Product, const or not.
 template <class P>
@@ -43,7 +44,8 @@ auto fields_of(P& product) {
                     &product.by_col.array,
                     &product.active_rows,
                     &product.active_count,
-                    &product.bounds};
+                    &product.bounds,
+                    &product.wanted};
 }
 
 template <class P>
