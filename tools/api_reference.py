@@ -10,13 +10,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import ranvier
+
 PAGE = Path(__file__).resolve().parent.parent / "docs/api.md"
 
-# Each part's title, the modules that list its names, how users reach them, and its page.
+# Each part's title, the modules or packages that define its names, how users reach them, and its
+# page.
 PARTS = [
     ("Events", "_matrices.events", "ranvier", "operators.md"),
-    ("Matrices", "_matrices", "ranvier", "operators.md"),
-    ("Functions", "compat.functions", "ranvier", "operators.md"),
+    (
+        "Matrices",
+        "_matrices.base _matrices.stored.compressed _matrices.stored.coordinate "
+        "_matrices.stored.dense _matrices.stored.fixed",
+        "ranvier",
+        "operators.md",
+    ),
+    (
+        "Functions",
+        "compat.functions.indices compat.functions.plasticity compat.functions.products "
+        "compat.functions.synapses _matrices.stored.delays _matrices.stored.plasticity_rules",
+        "ranvier",
+        "operators.md",
+    ),
     (
         "Generated matrices",
         "_matrices.generated compat.functions.generated",
@@ -34,7 +49,8 @@ PARTS = [
     ("Compiling kernels", "_kernels.cpp", "ranvier", "compiling-kernels.md"),
     (
         "Kernel languages",
-        "_kernels compat.benchmark compat.custom_kernel",
+        "_kernels.backends _kernels.languages _kernels.registry _runtime.rules compat.benchmark "
+        "compat.custom_kernel",
         "ranvier",
         "kernel-languages.md",
     ),
@@ -89,8 +105,19 @@ def _members(kind: type) -> Iterator[str]:
             yield f"`{name}`"
 
 
-def _rows(modules: list[Any]) -> Iterator[str]:
-    values = {name: getattr(module, name) for module in modules for name in module.__all__}
+def _exports(part: str) -> dict[str, Any]:
+    """What a module lists in `__all__`; or without that, what `ranvier` imports from within it."""
+    module = importlib.import_module(f"ranvier.{part}")
+    if hasattr(module, "__all__"):
+        return {name: getattr(module, name) for name in module.__all__}
+    imports = re.findall(
+        rf"from ranvier\.{part}\b\S* import [(\s]*(\w+) as \1\b", inspect.getsource(ranvier)
+    )
+    return {name: getattr(ranvier, name) for name in imports}
+
+
+def _rows(parts: list[str]) -> Iterator[str]:
+    values = {name: value for part in parts for name, value in _exports(part).items()}
     for name in sorted(values, key=str.lower):
         value = values[name]
         if inspect.isclass(value) and issubclass(value, BaseException):
@@ -111,7 +138,7 @@ def page() -> str:
     for title, modules, path, manual in PARTS:
         lines += [f"## {title}\n", f"In `{path}`; see [{manual}]({manual}).\n"]
         lines += ["| Name | What it is |", "|---|---|"]
-        lines += [*_rows([importlib.import_module(f"ranvier.{m}") for m in modules.split()]), ""]
+        lines += [*_rows(modules.split()), ""]
     return "\n".join(lines)
 
 

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ranvier._kernels import get_registry
+from ranvier._kernels.registry import get_registry
 from ranvier._runtime.errors import BenchmarkDataFnNotProvidedError, KernelNotAvailableError
 from ranvier._runtime.platforms import PLATFORMS
-from ranvier.compat.benchmark import BenchmarkResult
+from ranvier.compat.benchmark.result import BenchmarkResult
 from ranvier.compat.benchmark.timing import check_counts, device_of
 from ranvier.compat.custom_kernel import XLACustomKernel
 

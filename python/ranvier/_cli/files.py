@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ranvier._io import FileFormatError, connectivity
+from ranvier._io import connectivity
+from ranvier._io.errors import FileFormatError
 from ranvier._runtime.errors import UsageError
 
 

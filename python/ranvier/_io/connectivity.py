@@ -3,7 +3,7 @@
 from typing import Any
 
 from ranvier._io.errors import PathLike
-from ranvier._matrices import CSR
+from ranvier._matrices.stored.compressed import CSR
 from ranvier._runtime.packages import require
 
 

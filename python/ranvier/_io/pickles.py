@@ -34,13 +34,13 @@ _PRIVATE: dict[str, dict[str, type]] = {
 }
 
 
-def register_old_paths(public: Mapping[str, Any]) -> None:
-    """`public` has today's classes and functions by their names."""
+def register_old_paths(namespace: Mapping[str, Any]) -> None:
+    """`namespace` is that of `ranvier`."""
 
     def find(name: str) -> Any:
-        if name not in public:
+        if name not in namespace["__all__"]:
             raise AttributeError(f"Ranvier has no public name {name!r}.", name=name)
-        return public[name]
+        return namespace[name]
 
     paths = [f"{package}.{name}" for package, names in _PUBLIC.items() for name in names.split()]
     for path in [*paths, *_PRIVATE]:

@@ -9,7 +9,7 @@ import jax
 from ranvier._runtime import settings
 from ranvier._runtime.backends import NATIVE, PLAIN
 from ranvier._runtime.platforms import PLATFORMS, platform_of
-from ranvier.compat.benchmark import BenchmarkResult
+from ranvier.compat.benchmark.result import BenchmarkResult
 from ranvier.compat.custom_kernel import XLACustomKernel
 
 

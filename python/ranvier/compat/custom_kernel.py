@@ -8,8 +8,6 @@ from ranvier._runtime.rules import check_callable
 from ranvier.compat.benchmark.result import BenchmarkResult
 from ranvier.compat.benchmark.timing import BenchmarkConfig, benchmark_backends
 
-__all__ = ["XLACustomKernel"]
-
 
 class XLACustomKernel(Operation):
     """A JAX operation made of users' kernels.

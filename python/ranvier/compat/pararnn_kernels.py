@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ranvier._kernels import registry
-from ranvier.compat.benchmark import BenchmarkConfig
+from ranvier.compat.benchmark.timing import BenchmarkConfig
 from ranvier.compat.builtin_kernel import BuiltinKernel
 
 _SEQUENCES, _CHANNELS = (4, 1024), 64

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ranvier._matrices.events import CompactBinary
-from ranvier.compat.benchmark import BenchmarkConfig
-from ranvier.compat.functions import csr_to_csc_index
+from ranvier._matrices.events.packed import CompactBinary
+from ranvier.compat.benchmark.timing import BenchmarkConfig
+from ranvier.compat.functions.indices import csr_to_csc_index
 
 NEURONS, TARGETS, BATCH, SLOTS = 1000, 100, 10, 20
 ACTIVITY = 0.02

@@ -7,11 +7,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._matrices.stored.delays import csr_delay_deliver
 from ranvier._runtime.arguments import is_traced
 from ranvier._runtime.errors import ShapeError
-from ranvier.compat import functions, primitive_inputs
+from ranvier.compat import primitive_inputs
 from ranvier.compat.builtin_kernel import BuiltinKernel
-from ranvier.compat.functions import generated
+from ranvier.compat.functions import generated, plasticity, products, synapses
 
 _CSR = "weights indices indptr"
 _COO = "weights row col"
@@ -109,24 +110,30 @@ def _of_length(function: Callable[..., Any], position: int, *ins: Any, **keyword
 
 def _deliver_sorted(*ins: Any, **keywords: Any) -> Any:
     """The sorted arrays are a CSR matrix too, so `delay_ptr`, second from last, is dropped."""
-    return functions.csr_delay_deliver(*ins[:-2], *ins[-1:], **keywords)
+    return csr_delay_deliver(*ins[:-2], *ins[-1:], **keywords)
 
 
 def _update_rows(data: Any, indices: Any, spike: Any, trace: Any, **keywords: Any) -> Any:
-    return functions.update_fixed_post_conn_on_binary_pre(
+    return plasticity.update_fixed_post_conn_on_binary_pre(
         data, indices, spike, trace, shape=(len(indices), len(trace)), **keywords
     )
 
 
+_FUNCTIONS = {
+    **vars(generated),
+    **vars(plasticity),
+    **vars(products),
+    **vars(synapses),
+    "csr_delay_deliver": csr_delay_deliver,
+    "csr_delay_deliver_layout": _deliver_sorted,
+    "fcn_plasticity_row": _update_rows,
+}
+
+
 def _define(name: str, tags: list[str], inputs: list[str]) -> BuiltinKernel:
-    function: Any = {
-        "csr_delay_deliver_layout": _deliver_sorted,
-        "fcn_plasticity_row": _update_rows,
-    }
+    function = _FUNCTIONS[name]
     if "clen" in inputs:
-        function = functools.partial(_of_length, getattr(generated, name), inputs.index("clen"))
-    else:
-        function = function.get(name) or getattr(functions, name)
+        function = functools.partial(_of_length, function, inputs.index("clen"))
     listed = _NAMES.get(name, f"float_{name}" if name.startswith("jit") else name)
     doc = f"The operator {name}, for the registry: `call({', '.join(inputs)}, **keywords)`."
     kernel = BuiltinKernel(listed, function, inputs, doc)

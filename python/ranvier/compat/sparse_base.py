@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ranvier._matrices import DataRepresentation
+from ranvier._matrices.base import DataRepresentation
 
 _PACKAGE = "saiunit"  # brainunit exports this package's classes.
 

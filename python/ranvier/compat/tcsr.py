@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from ranvier._matrices import CSC, CSR, DataRepresentation
-from ranvier._matrices.base import Binary
+from ranvier._matrices.base import Binary, DataRepresentation
+from ranvier._matrices.stored.compressed import CSC, CSR
 from ranvier._product.spec import Operand, Reading
 from ranvier._runtime import units
 from ranvier._runtime.pytree import public_pytree

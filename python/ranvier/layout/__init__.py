@@ -5,32 +5,17 @@ them with the operations around them, so `jax.numpy` is often the better choice;
 """
 
 from ranvier._runtime.public import publish as _publish
-from ranvier.layout._errors import InvalidProblem, Unsupported
-from ranvier.layout._functions import (
-    concat,
-    fill,
-    flip,
-    pad,
-    permute,
-    repeat,
-    roll,
-    tril,
-    triu,
-    write_slice,
-)
+from ranvier.layout._errors import InvalidProblem as InvalidProblem
+from ranvier.layout._errors import Unsupported as Unsupported
+from ranvier.layout._functions import concat as concat
+from ranvier.layout._functions import fill as fill
+from ranvier.layout._functions import flip as flip
+from ranvier.layout._functions import pad as pad
+from ranvier.layout._functions import permute as permute
+from ranvier.layout._functions import repeat as repeat
+from ranvier.layout._functions import roll as roll
+from ranvier.layout._functions import tril as tril
+from ranvier.layout._functions import triu as triu
+from ranvier.layout._functions import write_slice as write_slice
 
-__all__ = [
-    "InvalidProblem",
-    "Unsupported",
-    "concat",
-    "fill",
-    "flip",
-    "pad",
-    "permute",
-    "repeat",
-    "roll",
-    "tril",
-    "triu",
-    "write_slice",
-]
 _publish(globals())

@@ -5,8 +5,8 @@ from ranvier._runtime.public import publish as _publish
 
 _require("matplotlib")
 
-from ranvier.plot._connectivity import connectivity  # noqa: E402
-from ranvier.plot._spikes import raster, rate  # noqa: E402
+from ranvier.plot._connectivity import connectivity as connectivity  # noqa: E402
+from ranvier.plot._spikes import raster as raster  # noqa: E402
+from ranvier.plot._spikes import rate as rate  # noqa: E402
 
-__all__ = ["connectivity", "raster", "rate"]
 _publish(globals())

@@ -8,8 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from ranvier._matrices import DataRepresentation, Dense
+from ranvier._matrices.base import DataRepresentation
 from ranvier._matrices.generated.matrix import JITCMatrix
+from ranvier._matrices.stored.dense import Dense
 from ranvier._runtime import units
 from ranvier.plot._axes import Sums, axes_or_current, label_neurons
 from ranvier.sharding import ShardedMatrix

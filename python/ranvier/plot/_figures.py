@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from ranvier import simulation
 from ranvier._io.connectomes.summary import degrees_of
-from ranvier._matrices import CSR
+from ranvier._matrices.stored.compressed import CSR
 from ranvier.models._networks.connectome import Named, responders
 from ranvier.models._networks.network import STEP_MS, Network
 from ranvier.plot._connectivity import connectivity

@@ -1,29 +1,19 @@
 """Networks on several devices and machines, cut by postsynaptic neuron."""
 
 from ranvier._runtime.public import publish as _publish
-from ranvier.sharding._build import from_edges
-from ranvier.sharding._cut import partition
-from ranvier.sharding._loop import scan, silence
-from ranvier.sharding._matrix import ShardedMatrix
-from ranvier.sharding._neurons import Partition, ShardedArray
-from ranvier.sharding._random import by_probability, fixed_fan_in, fixed_fan_out, fixed_total
-from ranvier.sharding._shards import on_shards
-from ranvier.sharding._store import load, save
+from ranvier.sharding._build import from_edges as from_edges
+from ranvier.sharding._cut import partition as partition
+from ranvier.sharding._loop import scan as scan
+from ranvier.sharding._loop import silence as silence
+from ranvier.sharding._matrix import ShardedMatrix as ShardedMatrix
+from ranvier.sharding._neurons import Partition as Partition
+from ranvier.sharding._neurons import ShardedArray as ShardedArray
+from ranvier.sharding._random import by_probability as by_probability
+from ranvier.sharding._random import fixed_fan_in as fixed_fan_in
+from ranvier.sharding._random import fixed_fan_out as fixed_fan_out
+from ranvier.sharding._random import fixed_total as fixed_total
+from ranvier.sharding._shards import on_shards as on_shards
+from ranvier.sharding._store import load as load
+from ranvier.sharding._store import save as save
 
-__all__ = [
-    "Partition",
-    "ShardedArray",
-    "ShardedMatrix",
-    "by_probability",
-    "fixed_fan_in",
-    "fixed_fan_out",
-    "fixed_total",
-    "from_edges",
-    "load",
-    "on_shards",
-    "partition",
-    "save",
-    "scan",
-    "silence",
-]
 _publish(globals())

@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ranvier import _io
+from ranvier._io.checkpoints import archive
 from ranvier._io.errors import FileFormatError, PathLike
 from ranvier._runtime import units
 from ranvier._runtime.arguments import is_traced
@@ -134,7 +134,7 @@ def save(folder: PathLike, tree: Any) -> None:
             entry, files = _describe(neurons, part)
             parts[number] = {_MARK: number, **entry}
             for device, own, contents in zip(local, inputs, files, strict=False):
-                _io.save(_part_path(folder, tag, number, device), contents)
+                archive.save(_part_path(folder, tag, number, device), contents)
                 own += np.bincount(contents.get("indices", np.zeros(0, int)), minlength=own.size)
 
     def sample(inputs: np.ndarray) -> np.ndarray:
@@ -155,7 +155,7 @@ def save(folder: PathLike, tree: Any) -> None:
             "costs": np.append(0, costs + totals[:, None]),
             "tree": jax.tree.unflatten(structure, parts),
         }
-        _io.save(folder / MANIFEST, manifest)
+        archive.save(folder / MANIFEST, manifest)
 
     def discard() -> None:
         _remove_parts(folder, tag.__ne__)
@@ -184,7 +184,7 @@ def _restore(folder: Path, manifest: dict[str, Any], neurons: Partition, entry: 
         path = _part_path(folder, manifest["tag"], entry[_MARK], device)
         if not _PART.fullmatch(path.name) or path.parent != folder or not path.exists():
             raise FileFormatError(f"{path} is missing from its checkpoint. Use another copy.")
-        return _io.load(path)
+        return archive.load(path)
 
     def holders(first: int, end: int) -> range:
         """The devices that held those neurons; at least one."""
@@ -246,7 +246,7 @@ def load(folder: PathLike, over: Over, *, classes: Iterable[type] = ()) -> Any:
         FileFormatError: if the checkpoint is damaged, or from a newer release.
     """
     folder = Path(folder)
-    manifest = _io.load(folder / MANIFEST, classes=classes)
+    manifest = archive.load(folder / MANIFEST, classes=classes)
     if not _is_entry(manifest) or manifest[_MARK] > VERSION:
         raise FileFormatError(
             f"{folder} was not written by sharding.save, or by a newer release. Upgrade Ranvier."

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import sharding
-from ranvier._matrices import FixedNumPerPre
-from ranvier._matrices.events import BinaryArray
+from ranvier._matrices.events.unpacked import BinaryArray
+from ranvier._matrices.stored.fixed import FixedNumPerPre
 from ranvier.models._networks.network import Network, excitatory_count, four_to_one
 
 MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import simulation
-from ranvier._matrices import CSR
-from ranvier._matrices.events import BinaryArray
+from ranvier._matrices.events.unpacked import BinaryArray
+from ranvier._matrices.stored.compressed import CSR
 from ranvier._runtime.errors import UsageError
 from ranvier.models._networks.network import STEP_MS, Network
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import simulation
-from ranvier._matrices.events import BinaryArray
+from ranvier._matrices.events.unpacked import BinaryArray
 from ranvier.models._networks.network import STEP_MS, Network, four_to_one, random_matrix
 
 MAX_SCALE = 1000

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier import sharding, simulation
-from ranvier._matrices import CSR
+from ranvier._matrices.stored.compressed import CSR
 from ranvier.models._networks.network import STEP_MS, Network
 
 MAX_SCALE = 1

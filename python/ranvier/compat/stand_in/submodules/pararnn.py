@@ -2,10 +2,8 @@
 
 import importlib.util as _util
 
-from ranvier import pararnn as _pararnn
-
-__all__ = list(_pararnn.__all__)
-globals().update({name: getattr(_pararnn, name) for name in __all__})
+from ranvier.pararnn import *  # noqa: F403
+from ranvier.pararnn import __all__ as __all__  # type: ignore[attr-defined]
 
 if _util.find_spec("brainstate") is not None:
     from ranvier.compat.brainstate_cells import GRUDiagMH, LSTMCIFGDiagMH  # noqa: F401
