@@ -92,9 +92,7 @@ def _from_csv(text: str) -> dict[str, Any]:
         if cells["mean_ms"] == "FAILED":
             cells.update(mean_ms=None, success=False)
         cells.setdefault("success", True)
-        extra = {
-            key: cells.pop(key) for key in header if key and key in cells and key not in _FIELDS
-        }
+        extra = {key: cell for key, cell in cells.items() if key and key not in _FIELDS}
         records.append({**cells, "data_kwargs": {**extra, **cells["data_kwargs"]}})
     return {"primitive_name": name, "records": records}
 

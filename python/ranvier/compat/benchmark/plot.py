@@ -1,13 +1,12 @@
 """Timings as a Matplotlib plot."""
 
-import itertools
 import numbers
 from typing import Any
 
 import numpy as np
 
 from ranvier._runtime.packages import require
-from ranvier.compat.benchmark.table import Row, check_columns, sort_key
+from ranvier.compat.benchmark.table import Row, check_columns, grouped
 
 _KINDS = ("line", "scatter", "bar")
 _MARKERS = "os^Dv<>P"
@@ -47,8 +46,7 @@ def draw(
         rows.sort(key=lambda row: row[x])
     ticks = [] if numeric and kind != "bar" else _levels(rows, x)
     hues, styles = _levels(rows, hue), _levels(rows, style)
-    rows.sort(key=lambda row: sort_key(row, split))
-    series = [list(same) for _, same in itertools.groupby(rows, lambda row: sort_key(row, split))]
+    series = grouped(rows, split)
     for index, members in enumerate(series):
         xs = np.array([ticks.index(_text(row.get(x))) if ticks else row[x] for row in members])
         ys = np.array([row[y] for row in members], float)
@@ -63,9 +61,8 @@ def draw(
             ax.plot(places, means, **{**look, "marker": marker, **options})
         else:
             width = 0.8 / len(series)
-            ax.bar(
-                places + (index + 0.5) * width - 0.4, means, **{**look, "width": width, **options}
-            )
+            places = places + (index + 0.5) * width - 0.4
+            ax.bar(places, means, **{**look, "width": width, **options})
     if ticks:
         ax.set_xticks(range(len(ticks)), ticks)
     ax.set(xlabel=_text(x), ylabel=_text(y))

@@ -1,10 +1,9 @@
 """Timings as a text table."""
 
 import ast
-import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ranvier.compat.benchmark.record import PLAIN_FIELDS, TIMES
@@ -28,8 +27,8 @@ def check_columns(names: Columns, rows: Sequence[Row]) -> list[str]:
     return listed
 
 
-def sort_key(row: Row, columns: Iterable[str]) -> tuple[tuple[int, Any], ...]:
-    """Orders numbers before text, and NaN last. Rows with equal keys form a group."""
+def sort_key(row: Row, columns: Sequence[str]) -> tuple[tuple[int, Any], ...]:
+    """Orders numbers before text, and NaN last."""
 
     def rank(value: Any) -> tuple[int, Any]:
         if not isinstance(value, numbers.Real):
@@ -37,6 +36,14 @@ def sort_key(row: Row, columns: Iterable[str]) -> tuple[tuple[int, Any], ...]:
         return (2, 0) if math.isnan(value) else (0, value)
 
     return tuple(rank(row.get(name)) for name in columns)
+
+
+def grouped(rows: Sequence[Row], columns: Sequence[str]) -> list[list[Row]]:
+    """The rows that agree in `columns`, in the order of those."""
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(sort_key(row, columns), []).append(row)
+    return [groups[key] for key in sorted(groups)]
 
 
 def _parse_condition(text: str, rows: Sequence[Row]) -> Callable[[Row], bool]:
@@ -63,10 +70,9 @@ def _parse_condition(text: str, rows: Sequence[Row]) -> Callable[[Row], bool]:
 def _add_speedups(rows: Sequence[Row], column: str, is_baseline: Callable[[Row], bool]) -> None:
     """Compares each row with the first baseline among `rows`."""
     timed = [row for row in rows if row["success"] and row["mean_ms"] > 0]
-    baseline = next(filter(is_baseline, timed), None)
-    for row in timed if baseline else ():
-        assert baseline is not None
-        row[column] = f"{baseline['mean_ms'] / row['mean_ms']:.2f}x"
+    if baseline := next(filter(is_baseline, timed), None):
+        for row in timed:
+            row[column] = f"{baseline['mean_ms'] / row['mean_ms']:.2f}x"
 
 
 def _cell(row: Row, column: str) -> str:
@@ -77,18 +83,11 @@ def _cell(row: Row, column: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def _render(blocks: Sequence[Sequence[Row]], columns: Sequence[str]) -> list[str]:
+def _render(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
     header = [name if name.isprintable() else repr(name) for name in columns]
-    cells = [[[_cell(row, name) for name in columns] for row in block] for block in blocks]
-    widths = [max(map(len, texts)) for texts in zip(header, *itertools.chain(*cells), strict=True)]
-
-    def line(texts: Sequence[str]) -> str:
-        return " | ".join(map(str.ljust, texts, widths)).rstrip()
-
-    lines = [line(header)]
-    for block in cells:
-        lines += ["-+-".join("-" * width for width in widths), *map(line, block)]
-    return lines
+    cells = [header, *([_cell(row, name) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [" | ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
 
 
 def format_table(
@@ -113,12 +112,8 @@ def format_table(
     grouping = check_columns(group_by, rows) or nesting[:-1]
     ordering = [*grouping, *check_columns(sort_by, rows), *nesting]
     rows = sorted(rows, key=lambda row: sort_key(row, ordering))
-    blocks = [list(same) for _, same in itertools.groupby(rows, lambda r: sort_key(r, grouping))]
-
     # Without groups, rows compete with those that were timed on the same inputs.
-    rivals: dict[Any, list[Row]] = {}
-    for row in rows:
-        rivals.setdefault(sort_key(row, grouping or keys[:-1]), []).append(row)
+    rivals = grouped(rows, grouping or keys[:-1])
 
     baselines: dict[str, Callable[[Row], bool]] = {}
     if compare_by is not None:
@@ -132,7 +127,7 @@ def format_table(
         if not matches:
             raise ValueError(f"No record is the baseline of column {column!r}; check its name.")
         # A single baseline, such as one label and backend, serves the whole table.
-        for group in rivals.values() if len(matches) > 1 or grouping else [rows]:
+        for group in rivals if len(matches) > 1 or grouping else [rows]:
             _add_speedups(group, column, is_baseline)
 
     columns = list(dict.fromkeys([*nesting, *keys, *TIMES]))
@@ -141,7 +136,7 @@ def format_table(
     columns += baselines
     if highlight_best:
         columns.append("best")
-        for group in rivals.values():
+        for group in rivals:
             if timed := [row for row in group if row["success"]]:
                 min(timed, key=lambda row: row["mean_ms"])["best"] = "*"
     failures = [
@@ -149,4 +144,4 @@ def format_table(
         for row in rows
         if row["error"]
     ]
-    return "\n".join([*_render(blocks, columns), *failures])
+    return "\n".join([*_render(rows, columns), *failures])
