@@ -1,8 +1,8 @@
 """BrainPy's `XLACustomOp`, on `XLACustomKernel`."""
 
+import functools
 import inspect
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ _serial = itertools.count()
 _BUILDER_NAMES = ("c", "ctx", "builder", "xla_builder")
 
 
-class XLACustomOp:
+class XLACustomOp(XLACustomKernel):
     """A JAX operation from one CPU kernel and one GPU kernel, as in `brainpy.math`.
 
     Kernels get `(*ins, *outs)` as arrays, 0-d for scalars, and fill the outputs. They get no
@@ -49,23 +49,19 @@ class XLACustomOp:
     ) -> None:
         from ranvier.compat import custom_op_kernels as kernels
 
-        self.name = f"XLACustomOp{next(_serial)}" if name is None else name
+        name = f"XLACustomOp{next(_serial)}" if name is None else name
         self.outs = outs
         self.cpu_kernel = cpu_kernel
         self.gpu_kernel = gpu_kernel
-        backends = {
-            platform: backend_of(kernel, self.name)
-            for platform, kernel, backend_of in (
-                ("cpu", cpu_kernel, kernels.cpu_backend),
-                ("gpu", gpu_kernel, kernels.gpu_backend),
-            )
-            if kernel is not None
-        }
         self._abstract_eval: Rule | None = None
-        self._operation = XLACustomKernel(self.name)
-        self.primitive = self._operation.primitive
+        backends = {}
+        if cpu_kernel is not None:
+            backends["cpu"] = kernels.cpu_backend(cpu_kernel, name)
+        if gpu_kernel is not None:
+            backends["gpu"] = kernels.gpu_backend(gpu_kernel, name)
+        super().__init__(name)
         for platform, (backend, generator) in backends.items():
-            self._def_backend(backend, platform, generator)
+            self.def_kernel(backend, platform, generator)
         if batching_translation is not None:
             self.def_batching_rule(batching_translation)
         if jvp_translation is not None:
@@ -88,9 +84,6 @@ class XLACustomOp:
         avals, _ = flatten_outs(outs, self.name)
         return list(self.primitive.call(arrays, outs=avals, **kwargs))
 
-    def _def_backend(self, backend: str, platform: str, generator: Callable[..., Any]) -> None:
-        self._operation.def_kernel(backend, platform, generator, asdefault=True)
-
     def def_abstract_eval(self, fun: Rule) -> None:
         """Sets `fun(*input_avals, **params)`, which gives the outputs in place of `outs`.
 
@@ -106,21 +99,9 @@ class XLACustomOp:
         self._abstract_eval = rule
         self.primitive.def_outputs(rule)
 
-    def def_batching_rule(self, fun: Rule) -> None:
-        """See `XLACustomKernel.def_batching_rule`."""
-        self._operation.def_batching_rule(fun)
-
-    def def_jvp_rule(self, fun: Rule) -> None:
-        """See `XLACustomKernel.def_jvp_rule`."""
-        self._operation.def_jvp_rule(fun)
-
     def defjvp(self, *jvp_rules: Rule | None) -> None:
         """Sets one derivative rule per input; see `ranvier.defjvp`."""
-        self._operation.def_jvp_rule2(*jvp_rules)
-
-    def def_transpose_rule(self, fun: Rule) -> None:
-        """See `XLACustomKernel.def_transpose_rule`."""
-        self._operation.def_transpose_rule(fun)
+        self.def_jvp_rule2(*jvp_rules)
 
     def def_mlir_lowering(self, platform: str, fun: Rule) -> None:
         """Replaces the platform's kernel by the lowering `fun(ctx, *ir_values, **params)`."""
@@ -136,7 +117,7 @@ class XLACustomOp:
         check_callable(fun, f"{self.name}: a rule")
         signature = inspect.signature(fun)
 
-        def translate(arrays: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        def translate(params: dict[str, Any], *arrays: Any) -> Any:
             try:
                 return fun(*arrays, **params)
             except Exception as error:
@@ -148,4 +129,6 @@ class XLACustomOp:
                     "def_mlir_lowering."
                 ) from error
 
-        self._def_backend("jax", platform, lambda **params: lambda *xs: translate(xs, params))
+        self.def_kernel(
+            "jax", platform, lambda **p: functools.partial(translate, p), asdefault=True
+        )
