@@ -153,8 +153,7 @@ def run(args: argparse.Namespace) -> int:
         if args.ms > RASTER_MS:
             raise UsageError(f"--plot: a raster holds at most {RASTER_MS} ms; lower --ms.")
     if args.scale > (most := getattr(module, "MAX_SCALE", 1)):
-        print(f"ranvier demo: --scale: {args.network} goes up to {most}.", file=sys.stderr)
-        return 2
+        raise UsageError(f"--scale: {args.network} goes up to {most}.")
     warmup_ms = getattr(module, "WARMUP_MS", 0) if args.warmup is None else args.warmup
     warmup = simulation.to_steps(warmup_ms, STEP_MS) if warmup_ms >= STEP_MS / 2 else 0
     steps = simulation.to_steps(args.ms, STEP_MS)

@@ -7,6 +7,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 import ranvier
+from ranvier._runtime.errors import UsageError
 
 _STAND_IN = Path(ranvier.__file__).parent / "compat" / "stand_in"
 
@@ -19,32 +20,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _obstacle(words: list[str], is_module: bool) -> str | None:
+def _check(words: list[str], is_module: bool) -> None:
     if not words:
-        return "name a script: ranvier run SCRIPT [ARGUMENT ...]"
+        raise UsageError("name a script: ranvier run SCRIPT [ARGUMENT ...]")
     script = Path(words[0])
     if not is_module and not script.exists():
-        return f"there is no file {words[0]!r}. For a module, put -m before its name."
+        raise UsageError(f"there is no file {words[0]!r}. For a module, put -m before its name.")
     # Python searches this folder before any other.
     first = Path() if is_module else script if script.is_dir() else script.resolve().parent
     spec = PathFinder.find_spec("brainevent", [str(first.resolve())])
     if spec is not None and spec.origin is not None:
-        return (
+        raise UsageError(
             f"the script would import {spec.origin}, which lies beside it. Move either, or begin "
             "the script with `import ranvier; ranvier.alias_as_brainevent()`."
         )
-    return None
 
 
 def run(args: argparse.Namespace) -> int:
-    """Becomes a new interpreter, and returns only if the script cannot start.
+    """Becomes a new interpreter.
 
     This one has imported JAX, too early for a script that sets JAX's environment variables.
     """
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
-    if obstacle := _obstacle(words, args.m):
-        print(f"ranvier run: {obstacle}", file=sys.stderr)
-        return 2
+    _check(words, args.m)
     path = os.pathsep.join(filter(None, [str(_STAND_IN), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m" if args.m else "--", *words]
     os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": path})
