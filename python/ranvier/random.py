@@ -11,7 +11,6 @@ with any number of threads; the indices of a row ascend. All take:
     repeats: whether a pair may be drawn more than once. Repeated entries add up.
 """
 
-import operator
 from typing import Any
 
 from ranvier._matrices.generated import engine
@@ -19,23 +18,12 @@ from ranvier._matrices.generated.generator import probability, seed_words
 from ranvier._matrices.stored.compressed import CSR, _as_floats
 from ranvier._matrices.stored.fixed import FixedNumPerPost, FixedNumPerPre
 from ranvier._product.structure import offset_dtype
-from ranvier._runtime.arguments import is_traced, matrix_shape
-from ranvier._runtime.errors import DTypeError
+from ranvier._runtime.arguments import is_traced, matrix_shape, whole
 
 __all__ = ["by_probability", "fixed_fan_in", "fixed_fan_out", "fixed_total"]
 
 # In the order of the engine's Rule.
 _RULES = ("by_probability", "fixed_fan_out", "fixed_fan_in", "fixed_total")
-
-
-def _count(where: str, count: Any) -> int:
-    try:
-        count = operator.index(count)
-    except TypeError as error:
-        raise DTypeError(f"{where}: count is {count!r}; expected an integer.") from error
-    if not 0 <= count < 2**63:
-        raise ValueError(f"{where}: count is {count}; expected 0 to 2**63 - 1.")
-    return count
 
 
 def _request(where: str, shape: Any, amount: Any, seed: Any, *flags: Any) -> tuple[Any, ...]:
@@ -44,10 +32,10 @@ def _request(where: str, shape: Any, amount: Any, seed: Any, *flags: Any) -> tup
     if is_traced(amount, seed):
         raise ValueError(f"{where}: an argument is traced. Build the matrix outside jit and vmap.")
     low, high = map(int, seed_words(where, seed))
-    by_chance = where == "by_probability"
-    prob, count = (
-        (float(probability(where, amount)), 0) if by_chance else (0, _count(where, amount))
-    )
+    if where == "by_probability":
+        prob, count = float(probability(where, amount)), 0
+    else:
+        prob, count = 0, whole(where, "count", amount, 0, 2**63 - 1)
     return _RULES.index(where), *shape, prob, count, high << 32 | low, *map(bool, flags)
 
 

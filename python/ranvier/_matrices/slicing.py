@@ -38,13 +38,16 @@ def positions(index: Any, size: int, axis: str = "row") -> Any:
     return array.astype(np.int64) % max(size, 1)
 
 
-def take_traced(
-    array: jax.Array,
+def take(
+    array: Any,
     key: tuple[Any, ...],
     axes: tuple[str, ...] = ("row", "column"),
     filling: Any = None,
-) -> jax.Array:
+) -> Any:
     """`array[key]`, with checks where JAX would clamp or fill. `axes` names the array's."""
+    if not is_traced(*key):
+        np.broadcast_to(False, array.shape)[key]  # NumPy refuses the index, if it is bad.
+        return array[key]
     checked, axis = [], 0
     for position, part in enumerate(key):
         if part is Ellipsis:
@@ -54,7 +57,7 @@ def take_traced(
                 part = positions(part, array.shape[axis], axes[axis])
             axis += 1
         checked.append(part)
-    return array.at[tuple(checked)].get(mode="fill", fill_value=filling)
+    return jnp.asarray(array).at[tuple(checked)].get(mode="fill", fill_value=filling)
 
 
 def _rows(matrix: DataRepresentation, rows: Any) -> Any:

@@ -1,10 +1,12 @@
 """Checks and conversions of users' arguments. `where` names the operation in errors."""
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ranvier._runtime import units
 from ranvier._runtime.errors import DTypeError, ShapeError
@@ -35,6 +37,32 @@ def as_array(value: Any) -> Array:
 def split_array(value: Any) -> tuple[Array, units.Unit]:
     plain, unit = units.split(value)
     return as_array(plain), unit
+
+
+def whole(where: str, name: str, value: Any, least: int, most: int) -> int:
+    """A concrete integer from `least` to `most`."""
+    try:
+        number = operator.index(value)
+    except TypeError as error:
+        raise DTypeError(
+            f"{where}: {name} is {value!r}; expected one integer that is not traced."
+        ) from error
+    if not least <= number <= most:
+        raise ValueError(f"{where}: {name} is {number}; expected {least} to {most}.")
+    return number
+
+
+def loop_length(where: str, xs: Iterable[Any], length: Any, most: int) -> int:
+    """The steps of a scan: the first axis of each of `xs`, and `length` unless it is None."""
+    lengths = {np.shape(x)[:1] for x in xs}
+    if length is not None:
+        lengths.add((whole(where, "length", length, 0, most),))
+    if len(lengths) != 1 or () in lengths:
+        raise ShapeError(
+            f"{where}: length and the first axes of xs are {sorted(lengths)}; expected one number "
+            "of steps."
+        )
+    return lengths.pop()[0]
 
 
 def matrix_shape(where: str, shape: Any) -> tuple[int, int]:

@@ -1,7 +1,5 @@
 """Ranvier's exceptions and warnings."""
 
-from typing import Any
-
 __all__ = [
     "BenchmarkDataFnNotProvidedError",
     "BrainEventError",
@@ -75,12 +73,13 @@ class KernelCompilationError(KernelError):
     """A kernel could not be generated or compiled."""
 
 
-class _ToolReport:
+class _ToolReport(Exception):
     """Keeps what a tool was asked and what it answered, and shows both after the message."""
 
-    args: tuple[Any, ...]
-
-    def _keep(self, compiler_output: str, command: str, stage: str) -> None:
+    def __init__(
+        self, message: str, *, compiler_output: str = "", command: str = "", stage: str = ""
+    ) -> None:
+        super().__init__(message)
         self.compiler_output = compiler_output
         self.command = command
         self.stage = stage
@@ -100,8 +99,7 @@ class CompilationError(_ToolReport, KernelCompilationError):
     def __init__(
         self, message: str, compiler_output: str = "", command: str = "", stage: str = "compile"
     ) -> None:
-        super().__init__(message)
-        self._keep(compiler_output, command, stage)
+        super().__init__(message, compiler_output=compiler_output, command=command, stage=stage)
 
 
 class HostCompilerIncompatibleError(CompilationError):
@@ -130,12 +128,6 @@ class GpuArchDetectionError(KernelToolchainError):
 
 class UnsupportedArchError(_ToolReport, KernelToolchainError):
     """The compiler cannot build for the GPU architecture."""
-
-    def __init__(
-        self, message: str, *, compiler_output: str = "", command: str = "", stage: str = ""
-    ) -> None:
-        super().__init__(message)
-        self._keep(compiler_output, command, stage)
 
 
 class PerformanceWarning(UserWarning):

@@ -100,6 +100,12 @@ def ffi_target(symbol: str, platform: str) -> str:
     return symbol
 
 
+def ffi_call(platform: str, name: str, results: Any, aliases: Any = None) -> Callable[..., Any]:
+    """`jax.ffi.ffi_call` of the handler that `HANDLERS` has for "cpu" or "cuda" under `name`."""
+    target = ffi_target(f"ranvier_{platform}_{name}", platform.replace("cuda", "CUDA"))
+    return jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
+
+
 def register_handlers() -> None:
     """Makes every handler known, for programs that were traced in another process.
 

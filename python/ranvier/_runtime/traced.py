@@ -63,8 +63,7 @@ def _trace(
 ) -> list[Array]:
     if platform != "cpu":
         return [is_good]
-    target = native.ffi_target("ranvier_cpu_check", "cpu")
-    call = jax.ffi.ffi_call(target, jax.ShapeDtypeStruct(is_good.shape, bool))
+    call = native.ffi_call("cpu", "check", jax.ShapeDtypeStruct(is_good.shape, bool))
     with jax.enable_x64():  # No type may be narrowed now.
         return [call(is_good, values, trial_size=np.array([trial_size], np.int64), **text)]
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad, batching
 
-from ranvier._runtime import backends, native, trials
+from ranvier._runtime import backends, cuda, native, trials
 from ranvier._runtime.primitive import KernelPrimitive
 from ranvier.layout import _plain
 from ranvier.layout._errors import Unsupported
@@ -78,12 +78,9 @@ def _trace(platform: str | None, *arrays: jax.Array, problem: Problem) -> Sequen
     assert platform is not None
     fields = problem.fields([x.shape for x in arrays], dtype)
     if platform == "cuda":
-        from ranvier._runtime import cuda
-
         _prepare(fields.ctypes.data, fields.size, cuda.unavailable_reason() is None)
-    target = native.ffi_target(f"ranvier_{platform}_layout", platform.replace("cuda", "CUDA"))
     aliases = {0: 0} if problem.op == Op.WRITE_SLICE and not problem.backward else None
-    return jax.ffi.ffi_call(target, results, input_output_aliases=aliases)(*arrays, problem=fields)
+    return native.ffi_call(platform, "layout", results, aliases)(*arrays, problem=fields)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, problem: Problem) -> tuple[Any, Any]:

@@ -57,8 +57,7 @@ def call(
         scratch = prepare_cuda(kernel, fields)
         if kernel == "linear_scan":  # Its handler takes this result even if it needs none of it.
             results.append(jax.ShapeDtypeStruct((max(scratch, 1),), dtype))
-    target = native.ffi_target(f"ranvier_{platform}_{kernel}", platform.replace("cuda", "CUDA"))
-    run = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
+    run = native.ffi_call(platform, kernel, results, aliases)
     values = run(*args, signature=np.array(fields, np.int64))
     return list(values[: len(outs)])
 

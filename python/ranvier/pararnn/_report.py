@@ -40,7 +40,7 @@ def _trace(
 ) -> list[Array]:
     like = jax.ShapeDtypeStruct(faults.shape, faults.dtype)
     if platform == "cpu":
-        call = jax.ffi.ffi_call(native.ffi_target("ranvier_cpu_require", "cpu"), like)
+        call = native.ffi_call("cpu", "require", like)
         return [call(faults, message=message, action="raise" if error else "print")]
     # A callback runs on one device only, so with several it must not raise.
     error = error if jax.device_count() == 1 else None

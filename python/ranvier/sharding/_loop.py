@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._product import packing
-from ranvier._runtime.arguments import MAX_NEURONS
+from ranvier._runtime.arguments import MAX_NEURONS, loop_length, whole
 from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.sharding import _exchange
 from ranvier.sharding._control import scan_to_fuse
 from ranvier.sharding._neurons import Partition, ShardedArray
 from ranvier.sharding._shards import mapped, only_partition
-from ranvier.simulation._time import whole
 
 
 def silence(neurons: int, delay: int = 1, dtype: Any = bool) -> jax.Array:
@@ -85,12 +84,8 @@ def scan(
             f"{where}: packed=True takes bool spikes, but {flying.dtype} is in flight."
         )
     inputs = jax.tree.leaves(xs, is_leaf=lambda x: isinstance(x, ShardedArray))
-    lengths: set[Any] = {np.shape(x)[0] if np.shape(x) else None for x in inputs}
-    if length is not None:
-        lengths.add(whole(where, "length", length, 0, 2**31 - 1))
-    if len(lengths) != 1 or None in lengths:
-        raise ShapeError(f"{where}: length and the first axes of xs are {lengths}; expected one.")
-    run = _Run(step, neurons, lengths.pop(), bool(packed), bool(fuse), bool(fallback))
+    length = loop_length(where, inputs, length, 2**31 - 1)
+    run = _Run(step, neurons, length, bool(packed), bool(fuse), bool(fallback))
     with jax.disable_jit(False):
         return _scan(run, params, state, flying, xs)
 

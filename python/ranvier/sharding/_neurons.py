@@ -11,10 +11,9 @@ import jax
 import numpy as np
 
 from ranvier._runtime import units
-from ranvier._runtime.arguments import MAX_NEURONS, is_traced
+from ranvier._runtime.arguments import MAX_NEURONS, is_traced, whole
 from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.sharding._places import Extent, Kind, Place, gathered, guarded, taken
-from ranvier.simulation._time import whole
 
 Over = Any  # A Partition, a mesh of one axis, or a number of devices.
 

@@ -210,23 +210,13 @@ def _restore(folder: Path, manifest: dict[str, Any], neurons: Partition, entry: 
             file = read(device)
             post = file["indices"] + np.int32(bounds[device])
             own = (post >= first) & (post < end)
-            named = {k: file[k] for k in ("weights", "delays") if k in file}
-            found.append(
-                {
-                    k: x[own]
-                    for k, x in ({"pre": rows_of(file["indptr"]), "post": post} | named).items()
-                }
-            )
+            arrays = {"pre": rows_of(file["indptr"]), "post": post}
+            arrays |= {name: file[name] for name in ("weights", "delays") if name in file}
+            found.append({name: array[own] for name, array in arrays.items()})
         joined = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
-        weights = units.restore(
-            narrowed(joined.get("weights", entry["shared_weight"])), entry["unit"]
-        )
-        return (
-            joined["pre"],
-            joined["post"],
-            weights,
-            *([joined["delays"]] if "delays" in joined else []),
-        )
+        weights = narrowed(joined.get("weights", entry["shared_weight"]))
+        delays = [joined["delays"]] if "delays" in joined else []
+        return joined["pre"], joined["post"], units.restore(weights, entry["unit"]), *delays
 
     if entry["kind"] == "array":
         return neurons.build(values)

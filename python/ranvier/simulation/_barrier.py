@@ -19,10 +19,9 @@ def _trace(platform: str | None, *arrays: jax.Array) -> Sequence[jax.Array]:
     if platform != "cpu" or jax.__version_info__ >= (0, 12):
         return jax.lax.optimization_barrier(arrays)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
-    target = native.ffi_target("ranvier_cpu_barrier", "cpu")
     aliases = {k: k for k in range(len(arrays))}
     with jax.enable_x64():  # No type may be narrowed now.
-        return jax.ffi.ffi_call(target, results, input_output_aliases=aliases)(*arrays)
+        return native.ffi_call("cpu", "barrier", results, aliases)(*arrays)
 
 
 def _batch(arrays: Sequence[Any], axes: Sequence[Any]) -> tuple[Any, Any]:

@@ -11,10 +11,10 @@ from jax.extend.random import threefry2x32_p
 from ranvier._matrices.generated.generator import seed_words
 from ranvier._product import structure
 from ranvier._runtime import placement, traced, units
-from ranvier._runtime.arguments import MAX_NEURONS, as_array, check_shape, is_traced
+from ranvier._runtime.arguments import MAX_NEURONS, as_array, check_shape, is_traced, whole
 from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.simulation import _draws
-from ranvier.simulation._time import Clock, whole
+from ranvier.simulation._time import Clock
 
 _MOST_MEAN = 2.0**40
 # A known mean is taken to be at most one of these, so that changing it seldom changes the program.

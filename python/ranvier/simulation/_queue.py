@@ -21,11 +21,11 @@ from ranvier._runtime.arguments import (
     check_shape,
     is_traced,
     split_array,
+    whole,
 )
 from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.simulation._barrier import barrier
 from ranvier.simulation._state import state_class, static
-from ranvier.simulation._time import whole
 
 
 def _plain(where: str, name: str, value: Any) -> jax.Array:

@@ -12,10 +12,9 @@ from ranvier._matrices import slicing
 from ranvier._matrices.events.arrays import unwrap
 from ranvier._matrices.events.packed import bitpack
 from ranvier._product import structure
-from ranvier._runtime.arguments import is_traced, split_array
+from ranvier._runtime.arguments import is_traced, split_array, whole
 from ranvier._runtime.errors import ShapeError
 from ranvier.simulation._state import state_class, static
-from ranvier.simulation._time import whole
 
 # How many words are unpacked at once.
 _BLOCK_WORDS = 2**18
@@ -39,12 +38,8 @@ class Recording:
         leading = index if isinstance(index, tuple) else (index,)
         rest = () if any(part is ... for part in leading) else (...,)
         key = *leading, *rest, slice(None)
-        if is_traced(*key):
-            axes = ("recording's",) * self.words.ndim
-            words = slicing.take_traced(jax.numpy.asarray(self.words), key, axes, filling=0)
-            return type(self)(words, self.neurons)
-        np.broadcast_to(False, self.words.shape)[key]  # Refuses an index that JAX would clamp.
-        return type(self)(self.words[key], self.neurons)
+        axes = ("recording's",) * self.words.ndim
+        return type(self)(slicing.take(self.words, key, axes, filling=0), self.neurons)
 
     def __len__(self) -> int:
         """The length of the first axis: the steps, unless vmap is around the loop."""

@@ -11,12 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._fuse.scan import Step, fused_scan
-from ranvier._runtime.arguments import is_traced
-from ranvier._runtime.errors import ShapeError
+from ranvier._runtime.arguments import is_traced, loop_length, whole
 from ranvier._runtime.progress import bar
 from ranvier.simulation._closure import open_step
 from ranvier.simulation._queue import Queue
-from ranvier.simulation._time import whole
 
 # A chunk visits about this many elements of state, which takes some tenths of a second.
 _CHUNK_ELEMENTS = 2 * 10**9
@@ -37,18 +35,6 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"after {self.steps:,} steps. This exception's .state and .outputs hold the result."
-
-
-def _length(xs: Any, length: Any) -> int:
-    lengths = {np.shape(x)[:1] for x in jax.tree.leaves(xs)}
-    if length is not None:
-        lengths.add((whole("run", "length", length, 0, 2**63 - 1),))
-    if len(lengths) != 1 or () in lengths:
-        raise ShapeError(
-            f"run: length and the first axes of xs are {sorted(lengths)}; expected one number of "
-            "steps."
-        )
-    return lengths.pop()[0]
 
 
 def _bytes(tree: Any) -> int:
@@ -148,7 +134,7 @@ def run(
     Raises:
         Interrupted: on Ctrl-C. It holds the state and the outputs so far.
     """
-    length = _length(xs, length)
+    length = loop_length("run", jax.tree.leaves(xs), length, 2**63 - 1)
     state = jax.tree.map(jnp.asarray, init)
     x = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x), weak_type=_is_weak(x)), xs

@@ -1,6 +1,5 @@
 """Time, in whole steps."""
 
-import operator
 from typing import Any, Self
 
 import jax
@@ -8,26 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._runtime import units
-from ranvier._runtime.arguments import as_array, is_traced
-from ranvier._runtime.errors import DTypeError
+from ranvier._runtime.arguments import as_array, is_traced, whole
 from ranvier.simulation._state import state_class
 
 _INT32_MAX = 2**31 - 1
 # In steps. 0.15 / 0.1 is just below 1.5, and further below if 0.15 was ever a float32.
 _SLACK = 1e-4
-
-
-def whole(where: str, name: str, value: Any, least: int, most: int) -> int:
-    """A concrete integer from `least` to `most`."""
-    try:
-        number = operator.index(value)
-    except TypeError as error:
-        raise DTypeError(
-            f"{where}: {name} is {value!r}; expected one integer that is not traced."
-        ) from error
-    if not least <= number <= most:
-        raise ValueError(f"{where}: {name} is {number}; expected {least} to {most}.")
-    return number
 
 
 def to_steps(time: Any, dt: Any) -> Any:

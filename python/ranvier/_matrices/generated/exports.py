@@ -36,10 +36,7 @@ def _trace(
     if backends.runs_natively(platform, backend):
         if platform == "cuda":
             cuda.prepare_generated_dense(kind, generator.size // 3, *shape)
-        symbol = f"ranvier_{platform}_generated_dense"
-        call = jax.ffi.ffi_call(
-            native.ffi_target(symbol, platform.replace("cuda", "CUDA")), results
-        )
+        call = native.ffi_call(platform, "generated_dense", results)
         return call(generator, weight_kind=np.array([kind], np.int64))
     from ranvier._product.plain_generated import dense_draws
 

@@ -15,7 +15,7 @@ from ranvier._matrices.stored.coordinate import COO
 from ranvier._product import checked
 from ranvier._product.spec import Operand, Reading
 from ranvier._runtime import units
-from ranvier._runtime.arguments import check_shape, is_traced, split_array
+from ranvier._runtime.arguments import check_shape, split_array
 from ranvier._runtime.errors import ShapeError
 from ranvier._runtime.pytree import public_pytree
 
@@ -124,10 +124,7 @@ class Dense(DataRepresentation):
     def __getitem__(self, index: Any) -> Any:
         parts = index if isinstance(index, tuple) else (index,)
         key = tuple(np.asarray(part) if isinstance(part, list) else part for part in parts)
-        if is_traced(*key):
-            return units.linear(lambda data: slicing.take_traced(data, key), self.data)
-        np.broadcast_to(False, self.shape)[key]  # Refuses an index that JAX would clamp.
-        return self.data[key]
+        return units.linear(lambda data: slicing.take(data, key), self.data)
 
     def slice_rows(self, index: Any) -> Self:
         """The matrix of some rows, chosen by an int, a list, an array or a slice."""

@@ -38,13 +38,10 @@ _INDEX_ARRAYS = {
 def unpack(where: str, names: Sequence[str], first: Any, *rest: Any) -> Sequence[Any]:
     """A constructor's arrays, which may come as one tuple."""
     arrays = first if all(array is None for array in rest) else (first, *rest)
-    if not isinstance(arrays, tuple | list) or len(arrays) != len(names) or _any_none(arrays):
+    is_whole = isinstance(arrays, tuple | list) and len(arrays) == len(names)
+    if not is_whole or any(array is None for array in arrays):
         raise ShapeError(f"{where} takes {', '.join(names)}: as arguments, or as one tuple.")
     return arrays
-
-
-def _any_none(arrays: Sequence[Any]) -> bool:
-    return any(array is None for array in arrays)
 
 
 class StoredMatrix(DataRepresentation):
