@@ -17,5 +17,8 @@ list(FILTER cold_sources EXCLUDE REGEX
   "/(toolchain/(hash|cuda_driver)|kernel/kernel|fuse/cpu/(loop|run|tally|team)|layout/cpu)\\.cc$")
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
 
+# These kernels are vectorised and unrolled by hand; -O3 would only multiply their code.
+set_source_files_properties(src/cpu/dense/products.cc PROPERTIES COMPILE_OPTIONS -O2)
+
 # GCC vectorises the nonlinearities' choices only if it may ignore traps.
 set_source_files_properties(src/pararnn/cpu.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

@@ -121,6 +121,10 @@ struct Product {
   /// event touches then need not be read.
   bool is_clipped = false;
 
+  /// A promise that no weight is infinite or NaN; see `cpu::all_finite`. A dense product can then
+  /// skip the zeros among its values without reading their rows. It changes no result.
+  bool has_finite_weights = false;
+
   /// Optional, for a push or pull of values that does not accumulate: a bool for each element of
   /// the result. An element whose flag is false may be set to 0 instead of being computed.
   ArrayRef wanted;
@@ -153,6 +157,9 @@ size_t scratch_bytes(const Product& product);
 /// Computes the product. Throws InvalidArgument, naming its position and value, for a bad index
 /// or offset in a row that is read. `executor` may be null; it never changes the result.
 void run(const Product& product, std::span<std::byte> scratch, Executor* executor = nullptr);
+
+/// Whether none of `count` elements is infinite or NaN.
+bool all_finite(const void* data, DType dtype, int64_t count, Executor* executor = nullptr);
 
 }  // namespace cpu
 }  // namespace ranvier

@@ -2,8 +2,8 @@
 #include "ranvier/product.h"
 #include "cpu/any_rows.h"
 #include "cpu/coordinate.h"
+#include "cpu/dense/products.h"
 #include "cpu/plasticity.h"
-#include "ranvier/cpu/dense.h"
 #include "ranvier/cpu/pull.h"
 #include "ranvier/cpu/push.h"
 
@@ -44,14 +44,15 @@ template <class Sum>
 size_t scratch_for(const Product& product) {
   const Group group(product, 0);
   const MatrixRef& matrix = product.matrix;
+  if (matrix.format == Format::kDense) {
+    return DenseProducts<Sum>::scratch_bytes(product, group.by_row, group.by_col);
+  }
   if (product.primitive == Primitive::kPerSynapse) {
     return Factors<Sum>::scratch_bytes(group.by_row, group.by_col) +
-           ActiveMask::scratch_bytes(group.by_row.shape) +
-           (matrix.format == Format::kDense ? bytes_for<int32_t>(matrix.cols) : 0);
+           ActiveMask::scratch_bytes(group.by_row.shape);
   }
   const bool is_push = product.primitive == Primitive::kPush;
   const Input& x = is_push ? group.by_row : group.by_col;
-  if (matrix.format == Format::kDense) return ActiveMask::scratch_bytes(x.shape);
   if (matrix.format == Format::kCoordinate) {
     return coordinate_scratch_bytes<Sum>(matrix.entries, x, group.sink);
   }
@@ -103,7 +104,7 @@ void run_per_synapse(const Product& product, const Group& group, const void* bou
                      const Resources& resources) {
   const auto& [matrix, x, y, unused, result] = group;
   if (matrix.format == Format::kDense) {
-    per_synapse_dense<Sum>(x, y, result, resources);
+    DenseProducts<Sum>::per_synapse(x, y, result, resources);
   } else if (matrix.format == Format::kCoordinate) {
     per_coordinate<Sum>(matrix, x, y, result, resources);
   } else if (is_plasticity<Sum>(product)) {
@@ -133,17 +134,17 @@ void run_group(const Product& product, int64_t index, const Resources& resources
   }
   const bool is_push = product.primitive == Primitive::kPush;
   const Input& x = is_push ? group.by_row : group.by_col;
+  const void* wanted = product.wanted.present() ? product.wanted.of_group(index) : nullptr;
   ActiveList list;
   if (product.active_rows.present()) {
     list = {static_cast<const int32_t*>(product.active_rows.of_group(index)),
             *static_cast<const int32_t*>(product.active_count.of_group(index))};
   }
   if (matrix.format == Format::kDense) {
-    visit_floating(matrix.weights.dtype, [&]<class T>(TypeTag<T>) {
-      const T* weights = static_cast<const T*>(matrix.weights.data);
-      if (is_push) return push_dense<Sum>(weights, x, list, group.sink, resources);
-      pull_dense<Sum>(weights, x, group.sink, resources);
-    });
+    const DenseWeights weights{matrix.weights.data, matrix.weights.dtype,
+                               product.has_finite_weights};
+    if (is_push) return DenseProducts<Sum>::push(weights, x, list, group.sink, resources);
+    DenseProducts<Sum>::pull(weights, x, wanted, group.sink, resources);
   } else if (matrix.format == Format::kCoordinate) {
     propagate<Sum>(matrix, product.primitive, x, list, group.sink, resources);
   } else if (is_push) {

@@ -61,8 +61,7 @@ template <class Sum>
 Tiles<Sum> stage(const Input& input, int lanes, Resources& resources) {
   const VectorShape& shape = input.shape;
   const int64_t count = ceil_div<int64_t>(shape.batch, lanes);
-  if (input.dtype == dtype_of<Sum>() && !is_binary(input.reading) && lanes == 1 &&
-      shape.neuron_stride() == 1) {
+  if (is_staged<Sum>(input, lanes)) {
     return {static_cast<const Sum*>(input.data), lanes, shape.size, count};
   }
   Sum* data = resources.take<Sum>(count * lanes * shape.size);

@@ -30,7 +30,10 @@ struct Recipe {
   DType index = DType::kInt32, offset = DType::kInt32, weight = DType::kFloat32;
   DType event = DType::kBool, value = DType::kFloat32, result = DType::kFloat32;
   bool permuted = false, listed = false, accumulate = false, bounded = false;
-  int64_t slots = 0;  ///< If set, entries have delays, and the matrix `slots * cols` columns.
+  double value_activity = 1;  ///< The share of values that are drawn; the others are 0.
+  double wanted = -1;         ///< If not negative, the share of results that are wanted.
+  int infinities = 0;  ///< How many weights, and values of each operand, are infinite or NaN.
+  int64_t slots = 0;   ///< If set, entries have delays, and the matrix `slots * cols` columns.
 };
 
 class Case {
@@ -58,6 +61,11 @@ class Case {
     if (r.primitive != Primitive::kPush) product.by_col = operand(y_, matrix.cols, r.col_reading);
     if (r.listed) list_active_rows();
     if (r.bounded) product.bounds = store({{-1, 1.5}}, r.result);
+    if (r.wanted >= 0) {
+      wanted_ = draw_groups(product.result_size(), [&] { return happens(r.wanted) ? 1 : 0; });
+      product.wanted = store(wanted_, DType::kBool);
+    }
+    if (r.infinities > 0) draw_infinities();
     Values initial(r.groups * product.result_size());
     for (double& value : initial) value = r.accumulate ? number() : NAN;
     product.result = const_cast<void*>(store({initial}, r.result).data);
@@ -75,7 +83,11 @@ class Case {
         return std::pair(convert<double>(static_cast<const T*>(product.result)[i]),
                          convert<double>(convert<T>(expected_[i])));
       });
-      if (got == want) continue;
+      if (got == want || (std::isnan(got) && std::isnan(want))) continue;
+      const auto size = static_cast<size_t>(product.result_size());
+      if (got == 0 && !wanted_.empty() &&
+          of(wanted_, static_cast<int64_t>(i / size))[i % size] == 0)
+        continue;
       std::ostringstream text;
       text << "result[" << i << "] is " << got << ", not " << want;
       return text.str();
@@ -99,6 +111,7 @@ class Case {
     return arrays[arrays.size() == 1 ? 0 : group];
   }
   int64_t below(int64_t n) { return static_cast<int64_t>(random_() % static_cast<uint64_t>(n)); }
+  bool happens(double chance) { return static_cast<double>(below(10000)) < chance * 10000; }
   double number() { return static_cast<double>(below(17) - 8) / 4; }
 
   template <class Draw>
@@ -172,8 +185,9 @@ class Case {
     const DType dtype = reading == Reading::kValues ? r.value : r.event;
     const bool has_sign = dtype < DType::kUInt8;
     Groups raw = draw_groups(size * r.batch, [&]() -> double {
-      if (reading == Reading::kValues) return number();
-      if (static_cast<double>(below(10000)) < r.activity * 10000) {
+      if (reading == Reading::kValues)
+        return r.value_activity >= 1 || happens(r.value_activity) ? number() : 0;
+      if (happens(r.activity)) {
         if (is_floating(dtype) && reading == Reading::kEvents && below(8) == 0) return NAN;
         if (has_sign && below(4) == 0) return -1;
         return dtype == DType::kBool ? 1 : static_cast<double>(1 + below(3));
@@ -201,6 +215,20 @@ class Case {
       }
     }
     return {store(raw, DType::kUInt32), reading};
+  }
+
+  void draw_infinities() {
+    const auto spoil = [&](Groups& meaning, const ArrayRef& array) {
+      if (!is_floating(array.dtype) || meaning[0].empty()) return;
+      for (int64_t k = below(recipe_.infinities + 1); k > 0; --k) {
+        const int64_t position = below(static_cast<int64_t>(meaning[0].size()));
+        meaning[0][position] = k % 3 == 0 ? NAN : k % 3 == 1 ? INFINITY : -INFINITY;
+        poke(array, position, meaning[0][position]);
+      }
+    };
+    spoil(weights_, product.matrix.weights);
+    if (!is_binary(recipe_.row_reading) && !recipe_.listed) spoil(x_, product.by_row.array);
+    if (!is_binary(recipe_.col_reading)) spoil(y_, product.by_col.array);
   }
 
   /// Lists a random half of the rows; the others fall silent.
@@ -235,6 +263,9 @@ class Case {
         for (int64_t b = 0; b < r.batch; ++b) {
           const int64_t i = product.row_shape().offset(b, static_cast<int64_t>(row_of_[p]));
           const int64_t j = product.col_shape().offset(b, col);
+          // A silent event adds nothing, whatever it is multiplied by.
+          if (!x_.empty() && is_sparse(r.row_reading) && of(x_, g)[i] == 0) continue;
+          if (!y_.empty() && is_sparse(r.col_reading) && of(y_, g)[j] == 0) continue;
           if (r.primitive == Primitive::kPerSynapse) {
             out[place] += of(x_, g)[i] * of(y_, g)[j];
             continue;
@@ -252,7 +283,7 @@ class Case {
   std::mt19937_64 random_;
   std::deque<std::vector<std::byte>> memory_;
   Values row_of_, place_, expected_;
-  Groups col_of_, weights_, x_, y_, delays_, step_;
+  Groups col_of_, weights_, x_, y_, delays_, step_, wanted_;
 };
 
 /// Any recipe that `check_description` accepts, with sizes around the edges of words and warps.

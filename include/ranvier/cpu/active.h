@@ -87,4 +87,11 @@ struct ActiveMask {
 /// Under `Reading::kValues`, every element is active.
 ActiveMask find_active(const Input& input, const ActiveList& list, Resources& resources);
 
+/// The same turned round: for each neuron, the vectors in which it is active.
+ActiveMask find_active_vectors(const Input& input, Resources& resources);
+
+inline size_t active_vectors_bytes(const VectorShape& shape) {
+  return ActiveMask::scratch_bytes(shape) + ActiveMask::scratch_bytes({shape.batch, shape.size});
+}
+
 }  // namespace ranvier::cpu::detail

@@ -53,8 +53,8 @@ struct Resources {
   /// of `work`. For work whose result does not depend on where it is cut.
   template <class Body>
   void for_ranges(int64_t count, int64_t work, int64_t grain, const Body& body) const {
-    const int64_t most = executor == nullptr ? 1 : kMaxTasks;
-    const int64_t tasks = std::min(count, std::clamp<int64_t>(work / grain, 1, most));
+    const int64_t most = executor == nullptr ? 1 : std::clamp<int64_t>(work / grain, 1, kMaxTasks);
+    const int64_t tasks = std::min(count, most);
     parallel_for(executor, tasks,
                  [&](int64_t task) { body(count * task / tasks, count * (task + 1) / tasks); });
   }

@@ -46,6 +46,13 @@ struct Tiles {
   }
 };
 
+/// Whether an input is in tiles already.
+template <class Sum>
+bool is_staged(const Input& input, int lanes) {
+  return input.dtype == dtype_of<Sum>() && !is_binary(input.reading) && lanes == 1 &&
+         input.shape.neuron_stride() == 1;
+}
+
 /// What each element counts as, in tiles. The input is used in place if it has that form already.
 template <class Sum>
 Tiles<Sum> stage(const Input& input, int lanes, Resources& resources);

@@ -61,4 +61,61 @@ inline constexpr int64_t kMostTiledNeurons = 1 << 18;
 /// active, and whole tiles otherwise.
 inline constexpr int64_t kSparseBatchRatio = 12;
 
+/// A square of 64 x 64 bits is transposed bit by bit if it has at most this many set.
+inline constexpr int64_t kBitsTurnedSingly = 24;
+
+// Dense matrices. Timings are of float32 on one core of an AMD EPYC (Zen 3, AVX2).
+
+/// The least work that is worth another thread, in multiply-adds of a register-blocked kernel.
+inline constexpr int64_t kTaskMultiplies = 1 << 19;
+inline constexpr int64_t kDenseTasksPerThread = 4;
+
+/// What stays in the L1 cache, and in L2, beside the other operands.
+inline constexpr int64_t kDenseNearBytes = 16 << 10;
+inline constexpr int64_t kDenseCachedBytes = 256 << 10;
+
+/// A packed panel has this many rows of this many bytes. It lies on the stack.
+inline constexpr int64_t kDenseDepth = 192;
+inline constexpr int64_t kDenseBlockBytes = 1024;
+inline constexpr int64_t kPackedBlockRows = 1024;
+
+/// Tiles pack their panels for at least this many rows of the result.
+inline constexpr int64_t kPackedRows = 24;
+
+/// Lists pack them if each row is read this often, and one in kPackedSparsity terms is listed.
+inline constexpr int64_t kPackedUses = 4;
+inline constexpr int64_t kPackedSparsity = 25;
+
+/// The sizes of panels and blocks that are read in place.
+inline constexpr int64_t kUnpackedDepth = 32;
+inline constexpr int64_t kUnpackedBlockBytes = 8192;
+inline constexpr int64_t kUnpackedBlockRows = 1024;
+
+/// Long rows that come from beyond L2 are added this many at a time, for the prefetcher's sake.
+inline constexpr int64_t kDenseStreams = 8;
+
+/// The cycles that it takes to list a term; to add 32 bytes of it from a list, and in a tile; and
+/// to store an element of a transposed result.
+inline constexpr double kListedTermCycles = 4;
+inline constexpr double kListedRegisterCycles = 2;
+inline constexpr double kTiledRegisterCycles = 0.7;
+inline constexpr double kTurnedElementCycles = 2;
+
+/// An accumulating per-synapse product adds its terms one at a time, up to this many a row.
+inline constexpr int64_t kSingleTermsPerRow = 2;
+
+/// Dot products are taken in pieces of this length, so that four rows stay in L1.
+inline constexpr int64_t kDotPieceBytes = 2048;
+
+/// This many vectors pass each row at a time. Pieces are copied for at least kPackedVectors.
+inline constexpr int64_t kDotVectors = 96;
+inline constexpr int64_t kPackedVectors = 24;
+
+/// Picking one weight for an event takes as long as a dot product of this many bytes.
+inline constexpr int64_t kPickedColumnBytes = 100;
+
+/// A pull computes only the wanted results if they are under this share, and rows are this long.
+inline constexpr double kMostWanted = 0.35;
+inline constexpr int64_t kLeastWantedLength = 48;
+
 }  // namespace ranvier::cpu::detail

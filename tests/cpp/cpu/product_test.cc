@@ -6,6 +6,7 @@
 #include "ranvier/cpu/thread_pool.h"
 #include "ranvier/error.h"
 #include "reference.h"
+#include "run.h"
 
 namespace ranvier {
 namespace {
@@ -13,20 +14,11 @@ namespace {
 using testing::Case;
 using ::testing::HasSubstr;
 using testing::Recipe;
+using testing::result_bytes;
+using testing::run;
 using ::testing::ThrowsMessage;
 
 constexpr Primitive kPrimitives[] = {Primitive::kPush, Primitive::kPull, Primitive::kPerSynapse};
-
-/// Runs with exactly the scratch memory asked for, full of junk.
-void run(const Product& product, cpu::Executor* executor = nullptr) {
-  std::vector<std::byte> scratch(cpu::scratch_bytes(product), std::byte{0xff});
-  cpu::run(product, scratch, executor);
-}
-
-std::vector<std::byte> result_bytes(const Product& product) {
-  const auto* bytes = static_cast<const std::byte*>(product.result);
-  return {bytes, bytes + product.groups * product.result_size() * size_of(product.result_dtype)};
-}
 
 TEST(CpuProduct, MatchesTheDefinitionOnEveryInstructionSet) {
   for (uint64_t seed = 0; seed < 3000; ++seed) {

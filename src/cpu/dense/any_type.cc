@@ -1,11 +1,8 @@
-// Products of events with a dense, row-major matrix. It has no indices to read, so its kernels work
-// on whole stretches of columns.
-#pragma once
-
-#include "ranvier/cpu/active.h"
-#include "ranvier/cpu/per_synapse.h"
+// Dense products for weights of any floating-point type, which are converted as they are read.
+#include "cpu/dense/products.h"
 
 namespace ranvier::cpu::detail {
+namespace {
 
 /// The active neurons of one vector, a few at a time, with what each counts as.
 template <class Sum, int kSize>
@@ -56,8 +53,8 @@ void for_result_blocks(const Sink& y, int64_t work, int64_t grain, const Resourc
 
 /// Adds the active rows, four at a time: that keeps four streams of memory in flight.
 template <class Sum, class T>
-void push_dense(const T* weights, const Input& x, const ActiveList& list, const Sink& y,
-                Resources resources) {
+void push_rows(const T* weights, const Input& x, const ActiveList& list, const Sink& y,
+               Resources resources) {
   const ActiveMask active = find_active(x, list, resources);
   const int64_t cols = y.output.shape.size;
   const auto add = [&](int64_t vector, int64_t first, int64_t count, Sum* sums) {
@@ -86,8 +83,8 @@ void push_dense(const T* weights, const Input& x, const ActiveList& list, const 
 
 /// Each row picks its active columns.
 template <class Sum, class T>
-void pull_dense(const T* weights, const Input& x, const Sink& y, Resources resources) {
-  const ActiveMask active = find_active(x, {}, resources);
+void pull_columns(const T* weights, const Input& x, const ActiveMask& active, const Sink& y,
+                  const Resources& resources) {
   const auto add = [&](int64_t vector, int64_t first, int64_t count, Sum* sums) {
     ActiveGroup<Sum, 256>::for_each(active, x, vector, [&](const ActiveGroup<Sum, 256>& cols) {
       for (int64_t i = 0; i < count; ++i) {
@@ -104,37 +101,28 @@ void pull_dense(const T* weights, const Input& x, const Sink& y, Resources resou
                          kTaskEntries, resources, add);
 }
 
-/// The outer product. An accumulating one touches only active rows and active columns.
+}  // namespace
+
 template <class Sum>
-void per_synapse_dense(const Input& x, const Input& y, const EntrySink& result,
-                       Resources resources) {
-  const Factors<Sum> factors(x, y, resources);
-  const int64_t cols = y.shape.size;
-  auto* visited = resources.take<int32_t>(cols);
-  int64_t width = 0;
-  for (int64_t col = 0; col < cols; ++col) {
-    const bool skip = result.accumulate && factors.y_is_sparse && factors.y.nonzeros(col) == 0;
-    if (!skip) visited[width++] = static_cast<int32_t>(col);
-  }
-  const auto add_rows = [&](int64_t begin, int64_t end) {
-    alignas(kCacheLine) Sum sums[kRunLength];
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t active = factors.active_vectors(row);
-      if (active == 0) result.store_nothing({row * cols, (row + 1) * cols});
-      Run<Sum> run;
-      Footprint ahead{address_of(visited, 0, 0)};  // Nothing is worth fetching.
-      for (Span rest{0, width}; active > 0 && advance(rest, run);) {
-        run.targets = visited + run.first;
-        factors.multiply(row, active, run, ahead, sums);
-        if (width == cols) {
-          result.store(row * cols + run.first, run.size, sums);
-        } else {
-          result.add_at(row * cols, run.targets, run.size, sums);
-        }
-      }
-    }
-  };
-  resources.for_ranges(x.shape.size, factors.visited_rows(result) * width, kTaskEntries, add_rows);
+void push_any_type(const DenseWeights& weights, const Input& x, const ActiveList& list,
+                   const Sink& y, const Resources& resources) {
+  visit_floating(weights.dtype, [&]<class T>(TypeTag<T>) {
+    if constexpr (!kIsSame<T, Sum>)
+      push_rows<Sum>(static_cast<const T*>(weights.data), x, list, y, resources);
+  });
 }
+
+template <class Sum>
+void pull_any_type(const DenseWeights& weights, const Input& x, const ActiveMask& active,
+                   const Sink& y, const Resources& resources) {
+  visit_floating(weights.dtype, [&]<class T>(TypeTag<T>) {
+    pull_columns<Sum>(static_cast<const T*>(weights.data), x, active, y, resources);
+  });
+}
+
+template decltype(push_any_type<float>) push_any_type<float>;
+template decltype(push_any_type<double>) push_any_type<double>;
+template decltype(pull_any_type<float>) pull_any_type<float>;
+template decltype(pull_any_type<double>) pull_any_type<double>;
 
 }  // namespace ranvier::cpu::detail
