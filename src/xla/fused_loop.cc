@@ -26,6 +26,18 @@ namespace {
 using detail::concat;
 using Words = std::span<const int64_t>;
 
+/// A loop, and the arrays that a call of it must have.
+template <class Loop>
+struct Known {
+  template <class... More>
+  explicit Known(fuse::Program given, const More&... more)
+      : program(std::move(given)), carries(program.carries()), loop(program, more...) {}
+
+  fuse::Program program;
+  std::vector<int> carries;
+  Loop loop;
+};
+
 /// The loops of this process, by their words. Compiled programs may run them until it ends.
 template <class Loop>
 class Loops {
@@ -35,17 +47,17 @@ class Loops {
     return loops;
   }
 
-  /// `make(program)` gives a new loop, if there is none yet.
-  template <class Make>
-  Loop& get(Words words, const Make& make) {
-    if (Loop* known = find(words)) return *known;
-    std::unique_ptr<Loop> loop = make(fuse::read_program(words));
+  /// `more()` gives what a new loop takes after its program.
+  template <class More>
+  Known<Loop>& get(Words words, const More& more) {
+    if (Known<Loop>* known = find(words)) return *known;
+    auto loop = std::make_unique<Known<Loop>>(fuse::read_program(words), more());
     const std::scoped_lock lock(mutex_);
     return *loops_.try_emplace(std::string(key_of(words)), std::move(loop)).first->second;
   }
 
  private:
-  Loop* find(Words words) {
+  Known<Loop>* find(Words words) {
     const std::scoped_lock lock(mutex_);
     const auto found = loops_.find(key_of(words));
     return found == loops_.end() ? nullptr : found->second.get();
@@ -56,7 +68,7 @@ class Loops {
   }
 
   std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<Loop>, std::less<>> loops_;
+  std::map<std::string, std::unique_ptr<Known<Loop>>, std::less<>> loops_;
 };
 
 /// The package has its headers in include/, beside the lib/ of this library.
@@ -66,42 +78,40 @@ std::string include_directory() {
   return toolchain::parent_of(toolchain::parent_of(library.dli_fname)) + "/include";
 }
 
-const fuse::CpuLoop& cpu_loop(Words words) {
-  return Loops<fuse::CpuLoop>::instance().get(words, [](const fuse::Program& program) {
-    return std::make_unique<fuse::CpuLoop>(program, include_directory());
-  });
+const Known<fuse::CpuLoop>& cpu_loop(Words words) {
+  return Loops<fuse::CpuLoop>::instance().get(words, include_directory);
 }
 
-fuse::CudaLoop& cuda_loop(Words words) {
-  return Loops<fuse::CudaLoop>::instance().get(words, [](const fuse::Program& program) {
-    return std::make_unique<fuse::CudaLoop>(program);
-  });
+Known<fuse::CudaLoop>& cuda_loop(Words words) {
+  return Loops<fuse::CudaLoop>::instance().get(words, [] { return nullptr; });
 }
 
-/// A call's arrays and steps, which are checked against the plan.
+/// A call's arrays and steps, which are checked against the program.
 struct Run {
   std::vector<void*> arguments, results;
   std::span<std::byte> scratch;
   int64_t steps;
   bool reverse;
 
-  Run(const Call& call, const fuse::Plan& plan, size_t scratch_bytes) {
+  Run(const Call& call, const fuse::Program& program, const std::vector<int>& carries,
+      size_t scratch_bytes) {
     const Words settings = call.int64_array("loop");
     if (settings.size() != 2 || settings[0] < 0) refuse("its attribute 'loop' is malformed");
     steps = settings[0];
     reverse = settings[1] != 0;
-    for (const fuse::Value& value : plan.values) {
+    for (const fuse::Node& value : program.nodes) {
       if (!value.is_argument()) break;
       const int64_t k = std::ssize(arguments);
       arguments.push_back(take(call.arg(k), value, value.op == fuse::Op::kSliced, "argument", k));
     }
-    for (int64_t k = 0; k < std::ssize(plan.results); ++k) {
-      const bool is_stacked = k >= std::ssize(plan.carries);
-      results.push_back(take(call.ret(k), plan.values[plan.results[k]], is_stacked, "result", k));
+    for (int64_t k = 0; k < std::ssize(program.results); ++k) {
+      const bool is_stacked = k >= std::ssize(carries);
+      results.push_back(
+          take(call.ret(k), program.nodes[program.results[k]], is_stacked, "result", k));
     }
-    for (size_t k = 0; k < plan.carries.size(); ++k) {
-      const int own = plan.carries[k];
-      for (int other = 0; other < std::ssize(arguments) && plan.values[own].size > 0; ++other) {
+    for (size_t k = 0; k < carries.size(); ++k) {
+      const int own = carries[k];
+      for (int other = 0; other < std::ssize(arguments) && program.nodes[own].size > 0; ++other) {
         if (other == own || arguments[other] != results[k]) continue;
         if (element_count(call.arg(other)) == 0) continue;
         refuse(concat("result ", k, " has the memory of argument ", other));
@@ -120,7 +130,7 @@ struct Run {
                                  ". Trace and lower the function again."));
   }
 
-  void* take(const XLA_FFI_Buffer& buffer, const fuse::Value& value, bool is_stacked,
+  void* take(const XLA_FFI_Buffer& buffer, const fuse::Node& value, bool is_stacked,
              const char* role, int64_t position) const {
     const int64_t slices = is_stacked ? steps : 1;
     int64_t expected = 0;
@@ -135,14 +145,14 @@ struct Run {
 };
 
 void run_on_cpu(Call& call) {
-  const fuse::CpuLoop& loop = cpu_loop(call.int64_array("program"));
-  const Run run(call, loop.plan(), loop.scratch_bytes());
+  const auto& [program, carries, loop] = cpu_loop(call.int64_array("program"));
+  const Run run(call, program, carries, loop.least_scratch_bytes());
   loop.run({run.arguments, run.results}, run.scratch, run.steps, run.reverse, &call);
 }
 
 void run_on_cuda(Call& call) {
-  fuse::CudaLoop& loop = cuda_loop(call.int64_array("program"));
-  Run run(call, loop.plan(), loop.scratch_bytes());
+  auto& [program, carries, loop] = cuda_loop(call.int64_array("program"));
+  Run run(call, program, carries, loop.scratch_bytes());
   run.results.insert(run.results.end(), run.arguments.begin(), run.arguments.end());
   loop.run(run.results, run.scratch.data(), run.steps, run.reverse, call.stream());
 }
@@ -174,7 +184,7 @@ RANVIER_EXPORT XLA_FFI_Error* ranvier_cuda_fused_loop(XLA_FFI_CallFrame* frame) 
 RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count,
                                       const char* const** result) {
   return capi::guarded([&] {
-    *result = capi::lend({std::to_string(xla::cpu_loop({words, count}).scratch_bytes())});
+    *result = capi::lend({std::to_string(xla::cpu_loop({words, count}).loop.scratch_bytes())});
   });
 }
 
@@ -182,7 +192,7 @@ RANVIER_EXPORT int ranvier_fuse_build(const int64_t* words, size_t count,
 RANVIER_EXPORT int ranvier_fuse_cuda_prepare(const int64_t* words, size_t count,
                                              const char* const** result) {
   return capi::guarded([&] {
-    fuse::CudaLoop& loop = xla::cuda_loop({words, count});
+    fuse::CudaLoop& loop = xla::cuda_loop({words, count}).loop;
     loop.prepare();
     *result = capi::lend({std::to_string(loop.scratch_bytes())});
   });
@@ -194,7 +204,10 @@ RANVIER_EXPORT int ranvier_fuse_describe(const int64_t* words, size_t count,
     const fuse::Plan plan = fuse::make_plan(fuse::read_program({words, count}));
     const fuse::Summary summary = summarize(plan);
     *result = xla::lend_plan(describe(plan), "",
-                             {{"passes", summary.passes},
+                             {{"groups", summary.groups},
+                              {"passes", summary.passes},
+                              {"accumulating_products", summary.accumulating_products},
+                              {"skipping_products", summary.skipping_products},
                               {"barriers", summary.barriers},
                               {"copies", summary.copies},
                               {"counted_pushes", summary.counted_pushes},

@@ -211,13 +211,16 @@ RANVIER_EXPORT int ranvier_graph_call(void* graph, const char* name, const int64
   });
 }
 
-/// Takes the results as the one argument of a call. The program's words live as long as the graph.
+/// Takes the results and `Program::may_regroup_sums` as the arguments of a call. The program's
+/// words live as long as the graph.
 RANVIER_EXPORT int ranvier_graph_finish(void* graph, const int64_t* words, size_t count,
                                         const int64_t** program, size_t* length) {
   return capi::guarded([&] {
     auto& session = *static_cast<xla::Session*>(graph);
-    const auto results = xla::Arguments(session, {words, count}).next<loop::Arrays>();
-    session.words = fuse::words_of(session.graph->finish(results));
+    xla::Arguments arguments(session, {words, count});
+    fuse::Program finished = session.graph->finish(arguments.next<loop::Arrays>());
+    finished.may_regroup_sums = arguments.next<bool>();
+    session.words = fuse::words_of(finished);
     *program = session.words.data();
     *length = session.words.size();
   });

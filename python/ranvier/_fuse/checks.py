@@ -81,7 +81,7 @@ def after_the_loop(loop: Any, args: Sequence[Any], call_fused: Callable[..., Any
         notes = [(jnp.ones(1, bool), jnp.zeros(1, dtype)) for dtype in dtypes]
         return jax.lax.scan(step, (init, notes), xs, loop.length, loop.reverse, loop.unroll)
 
-    (carry, notes), ys = call_fused(scan, args, loop.fallback)
+    (carry, notes), ys = call_fused(scan, args, loop.fallback, loop.is_derivative)
     verdicts = [
         traced.require(check.params["name"], value[0], is_good[0], check.params["rule"])
         for check, (is_good, value) in zip(checks, notes, strict=True)

@@ -53,7 +53,8 @@ def _encode(*arguments: Any) -> np.ndarray:
 class Graph:
     """A program in the making. Any other attribute is a function of the builder with one result."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_derivative: bool) -> None:
+        self.is_derivative = is_derivative
         self._handle = _Pointer()
         _new(ctypes.byref(self._handle))
         weakref.finalize(self, _delete, self._handle)
@@ -87,6 +88,10 @@ class Graph:
         return argument
 
     def finish(self, results: Sequence[Value]) -> Program:
-        handles, words, count = _encode(results), ctypes.POINTER(ctypes.c_int64)(), _Size()
+        handles, words, count = (
+            _encode(results, self.is_derivative),
+            ctypes.POINTER(ctypes.c_int64)(),
+            _Size(),
+        )
         _finish(self._handle, handles.ctypes.data, handles.size, *map(ctypes.byref, (words, count)))
         return Program(np.ctypeslib.as_array(words, (count.value,)).copy(), tuple(self._constants))

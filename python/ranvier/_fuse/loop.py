@@ -1,6 +1,6 @@
-"""The primitive that stands in for a `scan` equation, and its rules.
+"""The primitive that stands in for a `scan` equation, and its rules but for derivatives.
 
-Each rule applies JAX's own to the `scan`. Batching then fuses the result again.
+Each rule applies JAX's own to the `scan`, and fuses the result again.
 """
 
 import dataclasses
@@ -10,7 +10,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.interpreters import ad, batching
+from jax.interpreters import batching
+from jax.interpreters import partial_eval as pe
 
 from ranvier._fuse import checks
 from ranvier._fuse.program import Program
@@ -24,9 +25,13 @@ from ranvier._runtime.errors import (
     UnsupportedOperationError,
 )
 from ranvier._runtime.jax_private import Primitive
+from ranvier._runtime.memory import device_memory
 
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
+
+# True within a function that `fuse` has wrapped. It is part of jit's keys.
+fuses_scans = jax.make_user_context(False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,21 +45,23 @@ class Loop:
     reverse: bool
     unroll: Any
     fallback: bool
+    is_derivative: bool
     equation: Any = dataclasses.field(compare=False)
 
     @classmethod
-    def of(cls, equation: Any, fallback: bool) -> "Loop":
+    def of(cls, equation: Any, fallback: bool, is_derivative: bool = False) -> "Loop":
         params = equation.params
         results = tuple(var.aval for var in equation.outvars)
-        options = (params["length"], params["reverse"], params["unroll"], fallback)
+        options = (params["length"], params["reverse"], params["unroll"], fallback, is_derivative)
         return cls(params["jaxpr"], roles_of(equation), results, *options, equation)
 
     @property
     def program(self) -> Program:
-        return _translate(self.step, self.roles)
+        return _translate(self.step, self.roles, self.is_derivative)
 
     def as_scan(self, *args: Any) -> Any:
-        return self.equation.primitive.bind(*args, **self.equation.params)
+        with fuses_scans(False):
+            return self.equation.primitive.bind(*args, **self.equation.params)
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
         """Falls back if that is allowed, and raises `error` if not."""
@@ -62,7 +69,8 @@ class Loop:
             remedy = "Pass fallback=True to run lax.scan where the loop cannot be fused."
             error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
             raise error
-        backends._say_once(f"fused_scan runs lax.scan instead, which is slower: {error.args[0]}")
+        who = "The derivative of a fused loop" if self.is_derivative else "fused_scan"
+        backends._say_once(f"{who} runs lax.scan instead, which is slower: {error.args[0]}")
         return self.as_scan(*args)
 
     def __repr__(self) -> str:
@@ -83,19 +91,21 @@ def scans_of(jaxpr: Any) -> list[Any]:
 
 def trace(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """The closed jaxpr of a function that calls `lax.scan`, and its result's structure."""
-    with jax.disable_jit(False):
+    with jax.disable_jit(False), fuses_scans(False):
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     return closed, jax.tree.structure(shapes)
 
 
-def call_fused(function: Callable[..., Any], args: Sequence[Any], fallback: bool) -> Any:
-    """`function(*args)`, with its scan fused."""
+def call_fused(
+    function: Callable[..., Any], args: Sequence[Any], fallback: bool, is_derivative: bool = False
+) -> Any:
+    """`function(*args)`, with its scans fused."""
     closed, tree = trace(function, *args)
     scans = scans_of(closed.jaxpr)
 
     def fuse(equation: Any, operands: list[Any]) -> Any:
         is_scan = any(equation is scan for scan in scans)
-        return _bind(Loop.of(equation, fallback), operands) if is_scan else None
+        return _bind(Loop.of(equation, fallback, is_derivative), operands) if is_scan else None
 
     results = replay(closed, closed.consts, jax.tree.leaves(args), fuse)
     return jax.tree.unflatten(tree, map(jax.numpy.asarray, results))
@@ -110,7 +120,7 @@ def _bind(loop: Loop, args: Sequence[Any]) -> Any:
         return loop.decline(error, args)
     if must_wait:
         return checks.after_the_loop(loop, args, call_fused)
-    call = functools.partial(_loop_p.bind, loop=loop)
+    call = functools.partial(loop_p.bind, loop=loop)
     return trials.split(call, args, name="fused_scan", plain=loop.as_scan)
 
 
@@ -126,12 +136,24 @@ def _aliases(loop: Loop, args: Sequence[Any]) -> dict[int, int]:
     return {k: result for result, k in enumerate(carries) if kinds[k] not in only_read}
 
 
+def check_room(needed: int) -> None:
+    memory = device_memory() * (1 if jax.default_backend() == "cpu" else jax.device_count())
+    if needed > memory:
+        raise MemoryError(
+            f"The gradient of a fused loop needs {needed / 1e9:,.1f} GB for its steps, and there "
+            f"are {memory / 1e9:,.1f} GB. Sum what the loss needs in the carry instead of "
+            "returning it from each step, or take fewer trials or steps at a time."
+        )
+
+
 def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
     program = loop.program
     try:
         target, scratch_bytes = program.prepare(platform)
     except CANNOT_FUSE as error:
         return loop.decline(error, args)
+    if loop.is_derivative:
+        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *loop.results)) + scratch_bytes)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
     results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
     args = (*args, *program.constants)
@@ -141,44 +163,34 @@ def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
         return call(*args, program=program.words, loop=settings)[:-1]
 
 
-def _scan_of(loop: Loop, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., Any]:
-    """`lax.scan` as a function of some of its arguments."""
-
-    def scan(*values: Any) -> Any:
-        replaced = dict(zip(chosen, values, strict=True))
-        return loop.as_scan(*(replaced.get(k, x) for k, x in enumerate(args)))
-
-    return scan
-
-
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
-    moving = [
-        k
-        for k, tangent in enumerate(tangents)
-        if not isinstance(tangent, ad.Zero) and jax.typeof(tangent).dtype != jax.dtypes.float0
-    ]
-
-    scan = _scan_of(loop, primals, moving)
-    return jax.jvp(scan, [primals[k] for k in moving], [tangents[k] for k in moving])
-
-
-def _transpose(cotangents: Sequence[Any], *args: Any, loop: Loop) -> list[Any]:
-    linear = [k for k, x in enumerate(args) if ad.is_undefined_primal(x)]
-    zeros = [ad.instantiate_zeros(ad.Zero(args[k].aval)) for k in linear]
-    _, pullback = jax.vjp(_scan_of(loop, args, linear), *zeros)
-    pulled = pullback([ad.instantiate_zeros(cotangent) for cotangent in cotangents])
-    found = dict(zip(linear, pulled, strict=True))
-    return [found.get(k) for k in range(len(args))]
+def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    """Later releases of JAX pass more before the equation."""
+    *more, equation = rest
+    loop = equation.params["loop"]
+    rule: Any = pe.dce_rules[loop.equation.primitive]
+    needed, scan = rule(used, *more, loop.equation)
+    if scan is None or not scan.outvars:
+        return [False] * len(equation.invars), None
+    if len(scan.invars) == len(equation.invars) and len(scan.outvars) == len(equation.outvars):
+        return needed, equation
+    own = dict(zip(loop.equation.outvars, equation.outvars, strict=True))
+    return needed, equation.replace(
+        invars=[x for x, is_needed in zip(equation.invars, needed, strict=True) if is_needed],
+        outvars=[own[x] for x in scan.outvars],
+        params={"loop": Loop.of(scan, loop.fallback, loop.is_derivative)},
+    )
 
 
 def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
-    results = call_fused(jax.vmap(loop.as_scan, tuple(axes)), args, loop.fallback)
+    results = call_fused(
+        jax.vmap(loop.as_scan, tuple(axes)), args, loop.fallback, loop.is_derivative
+    )
     return results, [0] * len(results)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _compiled(loop: Loop, *args: Any) -> Any:
-    return _loop_p.bind(*args, loop=loop)
+    return loop_p.bind(*args, loop=loop)
 
 
 def _run_eagerly(*args: Any, loop: Loop) -> Any:
@@ -186,11 +198,10 @@ def _run_eagerly(*args: Any, loop: Loop) -> Any:
         return _compiled(loop, *args)
 
 
-_loop_p = Primitive("ranvier_fused_scan")
-_loop_p.multiple_results = True
-_loop_p.def_impl(_run_eagerly)
-_loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
-backends.register(_loop_p, _lower)
-ad.primitive_jvps[_loop_p] = _jvp
-ad.primitive_transposes[_loop_p] = _transpose
-batching.primitive_batchers[_loop_p] = _batch
+loop_p = Primitive("ranvier_fused_scan")
+loop_p.multiple_results = True
+loop_p.def_impl(_run_eagerly)
+loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
+backends.register(loop_p, _lower)
+pe.dce_rules[loop_p] = _drop_unused
+batching.primitive_batchers[loop_p] = _batch

@@ -9,8 +9,22 @@ from jax.extend import source_info_util
 Replace = Callable[[Any, list[Any]], Sequence[Any] | None]
 
 
+# Primitives that just call a jaxpr, and the parameter that holds it.
+CALLS = {
+    **dict.fromkeys(("jit", "remat2", "checkpoint", "ranvier_split"), "jaxpr"),
+    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+}
+
+
+def rebind(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    """The equation keeps the user's line, for errors."""
+    primitive = equation.primitive
+    with source_info_util.user_context(equation.source_info.traceback), equation.ctx.manager:
+        bound = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return bound if primitive.multiple_results else [bound]
+
+
 def replay(closed: Any, consts: Sequence[Any], args: Sequence[Any], replace: Replace) -> list[Any]:
-    """Equations keep the user's lines, for errors."""
     jaxpr = getattr(closed, "jaxpr", closed)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
@@ -18,13 +32,7 @@ def replay(closed: Any, consts: Sequence[Any], args: Sequence[Any], replace: Rep
         return [atom.val if hasattr(atom, "val") else known[atom] for atom in atoms]
 
     for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive, read(equation.invars)
-        if (results := replace(equation, operands)) is None:
-            with (
-                source_info_util.user_context(equation.source_info.traceback),
-                equation.ctx.manager,
-            ):
-                bound = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-            results = bound if primitive.multiple_results else [bound]
+        if (results := replace(equation, operands := read(equation.invars))) is None:
+            results = rebind(equation, operands)
         known.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)

@@ -160,7 +160,7 @@ RULES: dict[str, Rule] = {
     "stack": lambda g, out, *parts, axis: g.stack(parts, axis),
     "pad": _pad,
     "iota": lambda g, out, dimension, **_: g.positions(out.shape, dimension, out.dtype),
-    "empty": lambda g, out, **_: g.zeros(out.dtype, out.shape),
+    **dict.fromkeys(("empty", "empty2"), lambda g, out, **_: g.zeros(out.dtype, out.shape)),
     # Indexing.
     "dynamic_slice": lambda g, out, x, *starts, **_: g.dynamic_slice(x, starts, out.shape),
     "dynamic_update_slice": lambda g, out, base, x, *starts: g.dynamic_update(base, x, starts),

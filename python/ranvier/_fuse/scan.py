@@ -23,7 +23,7 @@ def fused_scan(
 ) -> tuple[Any, Any]:
     """`jax.lax.scan`, with all steps compiled into one native call, or one CUDA kernel.
 
-    Derivatives are those of `lax.scan` of the same step, and run at its speed.
+    Derivatives are those of `lax.scan` of the same step, and are fused too.
 
     Args:
         step, init, xs, length, reverse: as for `lax.scan`.

@@ -11,17 +11,13 @@ import numpy as np
 
 from ranvier._fuse.graph import Graph, Refusal, Value
 from ranvier._fuse.program import Program
+from ranvier._fuse.replay import CALLS
 from ranvier._fuse.rules import RULES
 from ranvier._product import lowering, plain
 from ranvier._product.spec import ENGINE_ARRAYS, Spec
 from ranvier._runtime.errors import UnsupportedOperationError
 
-# Primitives that just call a jaxpr, and the parameter that holds it.
-_CALLS = {
-    **dict.fromkeys(("jit", "remat2", "checkpoint", "ranvier_split"), "jaxpr"),
-    **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
-}
-_LIBRARIES = (
+LIBRARIES = (
     os.path.dirname(jax.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
@@ -61,10 +57,14 @@ def by_role(roles: Sequence[Role], items: Sequence[Any]) -> list[list[Any]]:
 Inline = Callable[[Any, Sequence[Value]], list[Value]]
 
 
+def _is_plain_matmul(spec: Spec, arrays: dict[str, Value]) -> bool:
+    return spec.dtype == spec.sum_dtype and all(x.dtype == spec.dtype for x in arrays.values())
+
+
 def _product(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
     spec: Spec = equation.params["spec"]
     arrays = dict(zip(spec.names, operands, strict=True))
-    if lowering.is_matrix_product(spec):
+    if lowering.is_matrix_product(spec) and not _is_plain_matmul(spec, arrays):
         types = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in arrays.items()}
         return inline(jax.make_jaxpr(lambda named: plain.product(spec, named))(types), operands)
     read = [arrays[name] for name in ("initial", *ENGINE_ARRAYS) if name in arrays]
@@ -130,7 +130,7 @@ def _users_line(equations: Sequence[Any]) -> str:
     for equation in reversed(equations):
         traceback = equation.source_info.traceback
         for frame in traceback.frames if traceback else ():
-            if not frame.file_name.startswith(_LIBRARIES):
+            if not frame.file_name.startswith(LIBRARIES):
                 return f", at {frame.file_name}:{frame.line_num}"
     return ""
 
@@ -164,8 +164,8 @@ def _definition(equation: Any, callers: list[Any]) -> Any:
 def _apply(graph: Graph, equation: Any, operands: list[Value], callers: list[Any]) -> list[Value]:
     name = equation.primitive.name
     inline = functools.partial(_inline, graph, callers=[*callers, equation])
-    if name in _CALLS:
-        return inline(equation.params[_CALLS[name]], operands)
+    if name in CALLS:
+        return inline(equation.params[CALLS[name]], operands)
     if name in _NESTING:
         return _NESTING[name](graph, inline, equation, operands)
     if equation.effects:
@@ -195,7 +195,11 @@ def _inline(graph: Graph, closed: Any, args: Sequence[Value], callers: list[Any]
         if not hasattr(atom, "val"):
             return known[atom]
         shape, dtype = atom.aval.shape, atom.aval.dtype
-        return graph.known(np.asarray(atom.val, dtype), dtype, shape)
+        value = np.asarray(atom.val, dtype)
+        # Transposition starts many sums from zeros, which the compiler drops if it can see them.
+        if graph.is_derivative and not any(value.tobytes()):
+            return graph.zeros(dtype, shape)
+        return graph.known(value, dtype, shape)
 
     for equation in jaxpr.eqns:
         try:
@@ -210,8 +214,8 @@ def _inline(graph: Graph, closed: Any, args: Sequence[Value], callers: list[Any]
     return [read(x) for x in jaxpr.outvars]
 
 
-def translate(step: Any, roles: Sequence[Role]) -> Program:
-    graph = Graph()
+def translate(step: Any, roles: Sequence[Role], is_derivative: bool) -> Program:
+    graph = Graph(is_derivative)
     try:
         avals = [var.aval for var in getattr(step, "jaxpr", step).invars]
         args = [

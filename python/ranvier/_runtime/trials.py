@@ -124,7 +124,7 @@ def _spread(*args: Any, function: _Function, jaxpr: Any) -> Sequence[Any]:
     return placement.by_compiler(function.name, whole, function.call, args, *dims)
 
 
-def _of_some(call: Call, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., list[Any]]:
+def of_some(call: Call, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., list[Any]]:
     """`call` as a function of some of its arguments."""
 
     def partial(*values: Any) -> list[Any]:
@@ -153,7 +153,7 @@ def _jvp(
     count = len(primals)
 
     def both(*args: Any) -> Any:
-        call = _of_some(function.plain or function.call, args[:count], moving)
+        call = of_some(function.plain or function.call, args[:count], moving)
         return jax.jvp(call, _pick(args, moving), args[count:])
 
     args = (*primals, *_pick(tangents, moving))
@@ -182,7 +182,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, function: _Function, jaxpr
     floats = _floats(jaxpr)
 
     def pull(*args: Any) -> Any:
-        call = _of_some(lambda *all: _pick(function.call(*all), floats), args[:count], linear)
+        call = of_some(lambda *all: _pick(function.call(*all), floats), args[:count], linear)
         return jax.linear_transpose(call, *_pick(args, linear))(list(args[count:]))
 
     transposed = dataclasses.replace(

@@ -1,8 +1,6 @@
 """Linear recurrences. The scan and its adjoint are each other's transpose."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,24 +10,15 @@ from jax.typing import ArrayLike
 
 from ranvier._runtime import backends
 from ranvier._runtime.errors import ShapeError
+from ranvier._runtime.memory import device_memory
 from ranvier.pararnn import _arguments, _engine
 from ranvier.pararnn._engine import Array
-
-
-def memory_bytes() -> int:
-    """The size of the default device's memory."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    container = Path("/sys/fs/cgroup/memory.max")
-    allowed = container.read_text().strip() if os.access(container, os.R_OK) else ""
-    return min(installed, int(allowed)) if allowed.isdigit() else installed
 
 
 def check_fits(shape: tuple[int, ...], dtype: Any, copies: int) -> None:
     """Refuses Jacobians of (batch, steps, blocks, size, size) that memory cannot hold."""
     needed = copies * math.prod(shape) * dtype.itemsize
-    if shape[-1] > 1 and needed > (available := memory_bytes()):
+    if shape[-1] > 1 and needed > (available := device_memory()):
         raise MemoryError(
             f"The Jacobians of {shape[0]:,} sequences of {shape[1]:,} steps, each {shape[2]:,} "
             f"block(s) of {shape[3]:,} x {shape[4]:,}, need {needed / 2**30:,.1f} GiB; the device "

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import os
 from collections.abc import Callable, Collection
 from typing import Any, cast
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ranvier._fuse.scan import Step, fused_scan
 from ranvier._runtime.arguments import is_traced, loop_length, whole
+from ranvier._runtime.memory import host_memory
 from ranvier._runtime.progress import bar
 from ranvier.simulation._closure import open_step
 from ranvier.simulation._queue import Queue
@@ -50,7 +50,7 @@ def _default_chunk(length: int, state: Any, bytes_per_step: int) -> int:
 
 def _allocate(length: int, shapes: Any) -> Any:
     needed = length * _bytes(shapes)
-    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")):
+    if needed > (memory := host_memory()):
         raise MemoryError(
             f"run: the outputs of {length:,} steps need {needed / 1e9:,.1f} GB, and this machine "
             f"has {memory / 1e9:,.1f} GB. Record fewer neurons, or save several shorter runs."

@@ -46,14 +46,15 @@ Array map(std::string_view function, Arrays operands, DType result) {
 }  // namespace
 
 int detail::function_for(std::string_view name, DType dtype) {
-  const auto found = std::ranges::find(fuse::functions(), name, &fuse::Function::name);
-  if (found == fuse::functions().end()) refuse(name, "since there is no function of that name");
-  if (found->kinds.find(kind_of(dtype)) == std::string_view::npos) {
-    const bool takes_floats = toolchain::contains(found->kinds, "f");
+  const int number = fuse::function_named(name);
+  if (number == std::ssize(fuse::functions()))
+    refuse(name, "since there is no function of that name");
+  const std::string_view kinds = fuse::functions()[number].kinds;
+  if (kinds.find(kind_of(dtype)) == std::string_view::npos) {
     refuse(name, "on ", name_of(dtype), " (convert its operands to ",
-           takes_floats ? "float32" : "uint32", ")");
+           toolchain::contains(kinds, "f") ? "float32" : "uint32", ")");
   }
-  return static_cast<int>(found - fuse::functions().begin());
+  return number;
 }
 
 Array apply(std::string_view function, const std::vector<Operand>& operands) {

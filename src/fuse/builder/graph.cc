@@ -21,6 +21,12 @@ bool holds_exactly(long double number) {
          number <= std::numeric_limits<T>::max();
 }
 
+Node shaped(DType dtype, Shape shape) {
+  std::erase(shape, 1);
+  return {
+      .dtype = dtype, .size = count_elements(shape), .leading = shape.size() > 1 ? shape[0] : 0};
+}
+
 }  // namespace
 
 uint64_t bits_of(long double number, DType dtype) {
@@ -98,7 +104,7 @@ void check_axes(std::string_view operation, const Axes& axes, const Shape& shape
 
 int Region::add_argument(Op role, const Node& like, int outer) {
   arguments.push_back({static_cast<int>(nodes.size()), outer});
-  nodes.push_back({role, like.dtype, like.size});
+  nodes.push_back({.op = role, .dtype = like.dtype, .size = like.size, .leading = like.leading});
   return arguments.back().node;
 }
 
@@ -162,7 +168,7 @@ int Graph::append(Node node) {
 Array Graph::argument(Op role, DType dtype, const Shape& shape) {
   if (!is_real(dtype)) refuse("array", "of type ", name_of(dtype));
   ++nodes_;
-  return array_at(0, open_[0].add_argument(role, {role, dtype, count_elements(shape)}, -1), shape);
+  return array_at(0, open_[0].add_argument(role, shaped(dtype, shape), -1), shape);
 }
 
 Array Graph::add(Node node, const Shape& shape, const Arrays& operands) {
@@ -193,13 +199,12 @@ Arrays Graph::open(Op captures_as, const Arrays& state, const Arrays& inputs) {
   Region region{.number = regions_++, .captures_as = captures_as};
   std::vector<Shape> shapes;
   for (const Array& x : state) {
-    region.add_argument(Op::kCarry, {Op::kCarry, x.dtype(), x.size()}, node_in(outside, x));
+    region.add_argument(Op::kCarry, shaped(x.dtype(), x.shape()), node_in(outside, x));
     shapes.push_back(x.shape());
   }
   for (const Array& x : inputs) {
     const Shape& shape = shapes.emplace_back(x.shape().begin() + 1, x.shape().end());
-    region.add_argument(Op::kSliced, {Op::kSliced, x.dtype(), count_elements(shape)},
-                        node_in(outside, x));
+    region.add_argument(Op::kSliced, shaped(x.dtype(), shape), node_in(outside, x));
   }
   for (size_t k = 0; k < state.size(); ++k) region.state_shapes.push_back(shapes[k]);
   open_.push_back(std::move(region));

@@ -28,6 +28,45 @@ Axes joined(Axes axes, const Axes& more) {
   return axes;
 }
 
+/// A matrix product with fewer terms is not worth a call of the library's kernels.
+constexpr int64_t kLeastMatmulTerms = 1024;
+
+/// A sum over a product of broadcasts, which the compiler never stores.
+Array contract_in_place(const Array& a, const Array& b, const Axes& a_summed, const Axes& b_summed,
+                        const Axes& a_batch, const Axes& b_batch) {
+  const Axes a_paired = joined(a_batch, a_summed);
+  const Axes b_paired = joined(b_batch, b_summed);
+  // An axis of the product of broadcasts, with its stride in each operand.
+  struct Axis {
+    int64_t extent, in_a, in_b;
+  };
+  const Axes in_a = strides_of(a.shape());
+  const Axes in_b = strides_of(b.shape());
+  const auto paired = [&](int64_t i, int64_t j) { return Axis{a.shape()[i], in_a[i], in_b[j]}; };
+  std::vector<Axis> axes;
+  for (size_t k = 0; k < a_batch.size(); ++k) axes.push_back(paired(a_batch[k], b_batch[k]));
+  for (const int64_t k : other_axes(a.rank(), a_paired)) axes.push_back({a.shape()[k], in_a[k], 0});
+  for (const int64_t k : other_axes(b.rank(), b_paired)) axes.push_back({b.shape()[k], 0, in_b[k]});
+  // The innermost axis should be one along which the larger operand is contiguous.
+  const bool keeps_inner =
+      !axes.empty() && (b.size() > a.size() ? axes.back().in_b : axes.back().in_a) == 1;
+  const int64_t first_summed = std::ssize(axes) - (keeps_inner ? 1 : 0);
+  Axes summed;
+  for (size_t k = 0; k < a_summed.size(); ++k) {
+    summed.push_back(first_summed + std::ssize(summed));
+    axes.insert(axes.begin() + summed.back(), paired(a_summed[k], b_summed[k]));
+  }
+  const auto listed = [&](int64_t Axis::* field) {
+    Axes list;
+    for (const Axis& axis : axes) list.push_back(axis.*field);
+    return list;
+  };
+  const Array left = view(a, listed(&Axis::extent), listed(&Axis::in_a));
+  const Array right = view(b, listed(&Axis::extent), listed(&Axis::in_b));
+  return a.dtype() == DType::kBool ? reduce("bit_or", left & right, summed)
+                                   : sum(left * right, summed);
+}
+
 }  // namespace
 
 Array reduce(std::string_view function, const Array& x, const Axes& axes) {
@@ -66,7 +105,6 @@ Array position_of(std::string_view extreme, const Array& x, int64_t axis) {
 
 Array dot(const Array& a, const Array& b) { return contract(a, b, {a.rank() - 1}, {0}, {}, {}); }
 
-/// A sum over a product of broadcasts, which the compiler never stores.
 Array detail::contract(const Array& a, const Array& b, const Axes& a_summed, const Axes& b_summed,
                        const Axes& a_batch, const Axes& b_batch) {
   const Axes a_paired = joined(a_batch, a_summed);
@@ -80,35 +118,24 @@ Array detail::contract(const Array& a, const Array& b, const Axes& a_summed, con
     refuse("dot", "of ", name_of(a.dtype()), " and ", name_of(b.dtype()),
            " (use float32 for both)");
   }
-  // An axis of the product of broadcasts, with its stride in each operand.
-  struct Axis {
-    int64_t extent, in_a, in_b;
-  };
-  const Axes in_a = strides_of(a.shape());
-  const Axes in_b = strides_of(b.shape());
-  const auto paired = [&](int64_t i, int64_t j) { return Axis{a.shape()[i], in_a[i], in_b[j]}; };
-  std::vector<Axis> axes;
-  for (size_t k = 0; k < a_batch.size(); ++k) axes.push_back(paired(a_batch[k], b_batch[k]));
-  for (const int64_t k : other_axes(a.rank(), a_paired)) axes.push_back({a.shape()[k], in_a[k], 0});
-  for (const int64_t k : other_axes(b.rank(), b_paired)) axes.push_back({b.shape()[k], 0, in_b[k]});
-  // The innermost axis should be one along which the larger operand is contiguous.
-  const bool keeps_inner =
-      !axes.empty() && (b.size() > a.size() ? axes.back().in_b : axes.back().in_a) == 1;
-  const int64_t first_summed = std::ssize(axes) - (keeps_inner ? 1 : 0);
-  Axes summed;
-  for (size_t k = 0; k < a_summed.size(); ++k) {
-    summed.push_back(first_summed + std::ssize(summed));
-    axes.insert(axes.begin() + summed.back(), paired(a_summed[k], b_summed[k]));
+  const Axes a_kept = other_axes(a.rank(), a_paired);
+  const Axes b_kept = other_axes(b.rank(), b_paired);
+  const int64_t rows = count_elements(pick(a.shape(), a_kept));
+  const int64_t length = count_elements(pick(a.shape(), a_summed));
+  const int64_t cols = count_elements(pick(b.shape(), b_kept));
+  if (!is_floating(a.dtype()) || rows * cols == 1 || std::max({rows, length, cols}) > kMaxNeurons ||
+      count_elements({rows, length, cols}) < kLeastMatmulTerms) {
+    return contract_in_place(a, b, a_summed, b_summed, a_batch, b_batch);
   }
-  const auto listed = [&](int64_t Axis::* field) {
-    Axes list;
-    for (const Axis& axis : axes) list.push_back(axis.*field);
-    return list;
-  };
-  const Array left = view(a, listed(&Axis::extent), listed(&Axis::in_a));
-  const Array right = view(b, listed(&Axis::extent), listed(&Axis::in_b));
-  return a.dtype() == DType::kBool ? reduce("bit_or", left & right, summed)
-                                   : sum(left * right, summed);
+  const Node node{.op = Op::kMatmul,
+                  .dtype = a.dtype(),
+                  .length = length,
+                  .inner = cols,
+                  .leading = count_elements(pick(a.shape(), a_batch))};
+  return Graph::of(a).add(node,
+                          joined(pick(a.shape(), joined(a_batch, a_kept)), pick(b.shape(), b_kept)),
+                          {transpose(a, joined(joined(a_batch, a_kept), a_summed)),
+                           transpose(b, joined(b_paired, b_kept))});
 }
 
 Array detail::pack_bits(const Array& x) {

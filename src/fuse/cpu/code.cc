@@ -1,6 +1,7 @@
 #include "fuse/cpu/code.h"
 
 #include "fuse/cpu/emit.h"
+#include "fuse/cpu/groups.h"
 #include "ranvier/cpu/isa.h"
 #include "ranvier/cpu/scratch.h"
 #include "toolchain/compile.h"
@@ -19,11 +20,14 @@ Code lay_out(const Plan& plan) {
       own.bytes = ceil_div(cpu::scratch_bytes(product_of(value)), kCacheLine) * kCacheLine;
     }
     for (const Plan& region : value.plans) {
-      own.bytes += own.regions.emplace_back(lay_out(region)).scratch_bytes;
+      own.bytes += own.regions.emplace_back(lay_out(region)).total_bytes;
     }
     own.offset = code.scratch_bytes;
     code.scratch_bytes += own.bytes;
   }
+  const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  code.total_bytes = plan.trials ? std::min(plan.trials->groups, cores) * bytes_per_worker(code)
+                                 : code.scratch_bytes;
   return code;
 }
 

@@ -2,6 +2,8 @@
 
 #include <cfenv>
 
+#include "fuse/cpu/groups.h"
+#include "fuse/cpu/run.h"
 #include "ranvier/cpu/scratch.h"
 
 #ifdef __x86_64__
@@ -10,6 +12,8 @@
 
 namespace ranvier::fuse {
 namespace {
+
+using cpu::detail::kCacheLine;
 
 /// While it lives, this thread and the helpers of its parallel loops take subnormals as zero.
 class FlushedSubnormals {
@@ -38,14 +42,20 @@ CpuLoop::CpuLoop(const Program& program, const std::string& include_directory)
     : plan_(std::make_unique<Plan>(make_plan(program))),
       code_(build_code(*plan_, include_directory)) {}
 
-size_t CpuLoop::scratch_bytes() const { return code_.scratch_bytes + cpu::detail::kCacheLine; }
+size_t CpuLoop::scratch_bytes() const { return code_.total_bytes + kCacheLine; }
+
+size_t CpuLoop::least_scratch_bytes() const {
+  return (plan_->trials ? bytes_per_worker(code_) : code_.scratch_bytes) + kCacheLine;
+}
 
 void CpuLoop::run(const Buffers& buffers, std::span<std::byte> scratch, int64_t steps, bool reverse,
                   cpu::Executor* executor) const {
   const FlushedSubnormals flushed;
-  cpu::detail::Resources resources{scratch};
+  const size_t bytes = scratch.size() - kCacheLine;
+  std::byte* aligned = cpu::detail::Resources{scratch}.take<std::byte>(static_cast<int64_t>(bytes));
+  if (plan_->trials) return run_groups(code_, buffers, {aligned, bytes}, steps, reverse, executor);
   Threads threads(executor);
-  Run run(code_, resources.take<std::byte>(static_cast<int64_t>(code_.scratch_bytes)), threads);
+  Run run(code_, aligned, threads);
   if (steps > 0) threads.start();
   run.scan(buffers, steps, reverse);
 }

@@ -1,7 +1,9 @@
 // A compiled loop on the CPU.
 #pragma once
 
-#include "fuse/cpu/run.h"
+#include <memory>
+
+#include "fuse/cpu/code.h"
 
 namespace ranvier::fuse {
 
@@ -12,6 +14,8 @@ class CpuLoop {
 
   const Plan& plan() const { return *plan_; }
   size_t scratch_bytes() const;
+  /// With less than the above, as a program from a smaller machine lends, fewer threads work.
+  size_t least_scratch_bytes() const;
 
   /// Subnormal numbers count as zero, as in XLA. Throws InvalidArgument for a bad index in a
   /// matrix. `executor` may be null; it never changes the result. Several runs may overlap.

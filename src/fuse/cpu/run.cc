@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "fuse/cpu/groups.h"
 #include "ranvier/error.h"
 
 namespace ranvier::fuse {
@@ -66,6 +67,10 @@ void Run::set_up_product(Task& task) const {
   const Value& value = *task.value;
   task.product = product_of(value);
   if (value.is_cleared) std::memset(slots_[value.slot], 0, plan_.slots[value.slot].bytes);
+  // A product that reads its whole matrix is shared among the team too.
+  const bool has_events =
+      is_sparse(value.product.by_row.reading) || is_sparse(value.product.by_col.reading);
+  if (!has_events) threads_.plan_shares(INT64_MAX, work_of(value), value.varies);
   size_t position = value.bases();
   for (ArrayRef* array : arrays_of(task.product)) {
     task.bindings.push_back({array, start_of(value.operands[position++])});
@@ -100,8 +105,10 @@ void Run::set_up_regions(Task& task, const Code::OfStage& code) const {
   size_t next = carries;
   for (size_t k = 0; k < code.regions.size(); ++k) {
     Region& region = task.regions.emplace_back();
-    region.run = std::make_unique<Run>(code.regions[k], scratch, threads_);
-    scratch += code.regions[k].scratch_bytes;
+    region.code = &code.regions[k];
+    if (!region.code->plan->trials)
+      region.run = std::make_unique<Run>(*region.code, scratch, threads_);
+    scratch += region.code->total_bytes;
     const size_t count = task.value->regions[k].count_arguments();
     for (size_t own = 0; own < count; ++own) {
       region.starts.push_back(start_of(task.value->operands[own < carries ? own : next++]));
@@ -143,7 +150,9 @@ void Run::begin(const Buffers& buffers) {
                 : is_output ? buffers.results[slot.index]
                             : scratch_ + slot.offset;
     if (is_output || (is_argument && plan_.values[k].op == Op::kSliced)) {
-      moving_.push_back({k, static_cast<std::byte*>(slots_[k]), slot.bytes});
+      const auto steps = is_output ? buffers.result_steps : buffers.argument_steps;
+      moving_.push_back(
+          {k, static_cast<std::byte*>(slots_[k]), steps.empty() ? slot.bytes : steps[slot.index]});
     }
   }
   for (size_t k = 0; k < plan_.carries.size(); ++k) {
@@ -200,12 +209,26 @@ void Run::note_bounds(Task& task) const {
   *task.last_bounds = bounds;
 }
 
+/// Lets a dense push skip the zeros among its values, such as spikes that are floats.
+void Run::note_finite(Task& task) const {
+  Product& product = task.product;
+  if (product.matrix.format != Format::kDense || product.primitive != Primitive::kPush ||
+      product.by_row.reading != Reading::kValues) {
+    return;
+  }
+  const Value& weights = plan_.values[task.value->operand_for(Field::kWeights)];
+  product.has_finite_weights =
+      !weights.varies && cpu::all_finite(product.matrix.weights.data, weights.dtype, weights.size,
+                                         threads_.executor());
+}
+
 void Run::run_product(Task& task, int64_t turn) const {
   bind(task);
   if (task.tally) {
     return task.tally->begin(turn, task.product, turn >= task.listed_from, threads_.team());
   }
   if (task.last_bounds != nullptr) note_bounds(task);
+  if (turn == 0) note_finite(task);
   try {
     cpu::run(task.product, task.scratch, threads_.executor());
   } catch (const InvalidArgument& error) {
@@ -234,6 +257,10 @@ void Run::run_regions(Task& task) const {
     region.results[k] = slots_[plan_.values[task.stage->values[k + 1]].slot];
   }
   const Buffers buffers{region.arguments, region.results};
+  if (!region.run) {
+    return run_groups(*region.code, buffers, task.scratch, value.length, value.reverse,
+                      threads_.executor());
+  }
   if (value.op == Op::kWhile) return region.run->repeat(buffers);
   region.run->scan(buffers, value.op == Op::kScan ? value.length : 1, value.reverse);
 }

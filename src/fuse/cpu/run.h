@@ -7,15 +7,6 @@
 
 namespace ranvier::fuse {
 
-/// The arrays of one run. None may overlap another that is written, except that a carry's two may
-/// be one.
-struct Buffers {
-  /// One for each argument of the program. A sliced one has all its steps.
-  std::span<const void* const> arguments;
-  /// One for each result: the last carries, then the stacked outputs.
-  std::span<void* const> results;
-};
-
 class alignas(64) Run {
  public:
   /// `scratch` starts on a cache line.
@@ -48,7 +39,8 @@ class alignas(64) Run {
   };
 
   struct Region {
-    std::unique_ptr<Run> run;
+    const Code* code = nullptr;
+    std::unique_ptr<Run> run;  // Unless its trials go in groups.
     std::vector<Start> starts;
     std::vector<const void*> arguments;
     std::vector<void*> results;
@@ -99,6 +91,7 @@ class alignas(64) Run {
 
   void bind(Task& task) const;
   void note_bounds(Task& task) const;
+  void note_finite(Task& task) const;
   void run_product(Task& task, int64_t turn) const;
   void run_check(const Value& check) const;
   void run_regions(Task& task) const;

@@ -22,7 +22,6 @@ class CudaLoop {
 
   explicit CudaLoop(const Program& program, Build build = nullptr);
 
-  const Plan& plan() const { return phases_.plan; }
   size_t scratch_bytes() const { return phases_.scratch_bytes; }
 
   /// Compiles and loads the kernel for each GPU that the process uses.

@@ -102,6 +102,13 @@ bool is_sound(int id, const std::vector<Node>& nodes) {
       return k == count && node.dtype == product.result_dtype &&
              node.size == product.groups * product.result_size();
     }
+    case Op::kMatmul: {
+      if (node.leading < 1 || node.inner < 1 || node.size % node.inner != 0) return false;
+      const int64_t rows = node.size / node.inner;
+      return count == 2 && is_floating(node.dtype) && rows % node.leading == 0 &&
+             is(0, node.dtype, rows * node.length) &&
+             is(1, node.dtype, node.leading * node.length * node.inner);
+    }
     case Op::kCheck:
       return count == 2 && is(0, DType::kBool, operand(1).size) && node.requirement.trial_size > 0;
     default:

@@ -18,6 +18,7 @@ void describe_product(std::ostream& out, const Product& product) {
       << " x " << product.matrix.cols;
   if (product.groups * product.batch > 1) out << ", batch of " << product.groups * product.batch;
   if (product.accumulate) out << ", in place";
+  if (product.wanted.present()) out << ", skipping what is multiplied by zero";
 }
 
 int count_copies(const Plan& plan, const Stage& stage) {
@@ -69,6 +70,11 @@ void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
 
 /// Each line starts with its line break.
 void describe_stages(std::ostream& out, const Plan& plan, const std::string& indent) {
+  if (plan.trials) {
+    out << '\n'
+        << indent << "The trials go in " << plan.trials->groups
+        << " groups, each through all the steps by itself. For one group:";
+  }
   const Stage* previous = nullptr;
   for (const Stage& stage : plan.stages) {
     if (previous == nullptr || previous->varies != stage.varies) {
@@ -89,14 +95,17 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
 }  // namespace
 
 Summary summarize(const Plan& plan) {
-  Summary summary;
+  Summary summary{.groups = plan.trials ? plan.trials->groups : 1};
   int level = -1;
   for (const Stage& stage : plan.stages) {
     if (!stage.varies) continue;
     summary.passes += stage.is_generated() ? 1 : 0;
     summary.barriers += std::exchange(level, stage.level) != stage.level ? 1 : 0;
     summary.copies += count_copies(plan, stage);
-    summary.counted_pushes += plan.values[stage.purpose()].is_counted ? 1 : 0;
+    const Value& value = plan.values[stage.purpose()];
+    summary.counted_pushes += value.is_counted ? 1 : 0;
+    summary.accumulating_products += value.product.accumulate ? 1 : 0;
+    summary.skipping_products += value.product.wanted.present() ? 1 : 0;
   }
   for (const int carry : plan.carries) summary.state_bytes += plan.values[carry].bytes();
   for (const Slot& slot : plan.slots) {

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "fuse/ir/program.h"
+#include "fuse/ir/trials.h"
 
 namespace ranvier::fuse {
 
@@ -82,6 +82,8 @@ struct Slot {
 
 struct Plan {
   Backend backend = Backend::kCpu;
+  /// If set, the rest is the plan of one group of trials.
+  std::optional<Trials> trials;
   std::vector<Value> values;
   std::vector<int> carries;
   std::vector<int> results;  ///< As the program's, but each has a value of its own.
@@ -96,7 +98,7 @@ struct Plan {
   }
 };
 
-/// Checks and rewrites the program, then does the three below.
+/// Checks and rewrites the program, splits its trials, and then does the three below.
 Plan make_plan(const Program& program, Backend backend = Backend::kCpu);
 
 /// Makes the values: drops dead ones, and adds the copies after which every base may be changed in
@@ -110,10 +112,12 @@ std::vector<int> sole_updates(const Plan& plan, size_t position);
 
 /// What one step costs, without its regions.
 struct Summary {
+  int64_t groups = 1;  ///< Of trials. The other numbers are those of one.
   int64_t passes = 0;
   int64_t barriers = 0;  ///< With the one that ends the step.
   int64_t copies = 0;    ///< Of arrays that are read after an update.
   int64_t counted_pushes = 0;
+  int64_t accumulating_products = 0, skipping_products = 0;
   int64_t state_bytes = 0, spare_bytes = 0, output_bytes = 0;
 };
 

@@ -84,8 +84,11 @@ bool may_change(const Value& base, bool varies) {
   return base.varies == varies && base.op != Op::kConstant && base.op != Op::kSliced;
 }
 
-Plan plan_rewritten(const Program& program, Backend backend) {
-  Plan plan = prepare(program, backend);
+Plan plan_rewritten(const Program& program, Backend backend, bool is_scan) {
+  std::optional<Split> split;
+  if (is_scan && backend == Backend::kCpu) split = split_trials(program);
+  Plan plan = prepare(split ? rewrite(split->program) : program, backend);
+  if (split) plan.trials = split->trials;
   schedule(plan);
   assign_memory(plan);
   return plan;
@@ -122,7 +125,7 @@ Plan prepare(const Program& program, Backend backend) {
     renamed[id] = append(plan, node, varies[id]);
     if (node.has_base()) plan.values[node.operands[0]].successor = renamed[id];
     for (const Program& region : node.regions) {
-      plan.values.back().plans.push_back(plan_rewritten(region, backend));
+      plan.values.back().plans.push_back(plan_rewritten(region, backend, node.op == Op::kScan));
     }
   }
   std::vector<int> results = program.results;
@@ -147,7 +150,7 @@ std::vector<int> sole_updates(const Plan& plan, size_t position) {
 
 Plan make_plan(const Program& program, Backend backend) {
   check_program(program);
-  return plan_rewritten(rewrite(program), backend);
+  return plan_rewritten(rewrite(program), backend, true);
 }
 
 }  // namespace ranvier::fuse

@@ -74,6 +74,10 @@ constexpr Function kFunctions[] = {
 
 std::span<const Function> functions() { return kFunctions; }
 
+int function_named(std::string_view name) {
+  return static_cast<int>(std::ranges::find(kFunctions, name, &Function::name) - kFunctions);
+}
+
 bool Node::reads_locally(size_t k) const {
   if (op == Op::kTake || op == Op::kUpdate) return k == 1;
   if (op == Op::kScatter) return k > 0;

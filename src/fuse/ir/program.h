@@ -35,11 +35,12 @@ enum class Op : uint8_t {
   kScatter,   ///< (base, indices, x): each x in turn is merged by `function`, unless outside.
   kReduce,    ///< (x): `function` along the middle axis of (outer, length, inner), from `bits`.
   kProduct,   ///< (base if it accumulates, then its `arrays_of`).
-  kCheck,     ///< (flags, x): no result. On a CPU it throws unless all flags are set.
-  kScan,      ///< (...): runs its region for `length` steps.
-  kWhile,     ///< (...): runs its region as long as the first carry, one bool, is true.
-  kBranch,    ///< (..., index): runs one step of the region at the clamped index.
-  kResult,    ///< (node): its result at `position`: a last carry, or a stacked output.
+  kMatmul,  ///< (a, b): (groups, rows, length) times (groups, length, inner). It becomes a product.
+  kCheck,   ///< (flags, x): no result. On a CPU it throws unless all flags are set.
+  kScan,    ///< (...): runs its region for `length` steps.
+  kWhile,   ///< (...): runs its region as long as the first carry, one bool, is true.
+  kBranch,  ///< (..., index): runs one step of the region at the clamped index.
+  kResult,  ///< (node): its result at `position`: a last carry, or a stacked output.
 };
 
 struct Function {
@@ -52,6 +53,8 @@ struct Function {
 
 /// The first is "copy", with which a scatter replaces elements.
 std::span<const Function> functions();
+/// Its position among them, or their number if there is none.
+int function_named(std::string_view name);
 
 struct Program;
 
@@ -66,6 +69,9 @@ struct Node {
   int64_t inner = 1;
   uint64_t bits = 0;
   int position = 0;
+  /// The first extent of an argument with several above 1, which may be that of trials; or else 0.
+  /// Of a kMatmul, its groups.
+  int64_t leading = 0;
   bool reverse = false;  ///< Of a scan.
   Product product;       ///< With null pointers.
   /// Whether a bad index makes the product NaN instead of an error, which in one shard of a program
@@ -106,6 +112,9 @@ struct Program {
   std::vector<Node> nodes;
   /// The next value of each carry, in their order; then the outputs, which are stacked.
   std::vector<int> results;
+  /// Whether floats may be summed over groups of trials separately, as a gradient's are. Their
+  /// rounding then depends on how a run is cut into calls.
+  bool may_regroup_sums = false;
 
   int count_arguments() const;
   /// The nodes of the carries.

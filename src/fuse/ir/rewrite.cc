@@ -1,8 +1,11 @@
 #include "fuse/ir/rewrite.h"
 
+#include <algorithm>
+
 namespace ranvier::fuse {
 
 Rewriter::Rewriter(const Program& old, std::span<const Rule> rules) : rules_(rules) {
+  program_.may_regroup_sums = old.may_regroup_sums;
   const std::vector<bool> is_live = find_live(old, true);
   std::vector<int> uses(old.nodes.size());
   for (const int result : old.results) ++uses[result];
@@ -33,10 +36,16 @@ int Rewriter::add(Node node) {
   const int id = static_cast<int>(program_.nodes.size());
   for (size_t k = 0; k < node.bases(); ++k) is_changed_[node.operands[k]] = true;
   if (is_computed) known_.try_emplace(words_of(node), id);
+  varies_.push_back(node.op == Op::kCarry || node.op == Op::kSliced ||
+                    std::ranges::any_of(node.operands, [&](int k) { return varies(k); }));
   program_.nodes.push_back(std::move(node));
   uses_.push_back(0);
   is_changed_.push_back(false);
   return id;
+}
+
+bool Rewriter::reads_changed(const Node& node) const {
+  return std::ranges::any_of(node.operands, [&](int id) { return is_changed(id); });
 }
 
 std::optional<int> Rewriter::find_equal(const Node& node) const {
@@ -46,7 +55,10 @@ std::optional<int> Rewriter::find_equal(const Node& node) const {
 
 Program rewrite(Program program, std::span<const Rule> rules) {
   for (Node& node : program.nodes) {
-    for (Program& region : node.regions) region = rewrite(std::move(region), rules);
+    for (Program& region : node.regions) {
+      region.may_regroup_sums = program.may_regroup_sums;
+      region = rewrite(std::move(region), rules);
+    }
   }
   for (bool has_rewritten = true; has_rewritten;) {
     Rewriter sweep(program, rules);

@@ -20,8 +20,9 @@ struct Rule {
   std::optional<int> (*apply)(Rewriter& nodes, const Node& node);
 };
 
-/// Those of rules.cc.
+/// Those of rules.cc and product_rules.cc.
 std::span<const Rule> all_rules();
+std::span<const Rule> product_rules();
 
 /// Also drops the nodes that nothing uses.
 Program rewrite(Program program, std::span<const Rule> rules = all_rules());
@@ -35,10 +36,13 @@ class Rewriter {
   int add(Node node);
 
   std::optional<int> find_equal(const Node& node) const;
-  /// Whether just one node or result uses it.
-  bool has_one_use(int id) const { return uses_[id] == 1; }
+  /// Whether at most one node or result uses it.
+  bool has_one_use(int id) const { return uses_[id] <= 1; }
+  bool may_regroup_sums() const { return program_.may_regroup_sums; }
+  bool varies(int id) const { return varies_[id]; }
   /// Whether a node so far changes it. To read it from here on would cost a copy.
   bool is_changed(int id) const { return is_changed_[id]; }
+  bool reads_changed(const Node& node) const;
 
  private:
   friend Program rewrite(Program program, std::span<const Rule> rules);
@@ -49,6 +53,7 @@ class Rewriter {
   std::map<Words, int> known_;
   std::vector<int> uses_;
   std::vector<bool> is_changed_;
+  std::vector<bool> varies_;
   bool has_rewritten_ = false;
 };
 

@@ -1,4 +1,5 @@
-// The rewrites of a program. Each has a test of its name in tests/cpp/fuse/rules_test.cc.
+// The rewrites of views and elementwise operations. Each has a test of its name in
+// tests/cpp/fuse/rules_test.cc.
 #include <algorithm>
 
 #include "fuse/ir/rewrite.h"
@@ -21,10 +22,6 @@ Node resized(Node uniform, int64_t size) {
   return uniform;
 }
 
-bool reads_changed(const Rewriter& nodes, const Node& node) {
-  return std::ranges::any_of(node.operands, [&](int id) { return nodes.is_changed(id); });
-}
-
 /// A view of all elements in their order is its source.
 Result drop_whole_view(Rewriter& nodes, const Node& node) {
   if (node.op != Op::kView || !node.places.is_contiguous()) return {};
@@ -35,7 +32,7 @@ Result drop_whole_view(Rewriter& nodes, const Node& node) {
 Result index_uniform(Rewriter& nodes, const Node& node) {
   if (node.op != Op::kView && node.op != Op::kTake) return {};
   const Node& source = nodes[node.operands[0]];
-  if (!is_uniform(source) || reads_changed(nodes, source)) return {};
+  if (!is_uniform(source) || nodes.reads_changed(source)) return {};
   return nodes.add(resized(source, node.size));
 }
 
@@ -43,7 +40,7 @@ Result index_uniform(Rewriter& nodes, const Node& node) {
 Result join_views(Rewriter& nodes, const Node& node) {
   if (node.op != Op::kView || node.operands.size() > 1) return {};
   const Node& source = nodes[node.operands[0]];
-  if (source.op != Op::kView || source.operands.size() > 1 || reads_changed(nodes, source)) {
+  if (source.op != Op::kView || source.operands.size() > 1 || nodes.reads_changed(source)) {
     return {};
   }
   const std::optional<Places> places = node.places.within(source.places);
@@ -60,7 +57,7 @@ Result join_views(Rewriter& nodes, const Node& node) {
 /// A function of broadcast scalars is computed once, and then broadcast.
 Result keep_scalar(Rewriter& nodes, const Node& node) {
   const auto is_scalar = [&](int id) {
-    return is_uniform(nodes[id]) && !reads_changed(nodes, nodes[id]);
+    return is_uniform(nodes[id]) && !nodes.reads_changed(nodes[id]);
   };
   if (node.op != Op::kMap || node.size == 1 || !std::ranges::all_of(node.operands, is_scalar)) {
     return {};
@@ -73,34 +70,27 @@ Result keep_scalar(Rewriter& nodes, const Node& node) {
 
 Result merge_equal(Rewriter& nodes, const Node& node) { return nodes.find_equal(node); }
 
-/// Adding a per-synapse product of events becomes a product that accumulates, and so touches only
-/// the synapses of the events. A push is better left alone: the pass that adds it also clears it.
-Result accumulate_product(Rewriter& nodes, const Node& node) {
+/// Adding zeros changes nothing but the sign of a zero.
+Result drop_zeros(Rewriter& nodes, const Node& node) {
   if (node.op != Op::kMap || node.function_name() != "add") return {};
-  for (const int side : {1, 0}) {
-    Node term = nodes[node.operands[side]];
-    Product& product = term.product;
-    if (term.op != Op::kProduct || product.primitive != Primitive::kPerSynapse ||
-        product.accumulate || product.result_dtype != product.sum_dtype() ||
-        !(is_sparse(product.by_row.reading) || is_sparse(product.by_col.reading)) ||
-        !nodes.has_one_use(node.operands[side]) || reads_changed(nodes, term)) {
-      continue;
-    }
-    product.accumulate = true;
-    term.operands.insert(term.operands.begin(), node.operands[1 - side]);
-    return nodes.add(std::move(term));
+  for (const int side : {0, 1}) {
+    const Node& term = nodes[node.operands[side]];
+    if (term.op == Op::kFill && term.bits == 0) return node.operands[1 - side];
   }
   return {};
 }
 
-constexpr Rule kRules[] = {
-    {"drop_whole_view", drop_whole_view}, {"index_uniform", index_uniform},
-    {"join_views", join_views},           {"keep_scalar", keep_scalar},
-    {"merge_equal", merge_equal},         {"accumulate_product", accumulate_product},
-};
-
 }  // namespace
 
-std::span<const Rule> all_rules() { return kRules; }
+std::span<const Rule> all_rules() {
+  static const std::vector<Rule> rules = [] {
+    std::vector<Rule> all{{"drop_whole_view", drop_whole_view}, {"index_uniform", index_uniform},
+                          {"join_views", join_views},           {"keep_scalar", keep_scalar},
+                          {"drop_zeros", drop_zeros},           {"merge_equal", merge_equal}};
+    all.insert(all.end(), product_rules().begin(), product_rules().end());
+    return all;
+  }();
+  return rules;
+}
 
 }  // namespace ranvier::fuse

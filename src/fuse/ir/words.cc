@@ -40,7 +40,7 @@ struct Fields {
     } else if constexpr (kIsSame<Plain, Axis>) {
       all(x.extent, x.stride);
     } else if constexpr (kIsSame<Plain, Program>) {
-      all(x.nodes, x.results);
+      all(x.nodes, x.results, x.may_regroup_sums);
     } else if constexpr (kIsSame<Plain, Product>) {
       auto& m = x.matrix;
       all(x.primitive, m.format, m.rows, m.cols, m.entries, m.weight_kind, m.places, m.slots);
@@ -48,7 +48,7 @@ struct Fields {
       all(x.by_col.reading, x.result_dtype, x.batch, x.batch_axis, x.groups, x.accumulate);
       for (auto* array : fields_of(x)) all(array->dtype, array->group_stride);
     } else {
-      all(x.op, x.dtype, x.size, x.operands);
+      all(x.op, x.dtype, x.size, x.operands, x.leading);
       if (x.is_argument()) return;
       all(x.function, x.places.offset, x.places.axes, x.length, x.inner, x.bits, x.position);
       if (x.op == Op::kProduct) all(x.product, x.fails_as_nan);

@@ -25,7 +25,9 @@ class Rules : public ::testing::Test {
   Program rewritten(const Arrays& results) {
     const std::string_view name = ::testing::UnitTest::GetInstance()->current_test_info()->name();
     const auto rule = std::ranges::find(fuse::all_rules(), name, &fuse::Rule::name);
-    Program program = fuse::rewrite(graph->finish(results), {rule, rule + 1});
+    Program program = graph->finish(results);
+    program.may_regroup_sums = true;
+    program = fuse::rewrite(program, {rule, rule + 1});
     fuse::check_program(program);
     return program;
   }
@@ -71,6 +73,51 @@ TEST_F(Rules, keep_scalar) {
       EXPECT_EQ(node.size, node.function_name() == "mul" ? 100 : 1);
     }
   }
+}
+
+TEST_F(Rules, drop_zeros) {
+  const Array x = argument({3});
+  const Program program = rewritten(
+      {graph->fill(0, DType::kFloat32, {3}) + x, x + graph->fill(1, DType::kFloat32, {3})});
+  EXPECT_EQ(program.results[0], 0);
+  EXPECT_EQ(result(program, 1).op, Op::kMap);
+}
+
+TEST_F(Rules, choose_product) {
+  const Array weights = argument({40, 50}, Op::kConstant);
+  const Array x = argument({8, 40});
+  const Array g = argument({8, 50});
+  const auto turned = [](const Array& a) { return transpose(a, {1, 0}); };
+  const Arrays products{dot(x, weights), dot(g, turned(weights)), dot(turned(x), g),
+                        turned(dot(weights, turned(g)))};
+  const Program program = fuse::rewrite(graph->finish(products));
+  EXPECT_EQ(result(program, 0).product.primitive, Primitive::kPush);
+  EXPECT_EQ(result(program, 1).product.primitive, Primitive::kPull);
+  EXPECT_EQ(result(program, 2).product.primitive, Primitive::kPerSynapse);
+  EXPECT_EQ(program.results[3], program.results[1]);
+  EXPECT_EQ(program.nodes.size(), 6) << "nothing is transposed in memory";
+}
+
+TEST_F(Rules, transpose_product) {
+  const Array x = argument({8, 40});
+  const Array outer = detail::contract(argument({8, 50}), x, {0}, {0}, {}, {});
+  const Program program = fuse::rewrite(graph->finish({transpose(outer, {1, 0})}));
+  EXPECT_EQ(result(program).product.matrix.rows, 40);
+  EXPECT_EQ(result(program).operands, (std::vector{0, 1}));
+}
+
+TEST_F(Rules, skip_unwanted) {
+  const Synapses synapses{4, 4, argument({8}, Op::kConstant, DType::kInt32)};
+  const Array slope = argument({4});
+  const auto pulled = [&] { return pull(synapses, 2, argument({4})); };
+  const Array shown = pulled();
+  const Program program = rewritten({(slope - pulled()) * slope, where(slope > 0, pulled(), 0),
+                                     exp(pulled()) * slope, shown * slope, shown});
+  std::vector<bool> skips;
+  for (const fuse::Node& node : program.nodes) {
+    if (node.op == Op::kProduct) skips.push_back(node.product.wanted.present());
+  }
+  EXPECT_EQ(skips, (std::vector{false, true, true, false}));
 }
 
 TEST_F(Rules, merge_equal) {

@@ -167,7 +167,7 @@ def test_the_handler_gives_the_cpus_results(target, folder):
 
 
 def test_every_handler_has_cases():
-    source = "".join(path.read_text() for path in stand_in_gpu.ROOT.glob("src/xla/*.cc"))
+    source = "".join(path.read_text() for path in stand_in_gpu.ROOT.glob("src/**/xla/*.cc"))
     assert set(re.findall(r"XLA_FFI_Error\* ranvier_cuda_(\w+)", source)) == set(TARGETS)
 
 

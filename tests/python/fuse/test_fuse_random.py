@@ -52,3 +52,22 @@ def test_the_python_loop_settles_a_difference():
     assert_right(right, wrong, in_python)
     with pytest.raises(AssertionError, match="leaf 1"):
         assert_right(wrong, right, in_python)
+
+
+@pytest.mark.parametrize("seed", seeds(3, 80))
+def test_random_step_in_groups_of_trials(seed):
+    step, constants, init, xs = random_loop(4000 + seed, batch=(64,), operations=4)
+    step = functools.partial(step, constants)
+    check_run(lambda scan: jax.vmap(lambda first: scan(step, first, xs))(init))
+
+
+def test_a_bad_value_in_one_group_of_trials_is_an_error():
+    def step(carry, x):
+        v, total = carry
+        is_good = traced.require("drive", x, x >= 0, "no")
+        return (v + traced.void_unless([is_good], [x])[0][:, None], total + (v > 1).sum()), None
+
+    init, xs = (jnp.zeros((32, 512)), jnp.int32(5)), jnp.ones((4, 32))
+    check(step, init, xs)
+    with pytest.raises(Exception, match=r"drive\[29\] is -3"):
+        jax.block_until_ready(fused_scan(step, init, xs.at[2, 29].set(-3)))
