@@ -25,6 +25,8 @@ BUILT_IN = {
     _PRODUCT + "[primitive=per_synapse,format=coordinate]": "per_synapse_coordinates",
     _PRODUCT + "[format=dense,rows=256,cols=1025]": "push_dense",
     _PRODUCT + "[format=dense,rows=2100,cols=1030,batch=70]": "push_tiled_dense",
+    _PRODUCT + "[format=dense,row_reading=values,batch=33]": "push_values_dense",
+    _PRODUCT + "[primitive=pull,format=dense,row_reading=values]": "pull_values_dense",
     _PRODUCT + "[format=generated,col_reading=events,weight_kind=normal,dtype=float64]": (
         "push_generated"
     ),

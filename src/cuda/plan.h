@@ -24,11 +24,12 @@ struct Launch {
 /// Of Arguments, const or not.
 template <class A>
 auto arrays_of(A& a) {
-  return std::array{&a.indices,  &a.indptr,        &a.row_indices, &a.permutation,  &a.delays,
-                    &a.step,     &a.weights,       &a.generator,   &a.active_rows,  &a.active_count,
-                    &a.bounds,   &a.by_row.given,  &a.by_row.read, &a.by_col.given, &a.by_col.read,
-                    &a.result,   &a.second_result, &a.counters,    &a.queue,        &a.sums,
-                    &a.row_marks};
+  return std::array{&a.indices,       &a.indptr,       &a.row_indices, &a.permutation,
+                    &a.delays,        &a.step,         &a.weights,     &a.generator,
+                    &a.active_rows,   &a.active_count, &a.bounds,      &a.by_row.given,
+                    &a.by_row.read,   &a.by_col.given, &a.by_col.read, &a.result,
+                    &a.second_result, &a.counters,     &a.queue,       &a.sums,
+                    &a.row_marks,     &a.wanted};
 }
 
 /// Where an array of a product's arguments lies.
@@ -70,6 +71,11 @@ struct Grid {
     return blocks(ceil_div<int64_t>(threads, kBlock), waves);
   }
 };
+
+/// Whether a plan's main kernel is one of ranvier/cuda/matmul.h.
+inline bool is_matmul(const Plan& plan) {
+  return plan.launches.size() > 1 && plan.launches[1].kernel.ends_with("_values_dense");
+}
 
 /// `product` has passed `check_description`. `scratch` may be null if the plan is not to be run.
 Plan plan_product(const Product& product, std::byte* scratch, int multiprocessors);

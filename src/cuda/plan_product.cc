@@ -1,5 +1,7 @@
 #include <bit>
+#include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "cuda/plan.h"
@@ -23,6 +25,10 @@ struct Recast : Product {
 
   /// For each field, the one of the given product that it is.
   std::array<Field, kFields> given{};
+  /// Whether a dense matrix lies in memory by columns.
+  bool is_transposed = false;
+  /// Of `by_row`, if it need not be that of the result.
+  std::optional<BatchAxis> row_axis;
 };
 
 /// The least power of two that reaches `wanted`, held within the bounds.
@@ -38,7 +44,8 @@ bool reads_by_columns(const Product& product) {
     return format == Format::kCoordinate || format == Format::kDense;
   }
   return product.primitive == Primitive::kPerSynapse && format == Format::kDense &&
-         product.accumulate && !is_sparse(product.by_row.reading);
+         product.accumulate && !is_sparse(product.by_row.reading) &&
+         is_sparse(product.by_col.reading);
 }
 
 Recast transpose(Recast product) {
@@ -47,6 +54,7 @@ Recast transpose(Recast product) {
   product.swap(Field::kByRow, Field::kByCol);
   std::swap(product.by_row.reading, product.by_col.reading);
   if (product.primitive == Primitive::kPull) product.primitive = Primitive::kPush;
+  product.is_transposed = product.matrix.format == Format::kDense;
   return product;
 }
 
@@ -58,7 +66,7 @@ int64_t count_tiles(const Product& push) {
 }
 
 /// The gradient by dense weights is a push too, with batch and rows exchanged: each row's events
-/// over the batch are one vector, and the other operand is the matrix.
+/// over the batch are one vector, and the other operand is the matrix. Both stay as they lie.
 Recast gradient_as_push(const Product& product) {
   const int64_t cols = product.matrix.cols;
   Recast push(product);
@@ -72,30 +80,59 @@ Recast gradient_as_push(const Product& product) {
   push.by_col = {};
   push.batch = product.matrix.rows;
   push.batch_axis = BatchAxis::kFirst;
+  push.is_transposed = product.batch_axis == BatchAxis::kLast;
+  push.row_axis = push.is_transposed ? BatchAxis::kFirst : BatchAxis::kLast;
   Reading& reading = push.by_row.reading;
   if (is_packed(reading))
     reading = reading == Reading::kBits ? Reading::kBatchBits : Reading::kBits;
   return push;
 }
 
-bool is_tiled_gradient(const Product& p) {
-  return p.primitive == Primitive::kPerSynapse && p.matrix.format == Format::kDense &&
-         is_sparse(p.by_row.reading) && p.by_col.reading == Reading::kValues &&
-         is_floating(p.by_col.array.dtype) && !p.bounds.present() && p.matrix.cols >= kBlock &&
-         std::min(p.batch, p.matrix.rows) >= kLeastTiledBatch && p.batch <= kMaxNeurons &&
-         count_tiles(gradient_as_push(p)) * p.groups >= kLeastTiledGrid;
+/// Events gain from that only in tiles.
+bool suits_push(const Product& p) {
+  if (p.primitive != Primitive::kPerSynapse || p.matrix.format != Format::kDense ||
+      p.by_col.reading != Reading::kValues || !is_floating(p.by_col.array.dtype) ||
+      p.bounds.present() || p.batch > kMaxNeurons) {
+    return false;
+  }
+  return !is_sparse(p.by_row.reading) ||
+         (p.matrix.cols >= kBlock && std::min(p.batch, p.matrix.rows) >= kLeastTiledBatch &&
+          count_tiles(gradient_as_push(p)) * p.groups >= kLeastTiledGrid);
+}
+
+bool pushes_dense_values(const Product& p) {
+  return p.primitive == Primitive::kPush && p.matrix.format == Format::kDense &&
+         !is_sparse(p.by_row.reading);
+}
+
+/// A warp's lanes are best spread along a large batch of values that lies last. So that becomes the
+/// matrix, and the matrix's columns become the vectors.
+Recast exchange_factors(Recast push) {
+  push.swap(Field::kWeights, Field::kByRow);
+  std::swap(push.matrix.cols, push.batch);
+  push.matrix.entries = push.matrix.rows * push.matrix.cols;
+  push.batch_axis = BatchAxis::kFirst;
+  push.row_axis = std::exchange(push.is_transposed, false) ? BatchAxis::kFirst : BatchAxis::kLast;
+  return push;
+}
+
+Recast recast(const Product& product) {
+  if (suits_push(product)) return gradient_as_push(product);
+  const Recast p = reads_by_columns(product) ? transpose(Recast(product)) : Recast(product);
+  const bool exchanges = pushes_dense_values(p) && p.batch_axis == BatchAxis::kLast &&
+                         p.batch >= kWarp && p.batch <= kMaxNeurons &&
+                         is_floating(p.by_row.array.dtype);
+  return exchanges ? exchange_factors(p) : p;
 }
 
 class Planner {
  public:
-  Planner(const Recast& product, int multiprocessors)
-      : p_(reads_by_columns(product) ? transpose(product) : product),
-        grid_{multiprocessors, product.groups} {
-    v_.transposed = reads_by_columns(product) && is(Format::kDense);
+  Planner(const Product& product, int multiprocessors)
+      : p_(recast(product)),
+        grid_{multiprocessors, product.groups},
+        keeps_order_(product.primitive == Primitive::kPerSynapse) {
+    v_.transposed = p_.is_transposed;
   }
-
-  /// Keeps each sum in one slab, and so in one order.
-  void forbid_slabs() { has_slabs_ = false; }
 
   Plan plan() && {
     if (p_.groups == 0 || p_.result_size() == 0) return {};
@@ -105,7 +142,9 @@ class Planner {
     describe_operands();
     reserve(a_.counters, sizeof(Counters));
     launches_.push_back({"begin_product", grid_.for_threads(begin_threads_, kOneWave)});
-    if (is(Format::kCoordinate)) {
+    if (pushes_dense_values(p_)) {
+      launch_matmul();
+    } else if (is(Format::kCoordinate)) {
       launch_coordinates();
     } else if (is(Format::kGenerated)) {
       launch_generated();
@@ -116,10 +155,12 @@ class Planner {
     } else {
       launch_all_rows();
     }
-    if (v_.outlet != Outlet::kAdd || v_.clips_all()) {
+    // A dense product of values can have no fault.
+    if (pushes_dense_values(p_) ? v_.stages_sums() : v_.outlet != Outlet::kAdd || v_.clips_all()) {
       // Otherwise it only has a fault to look for.
       const int waves = v_.stages_sums() || v_.clips_all() ? kManyWaves : 1;
-      launches_.push_back({"finish_product", grid_.for_threads(a_.result_size / kUnroll, waves)});
+      launches_.push_back(
+          {"finish_product", grid_.for_threads(a_.result_size / kUnroll, waves), 0, slabs_});
     }
     plan_.scratch_bytes = reserved_ + kAlignment - 1;
     return std::move(plan_);
@@ -187,7 +228,7 @@ class Planner {
     v_.grouped = p_.groups != 1;
     v_.batched = p_.batch != 1;
     if (v_.batched) v_.batch_axis = p_.batch_axis;
-    if (is(Primitive::kPerSynapse)) return;
+    if (is(Primitive::kPerSynapse) || pushes_dense_values(p_)) return;
     if (!follows_rows() || is(Format::kCoordinate)) {
       v_.batch_lanes = static_cast<uint8_t>(power_of_two(p_.batch, 1, kWarp));
     }
@@ -207,6 +248,12 @@ class Planner {
     if (is(Primitive::kPerSynapse)) {
       v_.outlet = p_.accumulate && holds_sums ? Outlet::kAdd : Outlet::kStore;
       v_.clears = !p_.accumulate && follows_rows();
+    } else if (pushes_dense_values(p_)) {
+      a_.neurons = a_.cols;
+      v_.sum_axis = v_.batch_axis;
+      slabs_ = count_slabs();
+      v_.outlet = p_.accumulate && holds_sums ? Outlet::kAdd : Outlet::kStore;
+      if (slabs_ > 1) v_.outlet = Outlet::kSlabs;
     } else {
       a_.neurons = is(Primitive::kPush) ? a_.cols : a_.rows;
       // A warp's additions to one target must lie side by side.
@@ -219,7 +266,7 @@ class Planner {
       }
       v_.clears = !p_.accumulate || v_.stages_sums();
     }
-    if (v_.stages_sums()) reserve(a_.sums, a_.result_size * size_of(p_.sum_dtype()));
+    if (v_.stages_sums()) reserve(a_.sums, slabs_ * a_.result_size * size_of(p_.sum_dtype()));
     if (v_.clears) begin_threads_ = a_.result_size / kUnroll;
   }
 
@@ -237,7 +284,8 @@ class Planner {
   void describe_operand(Field field, int64_t size, bool is_read_per_entry, OperandKinds& kinds,
                         OperandArrays& arrays) {
     const Reading reading = (field == Field::kByRow ? p_.by_row : p_.by_col).reading;
-    kinds.given = kinds.read = {take(arrays.given, field), reading, v_.batch_axis};
+    kinds.given =
+        kinds.read = {take(arrays.given, field), reading, p_.row_axis.value_or(v_.batch_axis)};
     take(arrays.read, field);
     arrays.read_batch = p_.batch;
     if (!is_read_per_entry) return;
@@ -298,6 +346,7 @@ class Planner {
         power_of_two(ceil_div<int64_t>(mean_length(), kUnroll), kNarrowestTeam, kWarp));
     v_.team_lanes = static_cast<uint8_t>(lanes);
     consider_pieces(lanes * kUnroll);
+    if (is(Primitive::kPull) && a_.batch <= kMostSkippingBatch) take_wanted();
     const std::string_view kernel = is(Primitive::kPush) ? "push_values" : "pull_rows";
     launches_.push_back({kernel, grid_.for_threads(items() * lanes, kManyWaves)});
     if (v_.splits) {
@@ -317,7 +366,7 @@ class Planner {
   }
 
   void launch_dense() {
-    const int64_t most_slabs = has_slabs_ ? std::max<int64_t>(a_.rows / kLeastSlab, 1) : 1;
+    const int64_t most_slabs = keeps_order_ ? 1 : std::max<int64_t>(a_.rows / kLeastSlab, 1);
     const bool is_tiled = a_.batch >= kLeastTiledBatch &&
                           count_tiles(p_) * a_.groups >= ceil_div(kLeastTiledGrid, most_slabs);
     const int64_t per_slab = is_tiled ? count_tiles(p_) : ceil_div(a_.cols, kStrip) * a_.batch;
@@ -326,6 +375,31 @@ class Planner {
     launches_.push_back({is_tiled ? "push_tiled_dense" : "push_dense",
                          grid_.blocks(slabs * per_slab, kManyWaves), 0, slabs});
     if (is_tiled) launches_.back().resident_blocks = kTiledBlocks;
+  }
+
+  void take_wanted() { v_.skips = take(a_.wanted, Field::kWanted) != DType::kNone; }
+
+  /// The warps that one slab of a dense product of values can keep busy.
+  int64_t count_patches() const {
+    const int64_t width = int64_t{v_.transposed ? 1 : kWarp} * kUnroll;
+    return ceil_div(a_.cols, width) * ceil_div<int64_t>(a_.batch, kUnroll);
+  }
+
+  /// By shapes alone, since slabs decide the order of a sum. Beyond the square root, adding them up
+  /// would take longer than summing one.
+  int64_t count_slabs() const {
+    const int64_t lane_rows = a_.rows / (v_.transposed ? kWarp : 1);
+    const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(lane_rows)));
+    return std::max<int64_t>(
+        std::min({kPatchWarps / count_patches(), lane_rows / kLeastPatchRows, root}), 1);
+  }
+
+  void launch_matmul() {
+    if (v_.transposed) take_wanted();
+    launches_.push_back({v_.transposed ? "pull_values_dense" : "push_values_dense",
+                         grid_.for_threads(count_patches() * slabs_ * kWarp, kManyWaves), 0,
+                         slabs_});
+    launches_.back().resident_blocks = kTiledBlocks;
   }
 
   void launch_generated() {
@@ -347,25 +421,15 @@ class Planner {
   std::vector<Launch>& launches_ = plan_.launches;
   int64_t reserved_ = 0;
   int64_t begin_threads_ = 1;
-  bool has_slabs_ = true;
+  /// Whether each sum of a dense push of events must stay in one slab, and so in one order.
+  bool keeps_order_;
+  int64_t slabs_ = 1;  ///< That have sums of their own.
 };
-
-Plan plan_without_addresses(const Product& product, int multiprocessors) {
-  if (!is_tiled_gradient(product)) return Planner(Recast(product), multiprocessors).plan();
-  Planner planner(gradient_as_push(product), multiprocessors);
-  planner.forbid_slabs();
-  Plan plan = std::move(planner).plan();
-  // Both operands stay as they lie in memory.
-  const bool is_batch_last = product.batch_axis == BatchAxis::kLast;
-  plan.variant.transposed = is_batch_last;
-  plan.variant.by_row.read.batch_axis = is_batch_last ? BatchAxis::kFirst : BatchAxis::kLast;
-  return plan;
-}
 
 }  // namespace
 
 Plan plan_product(const Product& product, std::byte* scratch, int multiprocessors) {
-  Plan plan = plan_without_addresses(product, multiprocessors);
+  Plan plan = Planner(product, multiprocessors).plan();
   const auto misalignment = static_cast<int64_t>(reinterpret_cast<uintptr_t>(scratch) % kAlignment);
   for (Array* array : arrays_of(plan.arguments)) {
     const Source& source = plan.source_of(*array);

@@ -30,6 +30,7 @@ enum class Outlet : uint8_t {
   kStage,  ///< Added atomically to sums in scratch memory, which the last kernel rounds.
   kCount,  ///< The same with a weight of 1. The last kernel applies the shared weight.
   kStore,  ///< Written to the result by the one thread that owns the element.
+  kSlabs,  ///< Written to each slab's own sums in scratch memory, which the last kernel adds up.
   kTally,  ///< Counted in the result's words, as uint32. A fused loop weighs them as it reads them.
 };
 
@@ -53,6 +54,7 @@ struct Variant {
   bool shared_weight = false;
   bool transposed = false;  ///< A dense matrix, read by columns.
   bool listed = false;      ///< There is a list of active rows.
+  bool skips = false;       ///< There are flags of the results that are wanted.
   bool splits = false;      ///< Long rows are cut into pieces.
   bool grouped = false;     ///< There may be more groups than one ...
   bool batched = false;     ///< ... or another number of vectors than one.
@@ -68,7 +70,7 @@ struct Variant {
   uint8_t batch_lanes = 1;  ///< Adjacent lanes that take one vector each.
 
   RANVIER_HOST_DEVICE constexpr bool stages_sums() const {
-    return outlet == Outlet::kStage || outlet == Outlet::kCount;
+    return outlet == Outlet::kStage || outlet == Outlet::kCount || outlet == Outlet::kSlabs;
   }
   RANVIER_HOST_DEVICE constexpr bool clips_all() const { return bounded && !clipped; }
   RANVIER_HOST_DEVICE constexpr bool counts() const {
@@ -124,7 +126,7 @@ struct Arguments {
   int64_t reads_queue = 0;
 
   Array indices, indptr, row_indices, permutation, delays, step, weights, generator;
-  Array active_rows, active_count, bounds;
+  Array active_rows, active_count, bounds, wanted;
   OperandArrays by_row, by_col;
   Array result, second_result;
   Array counters, queue, sums, row_marks;  ///< In scratch memory.

@@ -41,6 +41,10 @@ RANVIER_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 RANVIER_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 RANVIER_DEVICE int bit_count(uint32_t word) { return __popc(word); }
 
+/// Rounds once, also in a fused loop, whose compiler may not fuse the two by itself.
+RANVIER_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+RANVIER_DEVICE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
+
 /// Keeps the compiler from delaying the warp's earlier loads until after its later ones.
 RANVIER_DEVICE void issue_loads() { __syncwarp(); }
 
@@ -137,6 +141,8 @@ uint32_t ballot(bool vote);
 inline void issue_loads() { ballot(true); }
 inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 inline int bit_count(uint32_t word) { return __builtin_popcount(word); }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 template <class T>
 T atomic_exchange(T* target, T value);
 template <class T>

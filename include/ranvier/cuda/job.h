@@ -112,6 +112,11 @@ class Job {
     }
   }
 
+  /// If not, element i of the result may be left as 0.
+  RANVIER_DEVICE bool wants(int64_t i) const {
+    return !K::variant().skips || array<const uint8_t>(args.wanted)[i] != 0;
+  }
+
   RANVIER_DEVICE Bounds<Sum> bounds() const {
     if (!K::variant().bounded) return {};
     return {number(args.bounds, K::variant().result, 0),

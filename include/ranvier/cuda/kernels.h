@@ -4,6 +4,7 @@
 #include "ranvier/cuda/dense.h"
 #include "ranvier/cuda/events.h"
 #include "ranvier/cuda/generated.h"
+#include "ranvier/cuda/matmul.h"
 #include "ranvier/cuda/per_synapse.h"
 #include "ranvier/cuda/pull.h"
 #include "ranvier/cuda/push.h"

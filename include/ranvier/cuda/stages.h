@@ -85,8 +85,11 @@ RANVIER_DEVICE void finish_result(const Job<K>& job, bool clips) {
       Sum value = old[u];
       if (v.stages_sums()) {
         const bool is_turned = v.sum_axis != v.batch_axis;  // Only ever from batch-last.
-        const Sum sum =
+        Sum sum =
             job.sums()[is_turned ? job.sum_shape().offset(i / args.neurons, i % args.neurons) : i];
+        for (int64_t slab = 1; v.outlet == Outlet::kSlabs && slab < args.parts; ++slab) {
+          sum += job.sums()[slab * args.result_size + i];
+        }
         if (sum != 0) value += sum * weight;
       }
       if (clips) value = bounds.clip(value);

@@ -72,6 +72,19 @@ inline constexpr int kTiledRegisters = 128;
 inline constexpr int64_t kLeastTiledBatch = 16;
 inline constexpr int64_t kLeastTiledGrid = 128;
 
+/// In a dense product of values, a lane loads this many bytes of each of its columns and vectors
+/// before it multiplies: with its sums, 48 registers in float32 and 64 in float64.
+inline constexpr int kPatchDepthBytes = 16;
+
+/// Such a product's rows are cut into slabs until it has work for this many warps, which fill the
+/// device, or until a lane would have fewer than kLeastPatchRows.
+inline constexpr int64_t kPatchWarps = 2048;
+inline constexpr int64_t kLeastPatchRows = 32;
+
+/// A sparse pull looks at its `wanted` flags if it has up to this many vectors. Among more, a row
+/// is nearly always wanted by one.
+inline constexpr int64_t kMostSkippingBatch = 8;
+
 /// Bits are packed by a warp's vote, not by a loop, when this many or more lie side by side.
 inline constexpr int64_t kLeastVote = 16;
 

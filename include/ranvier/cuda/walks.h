@@ -162,7 +162,19 @@ RANVIER_DEVICE Synapses<typename K::Sum> read_trip(const Job<K>& job, const Matr
   return synapses;
 }
 
-/// For when all rows are wanted. A team of `team_lanes` lanes goes along each, and feeds a Sink:
+/// Whether any vector of a pull's visit wants the row's result.
+template <class K>
+RANVIER_DEVICE bool is_wanted(const Job<K>& job, Item item) {
+  const Variant v = K::variant();
+  bool found = !v.skips;
+  for (int lane = 0; v.skips && lane < v.batch_lanes; ++lane) {
+    const int64_t vector = item.visit * v.batch_lanes + lane;
+    found |= vector < job.batch() && job.wants(job.sum_shape().offset(vector, item.row));
+  }
+  return found;
+}
+
+/// For when most rows are wanted. A team of `team_lanes` lanes goes along each, and feeds a Sink:
 ///
 ///   Sink(job, row, vector)   one for each lane; the row may be kNoTarget
 ///   take(synapses)
@@ -176,7 +188,8 @@ RANVIER_DEVICE void walk_all_rows(Job<K>& job) {
   // Both loops run for as long as any team of the warp needs them to.
   for (int64_t number = grid_thread() / lanes; ballot(number < tasks.count()) != 0;
        number += grid_threads() / lanes) {
-    const Task task = tasks.take(number, lane == 0, [](Item) { return true; });
+    const Task task =
+        tasks.take(number, lane == 0, [&](Item item) { return is_wanted(job, item); });
     Sink sink(job, task.item.row, vector_of<K>(task.item.visit));
     for (int64_t first = task.span.begin + lane; ballot(first < task.span.end) != 0;
          first += int64_t{lanes} * kUnroll) {

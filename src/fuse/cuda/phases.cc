@@ -252,7 +252,7 @@ class Lister {
       phase_->launch = k;
       gpu_.needs_plain_blocks |= kernel.ends_with("_events") || kernel.ends_with("_dense") ||
                                  kernel.ends_with("_generated") || kernel == "per_synapse_rows";
-      gpu_.has_tiles |= kernel == "push_tiled_dense";
+      gpu_.has_tiles |= kernel == "push_tiled_dense" || gpu::is_matmul(product);
       touch_own_array(scratch, true);
       if (is_main) read_product(value);
       if (k == 0 && v.by_row.staged) read_any(operand_at(value, product, a.by_row.given));
@@ -270,6 +270,12 @@ class Lister {
 
   void note_product_work(const Product& given, const gpu::Plan& product) {
     const gpu::Arguments& a = product.arguments;
+    if (gpu::is_matmul(product)) {
+      // A weight is loaded once for a patch's vectors.
+      const int64_t visits = a.groups * ceil_div<int64_t>(a.batch, gpu::kUnroll);
+      const int64_t loads = std::min(a.entries, kMostElements / visits) * visits;
+      return note_work(loads * kVisit, loads / gpu::kLeastPatchRows);
+    }
     const bool is_sparse_by_row = is_sparse(product.variant.by_row.read.reading) &&
                                   given.matrix.format != Format::kCoordinate;
     // Generated matrices keep their density from the plan; one in ten is a guess.

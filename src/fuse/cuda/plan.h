@@ -134,7 +134,7 @@ struct CudaPlan {
   int64_t scratch_bytes = 0;
   /// Whether a kernel needs blocks of exactly kBlock threads.
   bool needs_plain_blocks = false;
-  /// Whether a kernel keeps the sums of a dense tile in its registers.
+  /// Whether a kernel keeps the sums of a dense tile or patch in its registers.
   bool has_tiles = false;
   /// Estimates for a step: operations on elements, and the most threads that a phase can use.
   int64_t work = 0, width = 0;

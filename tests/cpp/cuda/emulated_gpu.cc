@@ -30,6 +30,8 @@ void run_kernel(const RecordingDriver::Launch& launch, const Arguments& args, ui
       {"ranvier_mark_listed_rows", mark_listed_rows},
       {"ranvier_push_dense", push_dense},
       {"ranvier_push_tiled_dense", push_tiled_dense},
+      {"ranvier_push_values_dense", push_values_dense},
+      {"ranvier_pull_values_dense", pull_values_dense},
       {"ranvier_push_generated", push_generated},
       {"ranvier_pull_rows", pull_rows},
       {"ranvier_pull_generated", pull_generated},

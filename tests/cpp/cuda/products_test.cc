@@ -183,7 +183,6 @@ TEST(CudaProducts, SilenceAddsNothingButAZeroValueFollowsIeee) {
   for (const Primitive primitive : {kPush, kPull, kPerSynapse}) {
     for (const Format format : {Format::kFixed, Format::kCoordinate, Format::kDense}) {
       for (const Reading reading : {kValues, kEvents, kNonzero}) {
-        if (format == Format::kDense && reading == kValues) continue;
         for (const int64_t batch : {1, 2}) {
           Diagonal matrix;
           Product product = matrix.product(primitive, format, reading, batch);

@@ -107,8 +107,6 @@ def _structures():
     """Each primitive, format, reading, kind of weight and layout of a batch, crossed."""
     batches = ({}, {"batch": 33}, {"batch": 3, "batch_last": True})
     for primitive, format, reading, batch in itertools.product(Primitive, Format, Reading, batches):
-        if format == Format.DENSE and reading == Reading.VALUES:
-            continue
         case = Case(primitive, format, reading, reading, **batch)
         if primitive == PER_SYNAPSE and format != Format.GENERATED:
             yield case
@@ -171,6 +169,11 @@ def _thresholds():
         yield Case(PUSH, Format.DENSE, rows=rows, cols=cols)
         yield Case(PULL, Format.DENSE, col_reading=Reading.EVENTS, rows=cols, cols=rows)
     yield from TILED
+    for primitive, last in itertools.product(Primitive, (False, True)):
+        sizes = {"rows": 300, "cols": 2100, "batch": 70, "batch_last": last}
+        yield Case(primitive, Format.DENSE, Reading.VALUES, **sizes)
+    for primitive, dtype in itertools.product(Primitive, ("float64", "bfloat16")):
+        yield Case(primitive, Format.DENSE, Reading.VALUES, batch=5, dtype=dtype)
     for primitive in (PUSH, PULL):
         generated = {"weight_kind": WeightKind.SHARED, "rows": 4, "cols": 10**6, "length": 10**5}
         yield Case(primitive, Format.GENERATED, **generated, activity=1)

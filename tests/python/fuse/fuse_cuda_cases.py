@@ -196,6 +196,19 @@ def trials_through_dense_tiles():
 
 
 @case
+def matrix_products():
+    """Each primitive on values: in slabs, in place, in groups, and with the batch last."""
+    weights = eighths(0, 70, 33).at[3, 4].set(np.inf)
+
+    def step(sums, x):
+        y = x @ weights[:, 5:]
+        each = jnp.einsum("gbi,gij->gbj", x.reshape(5, 2, 35), eighths(1, 5, 35, 20))
+        return sums + x.T @ y, (y @ weights[:, 5:].T, weights.T @ x.T, x[0] @ weights, each)
+
+    return looped(step, eighths(2, 70, 28), eighths(3, 3, 5, 70))
+
+
+@case
 def trials_with_weights_of_their_own():
     def step(carry, x):
         v, weights = carry
