@@ -49,6 +49,15 @@ def must_wait(loop: Any) -> bool:
     return movable > 0
 
 
+def _first_note(values: Any) -> tuple[Any, Any]:
+    """It has an element for each row of a matrix, since the rows may be trials on other devices.
+
+    It is never a scalar, which would have no mesh for vmap to shard it over.
+    """
+    rows = values.shape[0] if values.ndim > 1 else 1
+    return jnp.ones(rows, bool), jnp.zeros(rows, traced.reported_type(values.dtype))
+
+
 def _noting(step: Any, args: Sequence[Any], notes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The step's results; and for each check, whether it has always passed, or else a bad value."""
     after: list[Any] = []
@@ -56,8 +65,9 @@ def _noting(step: Any, args: Sequence[Any], notes: Sequence[Any]) -> tuple[list[
     def note(equation: Any, operands: list[Any]) -> Any:
         if equation.primitive is traced.check_p:
             (was_good, value), (is_good, values) = notes[len(after)], operands
-            value = jnp.where(was_good, traced.worst(is_good, values), value)
-            after.append((was_good & jnp.all(is_good), value))
+            rows = [x.reshape(len(value), -1) for x in jnp.broadcast_arrays(is_good, values)]
+            value = jnp.where(was_good, jax.vmap(traced.worst)(*rows), value)
+            after.append((was_good & rows[0].all(1), value))
             return [is_good]
         if equation.primitive.name == "jit" and any(_checks(inner := equation.params["jaxpr"])):
             return replay(inner, inner.consts, operands, note)
@@ -76,14 +86,14 @@ def after_the_loop(loop: Any, args: Sequence[Any], call_fused: Callable[..., Any
             results, notes = _noting(loop.step, [*consts, *carry[0], *x], carry[1])
             return (results[: len(init)], notes), results[len(init) :]
 
-        dtypes = (traced.reported_type(check.invars[1].aval.dtype) for check in checks)
-        # Not scalars, which would have no mesh for vmap to shard them over.
-        notes = [(jnp.ones(1, bool), jnp.zeros(1, dtype)) for dtype in dtypes]
+        notes = [_first_note(check.invars[1].aval) for check in checks]
         return jax.lax.scan(step, (init, notes), xs, loop.length, loop.reverse, loop.unroll)
 
     (carry, notes), ys = call_fused(scan, args, loop.fallback, loop.is_derivative)
     verdicts = [
-        traced.require(check.params["name"], value[0], is_good[0], check.params["rule"])
-        for check, (is_good, value) in zip(checks, notes, strict=True)
+        traced.require(
+            check.params["name"], traced.worst(*note), note[0].all(), check.params["rule"]
+        )
+        for check, note in zip(checks, notes, strict=True)
     ]
     return traced.void_unless(verdicts, [*carry, *ys])

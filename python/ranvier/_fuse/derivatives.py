@@ -16,7 +16,8 @@ from jax.interpreters import ad, batching, mlir
 
 from ranvier._fuse.gradient import Gradient
 from ranvier._fuse.loop import Loop, call_fused, loop_p
-from ranvier._runtime.jax_private import Primitive, is_being_linearized
+from ranvier._runtime import placement
+from ranvier._runtime.jax_private import Primitive, is_being_linearized, lower_with_devices
 from ranvier._runtime.trials import of_some
 
 
@@ -158,13 +159,16 @@ def _tangent_batch(args: Sequence[Any], axes: Sequence[Any], *, own: _Derivative
     return jax.vmap(own.tangents, tuple(axes))(*args), [0] * len(own.results)
 
 
+def _tangent_types(*avals: Any, own: _Derivative, tree: Any) -> list[Any]:
+    return placement.on_mesh_of(avals, [own.loop.results[k].to_tangent_aval() for k in own.results])
+
+
 _tangent_p = Primitive("ranvier_fused_tangents")
 _tangent_p.multiple_results = True
 _tangent_p.def_impl(_evaluate)
-_tangent_p.def_abstract_eval(
-    lambda *_, own, tree: [own.loop.results[k].to_tangent_aval() for k in own.results]
-)
+_tangent_p.def_abstract_eval(_tangent_types)
 mlir.register_lowering(_tangent_p, mlir.lower_fun(_evaluate))
+lower_with_devices(_tangent_p)
 ad.primitive_jvps[_tangent_p] = _tangent_jvp
 ad.primitive_transposes[_tangent_p] = _transpose
 batching.primitive_batchers[_tangent_p] = _tangent_batch

@@ -5,6 +5,7 @@ Each rule applies JAX's own to the `scan`, and fuses the result again.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +14,10 @@ import numpy as np
 from jax.interpreters import batching
 from jax.interpreters import partial_eval as pe
 
-from ranvier._fuse import checks
+from ranvier._fuse import checks, shares
 from ranvier._fuse.program import Program
 from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import Role, ShardedBatchError, roles_of, translate
+from ranvier._fuse.translate import Role, ShardedBatchError, by_role, roles_of, translate
 from ranvier._runtime import backends, placement, trials
 from ranvier._runtime.errors import (
     CompilationError,
@@ -56,6 +57,10 @@ class Loop:
         return cls(params["jaxpr"], roles_of(equation), results, *options, equation)
 
     @property
+    def name(self) -> str:
+        return "The derivative of a fused loop" if self.is_derivative else "fused_scan"
+
+    @property
     def program(self) -> Program:
         return _translate(self.step, self.roles, self.is_derivative)
 
@@ -69,8 +74,7 @@ class Loop:
             remedy = "Pass fallback=True to run lax.scan where the loop cannot be fused."
             error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
             raise error
-        who = "The derivative of a fused loop" if self.is_derivative else "fused_scan"
-        backends._say_once(f"{who} runs lax.scan instead, which is slower: {error.args[0]}")
+        backends._say_once(f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}")
         return self.as_scan(*args)
 
     def __repr__(self) -> str:
@@ -91,7 +95,8 @@ def scans_of(jaxpr: Any) -> list[Any]:
 
 def trace(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """The closed jaxpr of a function that calls `lax.scan`, and its result's structure."""
-    with jax.disable_jit(False), fuses_scans(False):
+    in_step = placement.in_fused_step(jax.device_count() > 1)
+    with jax.disable_jit(False), fuses_scans(False), in_step:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     return closed, jax.tree.structure(shapes)
 
@@ -120,18 +125,16 @@ def _bind(loop: Loop, args: Sequence[Any]) -> Any:
         return loop.decline(error, args)
     if must_wait:
         return checks.after_the_loop(loop, args, call_fused)
-    call = functools.partial(loop_p.bind, loop=loop)
-    return trials.split(call, args, name="fused_scan", plain=loop.as_scan)
+    return loop_p.bind(*args, loop=loop)
 
 
-def _aliases(loop: Loop, args: Sequence[Any]) -> dict[int, int]:
+def _aliases(args: Sequence[Any], carries: Sequence[int]) -> dict[int, int]:
     """The carries whose memory their results may take, so that a call does not copy them.
 
     XLA may hand over one buffer for two equal operands, even if one is changed in place. So a
     carry that could equal an operand which is only read keeps memory of its own.
     """
     kinds = [(x.size, x.dtype) for x in map(jax.typeof, args)]
-    carries = [k for k, role in enumerate(loop.roles) if role == Role.CARRY]
     only_read = {kind for k, kind in enumerate(kinds) if k not in carries}
     return {k: result for result, k in enumerate(carries) if kinds[k] not in only_read}
 
@@ -146,21 +149,49 @@ def check_room(needed: int) -> None:
         )
 
 
-def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
-    program = loop.program
-    try:
-        target, scratch_bytes = program.prepare(platform)
-    except CANNOT_FUSE as error:
-        return loop.decline(error, args)
+def _call(
+    platform: str | None,
+    loop: Loop,
+    program: Program,
+    args: Sequence[Any],
+    carries: Sequence[int],
+    results: Sequence[Any],
+) -> Any:
+    target, scratch_bytes = program.prepare(platform)
     if loop.is_derivative:
-        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *loop.results)) + scratch_bytes)
-    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in loop.results]
-    results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
-    args = (*args, *program.constants)
+        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *results)) + scratch_bytes)
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
+    types.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
     settings = np.array([loop.length, loop.reverse], np.int64)
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
-        call = jax.ffi.ffi_call(target, results, input_output_aliases=_aliases(loop, args))
+        call = jax.ffi.ffi_call(target, types, input_output_aliases=_aliases(args, carries))
         return call(*args, program=program.words, loop=settings)[:-1]
+
+
+def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
+    program = loop.program
+    carries = [k for k, role in enumerate(loop.roles) if role == Role.CARRY]
+    try:
+        return _call(platform, loop, program, (*args, *program.constants), carries, loop.results)
+    except CANNOT_FUSE as error:
+        return loop.decline(error, args)
+
+
+def _lower_spread(platform: str | None, *args: Any, loop: Loop) -> Any:
+    whole = functools.partial(loop_p.bind, loop=loop)
+    one = shares.find_trials(loop.program, by_role(loop.roles, args)[1])
+    if one is None:
+        return shares.gathered(loop.name, loop, args, whole)
+    # Once XLA has cut the arrays it is too late to fall back, so the likeliest share is built now.
+    likeliest: Any = shares.share_of(
+        loop.program, one.trials, math.gcd(one.trials, jax.device_count())
+    )
+    try:
+        likeliest.program.prepare(platform)
+    except CANNOT_FUSE as error:
+        return loop.decline(error, args)
+    run = functools.partial(_call, platform, loop)
+    return shares.spread(loop.name, loop, args, whole, run, one)
 
 
 def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
@@ -182,10 +213,13 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
 
 
 def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
-    results = call_fused(
-        jax.vmap(loop.as_scan, tuple(axes)), args, loop.fallback, loop.is_derivative
-    )
-    return results, [0] * len(results)
+    def mapped(*args: Any) -> Any:
+        scan = jax.vmap(loop.as_scan, tuple(axes))
+        return call_fused(scan, args, loop.fallback, loop.is_derivative)
+
+    out_axes = [0] * len(loop.results)
+    dims = map(trials.mapped_along, (axes, out_axes))
+    return trials.split(mapped, args, *dims, name=loop.name, is_loop=True), out_axes
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -202,6 +236,6 @@ loop_p = Primitive("ranvier_fused_scan")
 loop_p.multiple_results = True
 loop_p.def_impl(_run_eagerly)
 loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
-backends.register(loop_p, _lower)
+backends.register(loop_p, _lower, _lower_spread)
 pe.dce_rules[loop_p] = _drop_unused
 batching.primitive_batchers[loop_p] = _batch

@@ -28,7 +28,10 @@ _FUNCTIONS = {name: name for name in _SAME_NAME} | {"add_any": "add"}
 _FUNCTIONS |= {name: f"bit_{name}" for name in ("and", "or", "xor", "not")}
 _REDUCTIONS = {name: _FUNCTIONS[name] for name in ("max", "min", "and", "or", "xor")}
 _REDUCTIONS |= {"sum": "add", "prod": "mul"}
-_IDENTITIES = ("copy", "stop_gradient", "name", "optimization_barrier", "ranvier_barrier", "pvary")
+_IDENTITIES = (
+    *("copy", "stop_gradient", "name", "optimization_barrier", "ranvier_barrier"),
+    *("pvary", "reshard"),
+)
 
 
 def _map(function: str, graph: Graph, out: Any, *operands: Value, **params: Any) -> Value:
@@ -65,6 +68,9 @@ def _threefry(graph: Graph, out: Any, *operands: Value) -> list[Value]:
 
 
 def _reduce(function: str, graph: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> Value:
+    # Transposing a broadcast leaves such sums, which would hide the trials from the engine.
+    if graph.is_derivative and all(x.shape[axis] == 1 for axis in axes):
+        return graph.reshape(x, out.shape)
     return graph.reduce(function, x, axes)
 
 

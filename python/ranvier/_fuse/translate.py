@@ -24,7 +24,7 @@ LIBRARIES = (
 
 
 class ShardedBatchError(UnsupportedOperationError):
-    """The step splits a product over explicit mesh axes, which only `lax.scan` can run."""
+    """The step was traced for `lax.scan`, and splits a product over explicit mesh axes."""
 
 
 class Role(enum.Enum):
@@ -161,6 +161,11 @@ def _definition(equation: Any, callers: list[Any]) -> Any:
     return closed
 
 
+def _is_of_sharded_batch(equation: Any) -> bool:
+    is_mapped = equation.primitive.name == "shard_map"
+    return is_mapped and any(any(x.aval.sharding.spec) for x in equation.invars)
+
+
 def _apply(graph: Graph, equation: Any, operands: list[Value], callers: list[Any]) -> list[Value]:
     name = equation.primitive.name
     inline = functools.partial(_inline, graph, callers=[*callers, equation])
@@ -170,8 +175,8 @@ def _apply(graph: Graph, equation: Any, operands: list[Value], callers: list[Any
         return _NESTING[name](graph, inline, equation, operands)
     if equation.effects:
         raise Refusal()
-    if name == "reshard":
-        raise Refusal("of an array with explicit mesh axes (map sharded trials with jax.vmap)")
+    if _is_of_sharded_batch(equation):
+        raise Refusal("over explicit mesh axes (map sharded trials with jax.vmap)")
     if name not in RULES:
         return inline(_definition(equation, callers), operands)
     outs = [var.aval for var in equation.outvars]
@@ -206,7 +211,7 @@ def _inline(graph: Graph, closed: Any, args: Sequence[Value], callers: list[Any]
             results = _apply(graph, equation, [read(x) for x in equation.invars], callers)
         except Refusal as refusal:
             what = f"`{equation.primitive.name}` {refusal}".strip()
-            is_sharded = equation.primitive.name == "reshard"
+            is_sharded = _is_of_sharded_batch(equation)
             raise (ShardedBatchError if is_sharded else UnsupportedOperationError)(
                 f"fused_scan cannot fuse {what}{_users_line([*callers, equation])}."
             ) from None

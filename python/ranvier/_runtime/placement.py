@@ -4,9 +4,10 @@ An array's `Dims` name the axes along which the call is independent; axes of one
 result that lacks a name is summed over it. The call must work at any length of those axes.
 """
 
+import functools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 from jax.interpreters import mlir
 
 from ranvier._runtime.errors import PerformanceWarning
+from ranvier._runtime.jax_private import Primitive
 
 Dims = tuple[str | None, ...]
 Call = Callable[..., Sequence[Any]]
@@ -21,6 +23,8 @@ MeshAxes = dict[str, tuple[str, ...]]  # For each name, the axes of the mesh tha
 
 # True while `ranvier.sharding` traces a function of a whole network. It is part of jit's keys.
 whole_network = jax.make_user_context(False)
+# True while the step of a fused loop is traced. The loop is placed as a whole, and not its calls.
+in_fused_step = jax.make_user_context(False)
 # True while `by_compiler` traces one device's share of the trials.
 _in_share = jax.make_user_context(False)
 
@@ -54,7 +58,7 @@ def vary(args: Sequence[Any], like: Sequence[Any]) -> Sequence[Any]:
 
 
 def _choose(name: str, args: Sequence[Any], in_dims: Sequence[Dims]) -> MeshAxes:
-    """Follows the arguments' shardings, and unless `name` is empty, says if one cannot be."""
+    """Follows the arguments' shardings, and unless `name` is empty, says once if one cannot be."""
     chosen: MeshAxes = {}
     for arg, dims in zip(args, in_dims, strict=True):
         mesh = arg.sharding.mesh
@@ -69,12 +73,14 @@ def _choose(name: str, args: Sequence[Any], in_dims: Sequence[Dims]) -> MeshAxes
             elif name:
                 warnings.warn(
                     f"{name} gathers an array of shape {arg.shape} from all devices, because axis "
-                    f"{axis} is sharded. Only an axis of trials stays sharded: a product's batch "
-                    "or one mapped by vmap, of a length that the devices divide. To shard neurons "
-                    "and synapses, use ranvier.sharding.",
+                    f"{axis} is sharded. Only an axis of trials stays sharded, of a length that "
+                    "the devices divide: one mapped by jax.vmap, a product's batch, or the first "
+                    "axis of a fused loop's state if its step is simple enough. Map trials with "
+                    "jax.vmap. To shard neurons and synapses, use ranvier.sharding.",
                     PerformanceWarning,
                     stacklevel=2,
                 )
+                name = ""
     return chosen
 
 
@@ -82,11 +88,15 @@ def _specs(chosen: MeshAxes, each: Sequence[Dims]) -> tuple[Any, ...]:
     return tuple(jax.P(*(chosen.get(label or "") for label in dims)) for dims in each)
 
 
-def _summing(call: Call, chosen: MeshAxes, out_dims: Sequence[Dims]) -> Call:
+def _summing(
+    call: Call, chosen: MeshAxes, out_dims: Sequence[Dims], alike: Collection[int] = ()
+) -> Call:
     def local(*args: Any) -> tuple[Any, ...]:
         summed = [sum((chosen[k] for k in chosen if k not in dims), ()) for dims in out_dims]
-        results = zip(call(*args), summed, strict=True)
-        return tuple(jax.lax.psum(x, axes) if axes else x for x, axes in results)
+        results = enumerate(zip(call(*args), summed, strict=True))
+        return tuple(
+            jax.lax.psum(x, axes) if axes and k not in alike else x for k, (x, axes) in results
+        )
 
     return local
 
@@ -124,22 +134,23 @@ def by_type(
     avals = [jax.typeof(arg) for arg in args]
     mesh = next(aval.sharding.mesh for aval in avals if any(aval.sharding.spec))
     chosen = _choose(name, avals, in_dims)
-    in_specs = _specs(chosen, in_dims)
+    in_specs, out_specs = _specs(chosen, in_dims), _specs(chosen, out_dims)
+
+    def retyped(arrays: Sequence[Any], specs: Sequence[Any]) -> Any:
+        shardings = [jax.NamedSharding(mesh, spec) for spec in specs]
+        return jax.sharding.reshard(list(map(jnp.asarray, arrays)), shardings)
+
+    if in_fused_step.value:
+        return retyped(call(*retyped(args, [jax.P()] * len(args))), out_specs)
     mapped = jax.shard_map(
         _summing(call, chosen, out_dims),
         mesh=mesh,
         in_specs=in_specs,
-        out_specs=_specs(chosen, out_dims),
+        out_specs=out_specs,
         axis_names=set(mesh.explicit_axes),
         check_vma=False,
     )
-
-    @jax.jit
-    def placed(*args: Any) -> Any:
-        shardings = [jax.NamedSharding(mesh, spec) for spec in in_specs]
-        return mapped(*jax.sharding.reshard(list(map(jnp.asarray, args)), shardings))
-
-    return placed(*args)
+    return jax.jit(lambda *args: mapped(*retyped(args, in_specs)))(*args)
 
 
 def by_compiler(
@@ -149,10 +160,12 @@ def by_compiler(
     args: Sequence[Any],
     in_dims: Sequence[Dims],
     out_dims: Sequence[Dims],
+    alike: Collection[int] = (),
 ) -> Sequence[Any]:
     """For a lowering: `call` is traced once XLA has chosen the shardings.
 
-    `whole` computes the same on one device, and captures no array.
+    `whole` computes the same on one device, and captures no array. The results that are `alike` on
+    all devices are not summed.
     """
     from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
 
@@ -167,7 +180,7 @@ def by_compiler(
             # Types on an explicit mesh would lower to constraints, which come too late here.
             no_mesh = jax.sharding.AbstractMesh((), ())
             with jax.sharding.use_abstract_mesh(no_mesh), _in_share(bool(chosen)):
-                return _summing(call, chosen, out_dims)(*args)
+                return _summing(call, chosen, out_dims, alike)(*args)
 
         return mesh, local, outs, ins
 
@@ -186,10 +199,45 @@ def by_compiler(
     return partitioned(*args)
 
 
+def without_constraints(call: Call) -> Call:
+    """For `by_compiler`, if `call` holds a jaxpr that may have been traced on an explicit mesh."""
+    return lambda *args: _unconstrained_p.bind(*args, jaxpr=jax.make_jaxpr(call)(*args))
+
+
+def _lower_unconstrained(ctx: Any, *operands: Any, jaxpr: Any) -> list[Any]:
+    evaluate = functools.partial(jax.core.eval_jaxpr, jaxpr.jaxpr, jaxpr.consts)
+    results = list(mlir.lower_fun(evaluate)(ctx, *operands))
+    found = []
+
+    def note(op: Any) -> Any:
+        target = op.attributes["call_target_name"].value if "custom_call" in op.name else op.name
+        if target in ("Sharding", "sdy.sharding_constraint"):
+            found.append(op)
+        return mlir.ir.WalkResult.ADVANCE
+
+    # The function that is being written may not be part of the module.
+    for scope in (mlir.ir.InsertionPoint.current.block.owner, ctx.module_context.module):
+        scope.operation.walk(note)
+        while found:
+            op = found.pop()
+            results = [op.operands[0] if x == op.result else x for x in results]
+            op.result.replace_all_uses_with(op.operands[0])
+            op.erase()
+    return results
+
+
+_unconstrained_p = Primitive("ranvier_unconstrained")
+_unconstrained_p.multiple_results = True
+_unconstrained_p.def_abstract_eval(
+    lambda *_, jaxpr: [x.update(sharding=None) for x in jaxpr.out_avals]
+)
+mlir.register_lowering(_unconstrained_p, _lower_unconstrained)
+
+
 def lowering(alone: Call, spread: Call) -> Callable[..., Any]:
     """A lowering rule that traces `spread` where XLA partitions the program, and else `alone`.
 
-    The primitive must be passed to `_jax_private.lower_with_devices`.
+    The primitive must be passed to `jax_private.lower_with_devices`.
     """
 
     def rule(ctx: Any, *operands: Any, **params: Any) -> Any:

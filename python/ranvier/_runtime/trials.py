@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad, batching, mlir
 
 from ranvier._runtime import placement
-from ranvier._runtime.jax_private import Primitive, lower_with_devices
+from ranvier._runtime.jax_private import Primitive, is_being_linearized, lower_with_devices
 from ranvier._runtime.placement import Call, Dims
 
 Labels = Sequence[Mapping[int, str]]
@@ -22,7 +22,7 @@ class _Function:
     call: Call
     in_dims: tuple[Dims, ...]
     out_dims: tuple[Dims, ...]
-    plain: Call | None
+    is_loop: bool
     is_whole: bool = False  # Whether it is lowered as it stands.
 
     def __repr__(self) -> str:
@@ -42,7 +42,7 @@ def split(
     out_dims: Labels | None = None,
     *,
     name: str = "A native call",
-    plain: Call | None = None,
+    is_loop: bool = False,
 ) -> Sequence[Any]:
     """`call(*args)`, a sequence of arrays, with each device computing only its own trials.
 
@@ -52,11 +52,10 @@ def split(
         call: works at any number of trials, and captures no traced value.
         in_dims, out_dims: for each array, the name of each axis of trials; see `placement`.
         name: for the warning that another axis is sharded; an empty one silences it.
-        plain: computes the same by operations that keep their own trials apart. Derivatives then
-            take it. `call` may hold a jaxpr of it, and must have its types in `shard_map`.
+        is_loop: `call` runs a fused loop. It holds a jaxpr, whose types it keeps in `shard_map`.
     """
     if jax.sharding.get_abstract_mesh().manual_axes:
-        if plain is not None:
+        if is_loop:
             return call(*args)
         return placement.vary(call(*placement.vary(args, args)), args)
     if not any(map(_may_be_spread, args)):
@@ -68,7 +67,12 @@ def split(
 
     jaxpr = _trace(call, args)
     dims = dims_of(args, in_dims), dims_of(jaxpr.out_avals, out_dims)
-    return _bind(_Function(name, call, *dims, plain), args, jaxpr)
+    return _bind(_Function(name, call, *dims, is_loop), args, jaxpr)
+
+
+def mapped_along(axes: Sequence[int | None]) -> Labels:
+    """For the axes of a batching rule."""
+    return [{} if axis is None else {axis: "trial"} for axis in axes]
 
 
 def split_rule(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,7 +90,7 @@ def split_rule(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
         _trace(call, args)
         if None in out_axes:
             return rule(args, axes, **params)
-        dims = ([{} if axis is None else {axis: "trial"} for axis in x] for x in (axes, out_axes))
+        dims = map(mapped_along, (axes, out_axes))
         return split(call, args, *dims, name=name), list(out_axes)
 
     return batch
@@ -101,7 +105,7 @@ def _trace(call: Call, args: Sequence[Any]) -> Any:
 
 def _bind(function: _Function, args: Sequence[Any], jaxpr: Any = None) -> Sequence[Any]:
     # A jaxpr that was traced outside shard_map cannot be used inside.
-    if function.plain is None and placement.is_sharded_by_type(args):
+    if not function.is_loop and placement.is_sharded_by_type(args):
         dims = function.in_dims, function.out_dims
         return placement.by_type(function.name, function.call, args, *dims)
     jaxpr = jaxpr or _trace(function.call, args)
@@ -121,7 +125,8 @@ def _spread(*args: Any, function: _Function, jaxpr: Any) -> Sequence[Any]:
         _split_p.bind, function=dataclasses.replace(function, is_whole=True), jaxpr=jaxpr
     )
     dims = function.in_dims, function.out_dims
-    return placement.by_compiler(function.name, whole, function.call, args, *dims)
+    call = placement.without_constraints(function.call) if function.is_loop else function.call
+    return placement.by_compiler(function.name, whole, call, args, *dims)
 
 
 def of_some(call: Call, args: Sequence[Any], chosen: Sequence[int]) -> Callable[..., list[Any]]:
@@ -153,12 +158,21 @@ def _jvp(
     count = len(primals)
 
     def both(*args: Any) -> Any:
-        call = of_some(function.plain or function.call, args[:count], moving)
+        call = of_some(function.call, args[:count], moving)
         return jax.jvp(call, _pick(args, moving), args[count:])
 
+    def storing(*args: Any) -> Any:
+        return jax.vjp(of_some(function.call, args, moving), *_pick(args, moving))[0]
+
     args = (*primals, *_pick(tangents, moving))
-    if function.plain is not None:
+    # Arrays that are on no mesh are seldom sharded later, and a loop then looks for its own trials.
+    if function.is_loop and all(jax.typeof(x).sharding.mesh.size <= 1 for x in args):
         return both(*args)
+    if function.is_loop and any(map(is_being_linearized, tangents)):
+        # The transpose runs the forward pass again. If this is the same call, XLA merges the two.
+        results = _bind(dataclasses.replace(function, call=storing), primals)
+    else:
+        results = _bind(function, primals, jaxpr)
     floats = _floats(jaxpr)
     derivative = dataclasses.replace(
         function,
@@ -168,7 +182,7 @@ def _jvp(
     )
     found = dict(zip(floats, _bind(derivative, args), strict=True))
     zeros = [ad.Zero(x.to_tangent_aval()) for x in jaxpr.out_avals]
-    return _bind(function, primals, jaxpr), [found.get(k, zero) for k, zero in enumerate(zeros)]
+    return results, [found.get(k, zero) for k, zero in enumerate(zeros)]
 
 
 def _transpose(cotangents: Sequence[Any], *args: Any, function: _Function, jaxpr: Any) -> Any:
@@ -178,21 +192,21 @@ def _transpose(cotangents: Sequence[Any], *args: Any, function: _Function, jaxpr
         jnp.zeros(x.aval.shape, x.aval.dtype) if k in linear else x for k, x in enumerate(args)
     ]
     count = len(args)
-
-    floats = _floats(jaxpr)
+    given = [k for k, cotangent in enumerate(cotangents) if _is_live(cotangent)]
+    if not given:
+        return [None] * count
 
     def pull(*args: Any) -> Any:
-        call = of_some(lambda *all: _pick(function.call(*all), floats), args[:count], linear)
+        call = of_some(lambda *all: _pick(function.call(*all), given), args[:count], linear)
         return jax.linear_transpose(call, *_pick(args, linear))(list(args[count:]))
 
     transposed = dataclasses.replace(
         function,
         call=pull,
-        plain=None,
-        in_dims=function.in_dims + _pick(function.out_dims, floats),
+        in_dims=function.in_dims + _pick(function.out_dims, given),
         out_dims=_pick(function.in_dims, linear),
     )
-    pulled = _bind(transposed, [*filled, *map(ad.instantiate_zeros, _pick(cotangents, floats))])
+    pulled = _bind(transposed, [*filled, *_pick(cotangents, given)])
     return list(map(dict(zip(linear, pulled, strict=True)).get, range(count)))
 
 
@@ -205,7 +219,6 @@ def _batch(args: Sequence[Any], axes: Sequence[Any], *, function: _Function, jax
     mapped = dataclasses.replace(
         function,
         call=jax.vmap(function.call, tuple(axes)),
-        plain=function.plain and jax.vmap(function.plain, tuple(axes)),
         in_dims=in_dims,
         out_dims=tuple((label, *dims) for dims in function.out_dims),
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from ranvier.sharding import _varying
 from ranvier.sharding._program import COLLECTIVES, Program, variables, within
 
 Loop = Callable[..., Any]  # With the arguments of `lax.scan`.
@@ -87,6 +88,7 @@ def scan(
     Collectives that only outputs depend on run once, after the loop. If the carry depends on one,
     each stretch between collectives is fused by itself, and the arithmetic stays the fused loop's.
     """
+    step, consts, xs = _varying.hoist(step, consts, xs)
     count, fixed = len(init), [*step.constvars, *step.invars[: len(consts)]]
     constants = dict(zip(fixed, [*step.consts, *consts], strict=True))
 

@@ -200,7 +200,7 @@ def test_trials_stay_sharded_and_give_the_gradients_of_one_device(name):
         assert got[0].sharding.is_equivalent_to(x.sharding, got[0].ndim)
         names = [name for name, _ in collectives(program)]
         assert set(names) == {"all-reduce"}, (kind, collectives(program))
-        assert len(names) == 1 or name in ("loop", "generated"), (kind, collectives(program))
+        assert len(names) == 1 or name == "generated", (kind, collectives(program))
 
 
 @pytest.mark.parametrize(
@@ -246,16 +246,18 @@ def test_other_shardings_are_gathered_with_a_warning_that_names_the_remedy():
 
 
 @on_four_devices
-def test_a_product_of_an_explicitly_sharded_batch_runs_unfused_with_a_warning():
+def test_a_product_of_an_explicitly_sharded_batch_fuses_or_says_that_it_does_not():
     W = rv.CSR.fromdense(DENSE[:POST])
 
     def run(scan, x):
         return scan(lambda v, _: (0.5 * v + rv.BinaryArray(v > 0) @ W, None), x, length=3)[0]
 
     x = place(X[:, :POST], kind="Explicit")
-    with jax.set_mesh(x.sharding.mesh), pytest.warns(rv.PerformanceWarning, match="jax.vmap"):
-        got = run(rv.fused_scan, x)
-    assert_close(got, run(jax.lax.scan, X[:, :POST]))
+    with jax.set_mesh(x.sharding.mesh):
+        fused = run(rv.fused_scan, x)
+        with pytest.warns(rv.PerformanceWarning, match="jax.vmap"):
+            unfused = rv.fuse(run)(jax.lax.scan, x)
+    assert_close((fused, unfused), (run(jax.lax.scan, X[:, :POST]),) * 2)
 
 
 @pytest.mark.slow
