@@ -56,16 +56,15 @@ class WideStrip {
 #endif
 
  private:
-  using Bytes [[gnu::vector_size(kLanes)]] = uint8_t;
   using Words [[gnu::vector_size(16)]] = uint64_t;
-  using Shorts [[gnu::vector_size(2 * kLanes)]] = int16_t;
   using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
 
+  /// The lanes are kept as a vector. GCC copies an array in halves, which stalls the next load.
   struct Lanes {
-    alignas(Ints) int32_t lanes[kLanes];
+    Ints wide;
     int64_t begin;
 
-    int32_t operator[](int64_t j) const { return lanes[j - begin]; }
+    int32_t operator[](int64_t j) const { return reinterpret_cast<const int32_t*>(&wide)[j - begin]; }
   };
 
   class Writer {
@@ -79,11 +78,13 @@ class WideStrip {
       if (!is_wanted_) return;
       Ints wide;
       __builtin_memcpy(&wide, lanes_, sizeof(wide));
+      Words narrow;
 #ifdef __AVX512F__
-      Bytes narrow;
       asm("vpmovdb %1, %0" : "=v"(narrow) : "v"(wide));
 #else
-      const auto narrow = __builtin_convertvector(__builtin_convertvector(wide, Shorts), Bytes);
+      asm("vextracti128 $1, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0"
+          : "=&x"(narrow)
+          : "x"(wide));
 #endif
       __builtin_memcpy(bytes_ + begin_, &narrow, kLanes);
     }
@@ -113,10 +114,7 @@ class WideStrip {
     }
     Ints wide;
     asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(narrow));
-    Lanes result;
-    __builtin_memcpy(result.lanes, &wide, sizeof(wide));
-    result.begin = begin_;
-    return result;
+    return {wide, begin_};
   }
 
   Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin_, is_wanted}; }

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "fuse/cpu/groups.h"
-#include "ranvier/error.h"
+#include "ranvier/cpu/rows.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -130,6 +130,14 @@ uint8_t* Run::address_of(Start start) const {
 
 void Run::scan(const Buffers& buffers, int64_t steps, bool reverse) {
   begin(buffers);
+  int64_t own = 0;
+  int64_t whole = 0;
+  for (const Moving& array : moving_) {
+    own += plan_.slots[array.slot].bytes;
+    whole += array.bytes;
+  }
+  const bool fetches = own < whole && own <= kMostFetchedSlices && steps > kCachedSlices / whole;
+  ahead_ = !fetches ? 0 : reverse ? -1 : 1;
   for (int64_t turn = 0; turn < steps; ++turn) step(turn, reverse ? steps - 1 - turn : turn);
   end(buffers);
 }
@@ -172,6 +180,7 @@ void Run::step(int64_t turn, int64_t index) {
   for (const Moving& array : moving_) slots_[array.slot] = array.start + index * array.bytes;
   for (Task& task : tasks_) {
     if (turn > 0 && !task.stage->varies) continue;
+    if (ahead_ != 0) fetch_ahead(&task - tasks_.data());
     if (task.function != nullptr) {
       run_loop(task, turn);
     } else if (task.stage->kind == Stage::Kind::kProduct) {
@@ -184,6 +193,17 @@ void Run::step(int64_t turn, int64_t index) {
   }
   for (const auto& [spare, carry] : alternating_) std::swap(slots_[spare], slots_[carry]);
   threads_.end_step();
+}
+
+/// A group's slices lie far apart, where the processor does not look ahead. Each stage asks for its
+/// share of the next step's.
+void Run::fetch_ahead(int64_t stage) const {
+  for (const Moving& array : moving_) {
+    const int64_t lines = ceil_div<int64_t>(plan_.slots[array.slot].bytes, 64);
+    const uintptr_t next = cpu::detail::address_of(slots_[array.slot], ahead_, array.bytes);
+    const Span own{lines * stage / std::ssize(tasks_), lines * (stage + 1) / std::ssize(tasks_)};
+    for (int64_t line = own.begin; line < own.end; ++line) cpu::detail::prefetch(next + 64 * line);
+  }
 }
 
 void Run::end(const Buffers& buffers) {

@@ -87,6 +87,7 @@ class alignas(64) Run {
   void begin(const Buffers& buffers);
   /// `turn` counts the steps before it, and `index` is its place in stacked arrays.
   void step(int64_t turn, int64_t index);
+  void fetch_ahead(int64_t stage) const;
   void end(const Buffers& buffers);
 
   void bind(Task& task) const;
@@ -109,6 +110,7 @@ class alignas(64) Run {
   std::vector<Task> tasks_;
   std::vector<std::string> last_bounds_;
   std::vector<Moving> moving_;
+  int64_t ahead_ = 0;  // The step whose slices are fetched, counted from this one; or 0.
   std::vector<std::pair<size_t, size_t>> alternating_;
 };
 

@@ -39,6 +39,11 @@ inline constexpr int kPatientSpins = 8192;
 /// A pass takes wide strips only if its runs have at least this many elements.
 inline constexpr int64_t kWidenedRun = 16;
 
+/// A group of trials prefetches the next step's slices if they fit in its cache, and those of all
+/// steps and groups do not. Row T1 then takes 48 ms instead of 65 on Zen 3; row T2 would lose 5%.
+inline constexpr int64_t kMostFetchedSlices = 64 << 10;
+inline constexpr int64_t kCachedSlices = 24 << 20;
+
 /// A tally prefetches this many cache lines of the row that lies this many rows ahead.
 inline constexpr uint64_t kFetchedLines = 6;
 inline constexpr uint64_t kFetchedRows = 10;

@@ -8,10 +8,11 @@
 namespace ranvier::fuse {
 namespace {
 
-/// A product of values reads its whole matrix in each step, and does so once for this many trials:
-/// the first while the matrix stays in a core's cache, and the second otherwise.
+/// A dense product, or one of values, may read its whole matrix in a step, once for this many
+/// trials.
 constexpr int64_t kTrialsPerMatrix = 8;
-constexpr int64_t kTrialsPerLargeMatrix = 32;
+/// A dense matrix that leaves a core's cache is better read once for all trials. Its steps are so
+/// long that barriers cost nothing.
 constexpr int64_t kLargeMatrixEntries = 1 << 18;
 /// A pass over fewer elements spends much of its time starting.
 constexpr int64_t kGroupElements = 1024;
@@ -39,10 +40,10 @@ int64_t choose_groups(const Program& program, int64_t count) {
     if (node.op == Op::kCarry && node.leading == count)
       widest = std::max(widest, node.size / count);
     const Product& product = node.product;
-    if (node.op != Op::kProduct || product.batch == 1 || !reads_whole_matrix(product)) continue;
-    const bool is_large =
-        product.matrix.format == Format::kDense && product.matrix.entries > kLargeMatrixEntries;
-    least = std::max(least, is_large ? kTrialsPerLargeMatrix : kTrialsPerMatrix);
+    if (node.op != Op::kProduct || product.batch == 1) continue;
+    const bool is_dense = product.matrix.format == Format::kDense;
+    if (is_dense && product.matrix.entries > kLargeMatrixEntries) return 1;
+    if (is_dense || reads_whole_matrix(product)) least = kTrialsPerMatrix;
   }
   const int64_t best = std::max(least, kGroupElements / widest);
   int64_t chosen = 1;
