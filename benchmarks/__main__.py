@@ -29,6 +29,8 @@ ROWS = {
     "F": ["layout"],
     "R": ["reading"],
     "S": ["sharded"],
+    "T": ["training"],
+    "TW": ["training_sweep"],
     "W": ["sweep"],
 }
 OPTIONAL = ("numba", "pyarrow")

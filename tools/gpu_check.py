@@ -35,7 +35,7 @@ SANITIZER = "compute-sanitizer"
 QUIET, QUIET_IN_STEP_4, SANITIZED = 2, 10, 5
 # The arguments of `--rows` in step 3. Row D is cut in two, since the microcircuit is slow to build.
 FIRST_ROWS = {"bench-D": "fused", "bench-A": "A", "bench-B1": "B1", "microcircuit": "microcircuit"}
-OTHER_ROWS = ("B2", "B3", "B4", "B5", "B6", "C", "E", "F")
+OTHER_ROWS = ("B2", "B3", "B4", "B5", "B6", "C", "E", "F", "T")
 
 PROBE = """
 import sys, jax, ranvier

@@ -15,7 +15,7 @@ sys.path.append(str(Path(__file__).parents[2]))
 
 from benchmarks import __main__ as command
 from benchmarks import floor, harness, matrix
-from benchmarks.rows import coba
+from benchmarks.rows import coba, training
 
 MODULES = "stored", "reverse", "generated", "plasticity", "gradient", "coba"
 
@@ -55,6 +55,15 @@ def test_the_ratio_is_to_plain_jax_and_says_so(module, bench, capsys):
         assert (record["peer"], record["bar"]) == (1e6 / 2, None)
     output = capsys.readouterr().out
     assert "(plain JAX, " in output and "cannot run" not in output
+
+
+@pytest.mark.slow
+def test_the_training_rows_check_their_gradients(bench, monkeypatch):
+    monkeypatch.setattr(training, "measure", training.measure_small)
+    status, report = bench("training")
+    assert (status, len(report["records"])) == (0, 2)
+    monkeypatch.setattr(ranvier, "BinaryArray", lambda x, wrap=ranvier.BinaryArray: wrap(1 - x))
+    assert bench("training")[0] == 1
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from ranvier.models._networks import coba
 
 ROOT = Path(__file__).parents[2]
 FLY_LARVA = ROOT.parent / "shared/data/fly_larva/G_edgelist.txt"
+DIGITS = FLY_LARVA.parents[1] / "spoken_digits"
 
 
 def demo(capsys, *flags):
@@ -121,6 +122,20 @@ def example(name):
 @pytest.mark.parametrize("name", ["stdp.py", "surrogate_classifier.py"])
 def test_the_learning_examples_learn(name):
     assert example(name)() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DIGITS.exists(), reason="the spoken digits are not here")
+def test_the_network_recognises_spoken_digits(tmp_path):
+    assert example("spoken_digits.py")([str(DIGITS), "--plot", str(tmp_path / "curve.png")]) >= 0.94
+    assert (tmp_path / "curve.png").stat().st_size > 0
+
+
+def test_the_spoken_digits_example_refuses_another_file(tmp_path, capsys):
+    (tmp_path / "spikes.npz").write_text("pre,post")
+    with pytest.raises(SystemExit):
+        example("spoken_digits.py")([str(tmp_path)])
+    assert "no .npz file with spikes" in capsys.readouterr().err
 
 
 def connectome(monkeypatch, capsys, *args):
