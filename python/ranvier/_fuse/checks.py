@@ -54,8 +54,12 @@ def _first_note(values: Any) -> tuple[Any, Any]:
 
     It is never a scalar, which would have no mesh for vmap to shard it over.
     """
-    rows = values.shape[0] if values.ndim > 1 else 1
-    return jnp.ones(rows, bool), jnp.zeros(rows, traced.reported_type(values.dtype))
+    rows, axes = (values.shape[0], values.sharding.spec[0]) if values.ndim > 1 else (1, None)
+    sharding = values.sharding.update(spec=jax.P(axes)) if axes else None
+    dtype = traced.reported_type(values.dtype)
+    return jnp.ones(rows, bool, out_sharding=sharding), jnp.zeros(
+        rows, dtype, out_sharding=sharding
+    )
 
 
 def _noting(step: Any, args: Sequence[Any], notes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -65,9 +69,9 @@ def _noting(step: Any, args: Sequence[Any], notes: Sequence[Any]) -> tuple[list[
     def note(equation: Any, operands: list[Any]) -> Any:
         if equation.primitive is traced.check_p:
             (was_good, value), (is_good, values) = notes[len(after)], operands
-            rows = [x.reshape(len(value), -1) for x in jnp.broadcast_arrays(is_good, values)]
+            rows = [x if jnp.ndim(x) > 1 else jnp.expand_dims(x, 0) for x in (is_good, values)]
             value = jnp.where(was_good, jax.vmap(traced.worst)(*rows), value)
-            after.append((was_good & rows[0].all(1), value))
+            after.append((was_good & jax.vmap(jnp.all)(rows[0]), value))
             return [is_good]
         if equation.primitive.name == "jit" and any(_checks(inner := equation.params["jaxpr"])):
             return replay(inner, inner.consts, operands, note)

@@ -209,9 +209,10 @@ def test_sums_over_a_sharded_batch_and_arrays_that_all_trials_share():
 
 
 @slow
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
 @pytest.mark.parametrize("form", ["batched", "mapped"])
 @on_four_devices
-def test_a_bad_value_under_grad_raises_on_all_devices(form):
+def test_a_bad_value_under_grad_raises_on_all_devices(form, kind):
     def loss(w, tau):
         def step(v, _):
             return jnp.tanh(w * v + rv.simulation.propagators(0.1, 10, tau).g_to_v), None
@@ -222,9 +223,31 @@ def test_a_bad_value_under_grad_raises_on_all_devices(form):
     run, w, good = jax.jit(jax.grad(total)), np.float32(0.5), np.ones((TRIALS, 3), "f")
     bad = good.copy()
     bad[5, 1] = -2
-    with pytest.raises(jax.errors.JaxRuntimeError, match="tau_syn is -2"):
-        run(w, placed(bad)).block_until_ready()
-    assert_close(run(w, placed(good)), run(w, good))
+    want = run(w, good)
+    with jax.set_mesh(mesh_of(4, kind)):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="tau_syn is -2"):
+            run(w, placed(bad, kind)).block_until_ready()
+        assert_close(run(w, placed(good, kind)), want)
+
+
+@slow
+@on_four_devices
+def test_a_backward_pass_that_sums_in_every_step_says_so_and_the_remedy_fuses_it():
+    def loss(scan, gain, v):
+        return scan(lambda v, x: (jnp.tanh(v + gain * x), None), v, X[0])[0].sum()
+
+    def gradient_with(mark):
+        @jax.shard_map(mesh=mesh_of(4), in_specs=(P(), P("x")), out_specs=P())
+        def total(gain, v):
+            return jax.lax.psum(loss(rv.fused_scan, mark(gain), v), "x")
+
+        compiled = jax.jit(jax.grad(total)).lower(0.5, X[:, 0]).compile()
+        assert_close(compiled(0.5, X[:, 0]), jax.grad(loss, 1)(jax.lax.scan, 0.5, X[:, 0]))
+        return survey(compiled)
+
+    with pytest.warns(rv.PerformanceWarning, match="derivative of a fused loop runs lax.scan"):
+        gradient_with(lambda gain: gain)
+    assert gradient_with(lambda gain: jax.lax.pcast(gain, "x", to="varying")) == (2, [1], [])
 
 
 @slow
