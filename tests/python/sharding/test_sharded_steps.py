@@ -1,5 +1,6 @@
 """Steps that mix or number neurons, against the same step unsharded."""
 
+import contextlib
 import functools
 import warnings
 
@@ -206,7 +207,10 @@ def test_gradients_of_trials_take_nothing_from_padding(fuse):
         loss = lambda *args: jax.vmap(run, (None, None, None, 0))(*args).sum()  # noqa: E731
         return jax.jit(jax.grad(loss, (0, 1, 2, 3)))(data, 0.7, U / 4, xs)
 
-    got, want = gradients(cut, sharded.data), gradients(whole, W.data)
+    # The surrogate's derivative has a mean of its own, which no fused loop can take.
+    says = pytest.warns(rv.PerformanceWarning, match="derivative of a fused loop runs lax.scan")
+    with says if fuse else contextlib.nullcontext():
+        got, want = gradients(cut, sharded.data), gradients(whole, W.data)
     assert_close(jnp.abs(got[0]).sum(), jnp.abs(want[0]).sum())
     assert_close((sharded.with_data(got[0]).gather().data, *got[1:]), want)
 
