@@ -29,7 +29,7 @@ def _has_tangent(tangent: Any) -> bool:
 def _jvp_of(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """The tangents of the results, where some of the arguments' are symbolic zeros."""
     leaves, tree = jax.tree.flatten(primals)
-    given = jax.tree.leaves(tangents)
+    given = jax.tree.leaves(tangents, is_leaf=lambda x: isinstance(x, ad.Zero))
     moving = [k for k, tangent in enumerate(given) if _has_tangent(tangent)]
 
     def of_moving(*values: Any) -> Any:
