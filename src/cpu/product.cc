@@ -3,7 +3,7 @@
 #include "cpu/any_rows.h"
 #include "cpu/coordinate.h"
 #include "cpu/dense/products.h"
-#include "cpu/plasticity.h"
+#include "cpu/stored.h"
 #include "ranvier/cpu/pull.h"
 #include "ranvier/cpu/push.h"
 
@@ -94,12 +94,6 @@ void clip(T* values, int64_t count, const T* bounds, const Resources& resources)
 }
 
 template <class Sum>
-bool is_plasticity(const Product& product) {
-  return product.accumulate && product.batch == 1 && is_binary(product.by_row.reading) &&
-         !is_sparse(product.by_col.reading) && product.result_dtype == dtype_of<Sum>();
-}
-
-template <class Sum>
 void run_per_synapse(const Product& product, const Group& group, const void* bounds,
                      const Resources& resources) {
   const auto& [matrix, x, y, unused, result] = group;
@@ -107,15 +101,15 @@ void run_per_synapse(const Product& product, const Group& group, const void* bou
     DenseProducts<Sum>::per_synapse(x, y, result, resources);
   } else if (matrix.format == Format::kCoordinate) {
     per_coordinate<Sum>(matrix, x, y, result, resources);
-  } else if (is_plasticity<Sum>(product)) {
-    BoundedAdd<Sum> add;
-    if (bounds != nullptr && product.is_clipped) {
-      const auto* limits = static_cast<const Sum*>(std::exchange(bounds, nullptr));
-      add = {limits[0], limits[1]};
-    }
-    update_spiking_rows(AnyRows<Sum>(matrix), x, y, result, add, resources);
   } else {
-    per_synapse(AnyRows<Sum>(matrix), x, y, result, resources);
+    // One vector adds to a weight at most once, so it can clip as it goes.
+    const bool clips = product.is_clipped && product.batch == 1 && is_binary(x.reading);
+    if (update_spiking_rows<Sum>(matrix, x, y, result,
+                                 static_cast<const Sum*>(clips ? bounds : nullptr), resources)) {
+      if (clips) return;
+    } else {
+      per_synapse(AnyRows<Sum>(matrix), x, y, result, resources);
+    }
   }
   if (bounds == nullptr) return;
   visit_floating(product.result_dtype, [&]<class T>(TypeTag<T>) {
@@ -151,7 +145,7 @@ void run_group(const Product& product, int64_t index, const Resources& resources
     const AnyRows<Sum> rows(matrix);
     push(rows, x, list, group.sink, resources, {matrix.whole_cols, rows.whole_fan_out() + 1});
   } else {
-    pull(AnyRows<Sum>(matrix), x, group.sink, resources);
+    pull_any_rows<Sum>(matrix, x, wanted, group.sink, resources);
   }
 }
 

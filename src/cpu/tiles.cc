@@ -55,6 +55,37 @@ void load_strided(const Input& input, int64_t vector, int64_t first, int64_t cou
   });
 }
 
+/// to[j][i] = from[i][j], four by four. Both extents are multiples of four.
+void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t cols, float* to,
+               int64_t to_stride) {
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  for (int64_t i = 0; i < rows; i += 4) {
+    for (int64_t j = 0; j < cols; j += 4) {
+      const auto in = [&](int64_t k) {
+        return *reinterpret_cast<const Four*>(from + (i + k) * from_stride + j);
+      };
+      const auto out = [&](int64_t k, Four four) {
+        *reinterpret_cast<Four*>(to + (j + k) * to_stride + i) = four;
+      };
+      const Four low01 = __builtin_shufflevector(in(0), in(1), 0, 4, 1, 5);
+      const Four low23 = __builtin_shufflevector(in(2), in(3), 0, 4, 1, 5);
+      const Four high01 = __builtin_shufflevector(in(0), in(1), 2, 6, 3, 7);
+      const Four high23 = __builtin_shufflevector(in(2), in(3), 2, 6, 3, 7);
+      out(0, __builtin_shufflevector(low01, low23, 0, 1, 4, 5));
+      out(1, __builtin_shufflevector(low01, low23, 2, 3, 6, 7));
+      out(2, __builtin_shufflevector(high01, high23, 0, 1, 4, 5));
+      out(3, __builtin_shufflevector(high01, high23, 2, 3, 6, 7));
+    }
+  }
+}
+
+/// Whether `transpose` can move these neurons between an array and tiles.
+template <class Sum>
+bool goes_in_fours(DType dtype, const VectorShape& shape, int lanes, int64_t neurons) {
+  return kIsSame<Sum, float> && dtype == DType::kFloat32 && shape.neuron_stride() == 1 &&
+         lanes % 4 == 0 && neurons % 4 == 0;
+}
+
 }  // namespace
 
 template <class Sum>
@@ -70,12 +101,20 @@ Tiles<Sum> stage(const Input& input, int lanes, Resources& resources) {
     const int64_t block = shape.batch == 1 ? end - begin : 64;
     for (int64_t first = begin; first < end; first += block) {
       const int64_t neurons = std::min(block, end - first);
+      const bool in_fours =
+          !is_binary(input.reading) && goes_in_fours<Sum>(input.dtype, shape, lanes, neurons);
       for (int64_t vector = 0; vector < shape.batch; ++vector) {
         Sum* tile = data + (vector / lanes * shape.size + first) * lanes;
         if (vector % lanes == 0 && vector + lanes > shape.batch) {
           std::fill_n(tile, neurons * lanes, Sum{0});
         }
-        load_strided(input, vector, first, neurons, tile + vector % lanes, lanes);
+        if (in_fours && vector + 4 <= shape.batch && vector % 4 == 0) {
+          transpose(static_cast<const float*>(input.data) + shape.offset(vector, first), shape.size,
+                    4, neurons, reinterpret_cast<float*>(tile) + vector % lanes, lanes);
+          vector += 3;
+        } else {
+          load_strided(input, vector, first, neurons, tile + vector % lanes, lanes);
+        }
       }
     }
   };
@@ -87,7 +126,15 @@ template <class Sum>
 void Sink::store(int64_t tile, int lanes, int64_t first, int64_t count, const Sum* sums) const {
   const VectorShape& shape = output.shape;
   const int64_t vectors = std::min<int64_t>(lanes, shape.batch - tile * lanes);
-  for (int64_t lane = 0; lane < vectors; ++lane) {
+  int64_t lane = 0;
+  if (!accumulate && goes_in_fours<Sum>(output.dtype, shape, lanes, count)) {
+    for (; lane + 4 <= vectors; lane += 4) {
+      transpose(reinterpret_cast<const float*>(sums) + lane, lanes, count, 4,
+                static_cast<float*>(output.data) + shape.offset(tile * lanes + lane, first),
+                shape.size);
+    }
+  }
+  for (; lane < vectors; ++lane) {
     store_strided(sums + lane, lanes, output.data, output.dtype,
                   shape.offset(tile * lanes + lane, first), shape.neuron_stride(), count,
                   accumulate);

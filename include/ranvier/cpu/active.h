@@ -84,6 +84,12 @@ struct ActiveMask {
   void split(int64_t vector, int64_t parts, int64_t* bounds) const;
 };
 
+/// Values read so that those that are not zero are active.
+inline Input as_events(Input input) {
+  if (input.reading == Reading::kValues) input.reading = Reading::kEvents;
+  return input;
+}
+
 /// Under `Reading::kValues`, every element is active.
 ActiveMask find_active(const Input& input, const ActiveList& list, Resources& resources);
 

@@ -13,7 +13,7 @@
 namespace ranvier::cpu::detail {
 
 /// The sum of weight(k) x[target]. Separate loads beat gather instructions on current processors.
-template <class Sum, class Tag>
+template <class Sum, class Tag, bool kIsShared>
 Sum dot(const Run<Sum>& run, const Sum* x, Footprint& ahead) {
   using Group = Lanes<Sum, 16, Tag>;
   constexpr int64_t kStep = Group::kCount;
@@ -25,7 +25,7 @@ Sum dot(const Run<Sum>& run, const Sum* x, Footprint& ahead) {
     } else {
       values.registers[0] = typename Group::Register{at(0), at(1)};
     }
-    if (run.weights == nullptr) return sum.add(values, run.shared);
+    if (kIsShared) return sum.add(values, run.shared);
     Group weights;
     weights.load(run.weights + k);
     sum.add(values, weights);
@@ -35,6 +35,7 @@ Sum dot(const Run<Sum>& run, const Sum* x, Footprint& ahead) {
   int64_t k = 0;
   for (; k + 16 <= run.size; k += 16) {
     ahead.fetch_and_advance();
+#pragma GCC unroll 4
     for (int64_t j = k; j < k + 16; j += 2 * kStep) {
       add(even, j);
       add(odd, j + kStep);
@@ -48,19 +49,39 @@ Sum dot(const Run<Sum>& run, const Sum* x, Footprint& ahead) {
   return total;
 }
 
+/// A block of rows, of which perhaps only some are wanted.
+struct PulledRows {
+  int64_t first;
+  int64_t count;
+  const int32_t* listed = nullptr;  ///< If set, the `count` wanted rows, counted from `first`.
+
+  /// Calls `visit(row - first, ahead)`, where `ahead` is what to fetch meanwhile.
+  template <RowSource Rows, class Visit>
+  void for_each(const Rows& matrix, const Visit& visit) const {
+    const int64_t distance =
+        std::clamp<int64_t>(kPrefetchEntries / row_cost(matrix), 1, kMaxPrefetchRows);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t later = listed == nullptr ? i : listed[std::min(i + distance, count - 1)];
+      Footprint ahead = matrix.footprint(first + later);
+      ahead.advance(listed == nullptr ? kStreamAheadEntries : 0);
+      visit(listed == nullptr ? i : listed[i], ahead);
+    }
+  }
+};
+
+/// The matrix comes by value, so that its fields can stay in registers.
 template <class Tag, RowSource Rows, class Sum = typename Rows::Sum>
-void pull_vector(const Rows& matrix, const Sum* x, int64_t first, int64_t count, Sum* sums) {
+void pull_vector(const Rows matrix, const Sum* x, PulledRows rows, Sum* sums) {
   RunBuffer<Sum> buffer;
   Run<Sum> run;
-  for (int64_t i = 0; i < count; ++i) {
+  rows.for_each(matrix, [&](int64_t i, Footprint ahead) {
     Sum total = 0;
-    Footprint ahead = matrix.footprint(first + i);
-    ahead.advance(kStreamAheadEntries);
-    for (auto cursor = matrix.open(first + i); matrix.next(cursor, buffer, run);) {
-      total += dot<Sum, Tag>(run, x, ahead);
+    for (auto cursor = matrix.open(rows.first + i); matrix.next(cursor, buffer, run);) {
+      total += run.weights == nullptr ? dot<Sum, Tag, true>(run, x, ahead)
+                                      : dot<Sum, Tag, false>(run, x, ahead);
     }
     sums[i] = total;
-  }
+  });
 }
 
 /// The same for short stored rows, whose entries are checked and multiplied many rows at a time.
@@ -99,32 +120,85 @@ void pull_short_rows(const Rows& matrix, const Sum* x, int64_t first, int64_t co
 }
 
 template <class Neuron, RowSource Rows, class Sum = typename Rows::Sum>
-void pull_tile(const Rows& matrix, const Sum* x, int64_t first, int64_t count, Sum* sums) {
+void pull_tile(const Rows matrix, const Sum* x, PulledRows rows, Sum* sums) {
   constexpr int64_t kLanes = Neuron::kCount;
   RunBuffer<Sum> buffer;
   Run<Sum> run;
-  const auto add = [&](Neuron& sum, int64_t k) {
-    Neuron source;
-    source.load(x + run.targets[k] * kLanes);
-    sum.add(source, run.weight(k));
-  };
-  for (int64_t i = 0; i < count; ++i) {
-    Neuron even;
-    Neuron odd;
-    Footprint ahead = matrix.footprint(first + i);
-    ahead.advance(kStreamAheadEntries);
-    for (auto cursor = matrix.open(first + i); matrix.next(cursor, buffer, run);) {
-      int64_t k = 0;
-      for (; k + 2 <= run.size; k += 2) {
-        if (k % 16 == 0) ahead.fetch_and_advance();
-        add(even, k);
-        add(odd, k + 1);
+  Sum shared[16];
+  rows.for_each(matrix, [&](int64_t i, Footprint ahead) {
+    Neuron parts[4];
+    for (auto cursor = matrix.open(rows.first + i); matrix.next(cursor, buffer, run);) {
+      if (run.weights == nullptr) std::fill_n(shared, 16, run.shared);
+      const int32_t* targets = run.targets;
+      const Sum* weights = run.weights == nullptr ? shared : run.weights;
+      const int64_t step = run.weights == nullptr ? 0 : 16;
+      const auto add = [&](Neuron& sum, int64_t k) {
+        Neuron source;
+        source.load(x + targets[k] * kLanes);
+        sum.add(source, weights[k]);
+      };
+      int64_t left = run.size;
+      for (; left >= 16; left -= 16, targets += 16, weights += step) {
+        ahead.fetch_and_advance();
+#pragma GCC unroll 16
+        for (int64_t k = 0; k < 16; ++k) add(parts[k % 4], k);
       }
-      if (k < run.size) add(even, k);
+      ahead.fetch();
+      int64_t k = 0;
+#pragma GCC unroll 1
+      for (; k + 2 <= left; k += 2) {
+        add(parts[0], k);
+        add(parts[1], k + 1);
+      }
+      if (k < left) add(parts[2], k);
     }
-    even.add(odd, Sum{1});
-    even.store(sums + i * kLanes);
+    parts[0].add(parts[1], Sum{1});
+    parts[2].add(parts[3], Sum{1});
+    parts[0].add(parts[2], Sum{1});
+    parts[0].store(sums + i * kLanes);
+  });
+}
+
+/// A pull has tiles of a middle width too: the smaller they are, the nearer the cache that they
+/// fit.
+template <class Sum>
+int pull_lanes(int64_t batch) {
+  constexpr int kMiddle = kMiddleTileBytes / sizeof(Sum);
+  return batch <= kMiddle ? std::min(kMiddle, lanes_for<Sum>(batch)) : lanes_for<Sum>(batch);
+}
+
+template <RowSource Rows, class Sum = typename Rows::Sum>
+void pull_rows(const Rows& matrix, const Sum* x, int lanes, const PulledRows& rows, Sum* sums) {
+  const auto in_tiles = [&]<int kBytes>(std::integral_constant<int, kBytes>) {
+    with_isa([&]<class Tag>(Tag) { pull_tile<Lanes<Sum, kBytes, Tag>>(matrix, x, rows, sums); });
+  };
+  if (lanes == 1) {
+    with_isa([&]<class Tag>(Tag) { pull_vector<Tag>(matrix, x, rows, sums); });
+  } else if (lanes * sizeof(Sum) == kNarrowTileBytes) {
+    in_tiles(std::integral_constant<int, kNarrowTileBytes>{});
+  } else if (lanes * sizeof(Sum) == kMiddleTileBytes) {
+    in_tiles(std::integral_constant<int, kMiddleTileBytes>{});
+  } else {
+    in_tiles(std::integral_constant<int, kWideTileBytes>{});
   }
+}
+
+/// Narrows a block to the rows that any of some vectors wants. `wanted` is shaped like the result.
+inline void list_wanted(const uint8_t* wanted, const VectorShape& shape, Span vectors,
+                        PulledRows& rows, int32_t* room) {
+  const int64_t count = std::exchange(rows.count, 0);
+  const int64_t stride = shape.neuron_stride();
+  std::fill_n(room, count, 0);
+  for (int64_t vector = vectors.begin; vector < vectors.end; ++vector) {
+    const uint8_t* __restrict flags = wanted + shape.offset(vector, rows.first);
+    for (int64_t i = 0; i < count; ++i) room[i] |= flags[i * stride];
+  }
+  for (int32_t i = 0; i < count; ++i) {
+    const bool is_wanted = room[i] != 0;
+    room[rows.count] = i;
+    rows.count += is_wanted ? 1 : 0;
+  }
+  rows.listed = room;
 }
 
 /// One row's sum for one lane, without the silent elements.
@@ -144,30 +218,36 @@ template <RowSource Rows, class Sum = typename Rows::Sum>
 
 template <class Sum>
 size_t pull_scratch_bytes(const Input& x) {
-  return Tiles<Sum>::scratch_bytes(x.shape, lanes_for<Sum>(x.shape.batch));
+  return Tiles<Sum>::scratch_bytes(x.shape, pull_lanes<Sum>(x.shape.batch));
 }
 
+/// `wanted` is null, or as `Product::wanted`.
 template <RowSource Rows, class Sum = typename Rows::Sum>
-void pull(const Rows& matrix, const Input& x, const Sink& y, Resources resources) {
-  constexpr int64_t kBlockSums = 1024;
-  const int lanes = lanes_for<Sum>(x.shape.batch);
+void pull(const Rows& matrix, const Input& x, const Sink& y, Resources resources,
+          const uint8_t* wanted = nullptr) {
+  constexpr int64_t kBlockSums = 2048;
+  const int lanes = pull_lanes<Sum>(x.shape.batch);
   const Tiles<Sum> tiles = stage<Sum>(x, lanes, resources);
   const int64_t rows = matrix.rows();
   // One item is one row of one tile; a block of them stays within a tile.
   const auto pull_items = [&](int64_t item, int64_t end) {
     alignas(kCacheLine) Sum sums[kBlockSums];
+    int32_t listed[kBlockSums];
     while (item < end) {
       const int64_t first = item % rows;
       const int64_t count = std::min({end - item, rows - first, kBlockSums / lanes});
       const Sum* values = tiles.tile(item / rows);
       if (lanes == 1 && matrix.is_stored() && row_cost(matrix) <= kShortRowEntries) {
         with_isa([&](auto /*isa*/) { pull_short_rows(matrix, values, first, count, sums); });
-      } else if (lanes == 1) {
-        with_isa([&]<class Tag>(Tag) { pull_vector<Tag>(matrix, values, first, count, sums); });
       } else {
-        with_lanes<Sum>(lanes, [&]<class Neuron>(TypeTag<Neuron>) {
-          pull_tile<Neuron>(matrix, values, first, count, sums);
-        });
+        PulledRows block{first, count};
+        if (wanted != nullptr) {
+          const int64_t vector = item / rows * lanes;
+          list_wanted(wanted, y.output.shape, {vector, std::min(vector + lanes, x.shape.batch)},
+                      block, listed);
+          std::fill_n(sums, count * lanes, Sum{0});
+        }
+        pull_rows(matrix, values, lanes, block, sums);
       }
       for (int64_t i = 0; is_sparse(x.reading) && i < count * lanes; ++i) {
         if (!std::isnan(sums[i])) continue;

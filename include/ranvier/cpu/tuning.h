@@ -45,8 +45,10 @@ inline constexpr int64_t kScatteredAhead = 32;
 
 /// Batches of values are processed in tiles: a neuron's values for several vectors, side by side.
 /// A narrow tile serves only a batch that it holds whole: pulling 8 vectors takes 7.8 ms in one
-/// wide tile, and 19 ms in two narrow ones.
+/// wide tile, and 19 ms in two narrow ones. Through 4,000 x 80 entries they take 285 us in a middle
+/// tile, and 400 in a wide one (Zen 3).
 inline constexpr int kWideTileBytes = 64;
+inline constexpr int kMiddleTileBytes = 32;
 inline constexpr int kNarrowTileBytes = 16;
 
 /// A row of a tile costs about as much as this many events of that row, one vector at a time.
@@ -60,6 +62,15 @@ inline constexpr int64_t kMostTiledNeurons = 1 << 18;
 /// A per-synapse product visits a row's active vectors one by one if at most one in this many is
 /// active, and whole tiles otherwise.
 inline constexpr int64_t kSparseBatchRatio = 12;
+
+/// It adds each active row of each vector straight to the result, with nothing staged, up to this
+/// many times a row of a tile. For 4,000 x 80 entries and 16 vectors with 5% active, that takes
+/// about 200 us, against 685 in tiles, which take 1,250 at any higher activity (Zen 3).
+inline constexpr int64_t kSingleRowsPerTileRow = 4;
+
+/// It does so without accumulating too, if the cleared result has at most this many entries and so
+/// stays in the cache.
+inline constexpr int64_t kMostClearedEntries = 1 << 20;
 
 /// A square of 64 x 64 bits is transposed bit by bit if it has at most this many set.
 inline constexpr int64_t kBitsTurnedSingly = 24;
@@ -95,7 +106,8 @@ inline constexpr int64_t kUnpackedBlockRows = 1024;
 inline constexpr int64_t kDenseStreams = 8;
 
 /// The cycles that it takes to list a term; to add 32 bytes of it from a list, and in a tile; and
-/// to store an element of a transposed result.
+/// to store an element of a transposed result. For 256 vectors and 2,048 square, lists take 3.7,
+/// 11 and 28 ms with 3, 10 and 30% active, and tiles take 30.
 inline constexpr double kListedTermCycles = 4;
 inline constexpr double kListedRegisterCycles = 2;
 inline constexpr double kTiledRegisterCycles = 0.7;
@@ -107,7 +119,8 @@ inline constexpr int64_t kSingleTermsPerRow = 2;
 /// Dot products are taken in pieces of this length, so that four rows stay in L1.
 inline constexpr int64_t kDotPieceBytes = 2048;
 
-/// This many vectors pass each row at a time. Pieces are copied for at least kPackedVectors.
+/// This many vectors pass each row at a time. Pieces are copied for at least kPackedVectors:
+/// 256 vectors and 2,048 square then take 32 ms, against 43.
 inline constexpr int64_t kDotVectors = 96;
 inline constexpr int64_t kPackedVectors = 24;
 
@@ -115,6 +128,7 @@ inline constexpr int64_t kPackedVectors = 24;
 inline constexpr int64_t kPickedColumnBytes = 100;
 
 /// A pull computes only the wanted results if they are under this share, and rows are this long.
+/// For 8 vectors and 256 square, 12% take 4.4 us, 30% take 10, and all take 13.
 inline constexpr double kMostWanted = 0.35;
 inline constexpr int64_t kLeastWantedLength = 48;
 

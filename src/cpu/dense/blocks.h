@@ -56,8 +56,10 @@ void for_spans(const DenseResult& result, const Cuts& cuts, Executor* executor, 
   if (executor == nullptr && rows <= cuts.most_rows && cols <= cuts.most_cols) {
     return body(Span{0, rows}, Span{0, cols});
   }
-  const int64_t tasks =
-      executor == nullptr ? 1 : std::min(cuts.tasks, kDenseTasksPerThread * executor->threads());
+  // Each thread gets equally many tasks, and more than one only if they are long.
+  const int64_t threads = executor == nullptr ? 1 : std::max(1, executor->threads());
+  const int64_t each = std::clamp<int64_t>(cuts.tasks / (4 * threads), 1, kDenseTasksPerThread);
+  const int64_t tasks = executor == nullptr ? 1 : std::min(cuts.tasks, each * threads);
   const auto units = ceil_div<int64_t>(cols, 64);
   int64_t down = ceil_div(rows, cuts.most_rows);
   int64_t across = ceil_div(cols, cuts.most_cols);

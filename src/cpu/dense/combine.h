@@ -311,6 +311,8 @@ struct Combination {
 
  private:
   static constexpr int64_t kSize = sizeof(Sum);
+  /// A spare row keeps the strips that are written together in different sets of the cache.
+  static constexpr int64_t kPackedScale = kDenseDepth + 1;
 
   /// In a row of the result, at 32 bytes each.
   double registers() const { return static_cast<double>((result.cols * kSize + 31) / 32); }
@@ -326,13 +328,13 @@ struct Combination {
   /// Copies each panel so that a strip's rows lie side by side, and stay in the L2 cache.
   template <class Add>
   [[gnu::noinline]] void add_packed(Block<Sum> block, int strip_registers, const Add& add) const {
-    alignas(kCacheLine) Sum packed[kDenseDepth * kDenseBlockBytes / kSize];
+    alignas(kCacheLine) Sum packed[kPackedScale * kDenseBlockBytes / kSize];
     for (int64_t first = 0; first < terms; first += kDenseDepth, block.is_fresh = false) {
       const Span span{first, std::min(first + kDenseDepth, terms)};
       const int64_t strip = with_isa([&]<class Tag>(Tag) {
         return pack<Simd<Sum, Tag>>(span, block.cols, strip_registers, packed);
       });
-      add({span, packed, strip, kDenseDepth}, block);
+      add({span, packed, strip, kPackedScale}, block);
     }
   }
 
@@ -348,7 +350,7 @@ struct Combination {
         typename V::Register values;
         prefetch(address_of(from, 4 * stride + col, kSize));
         V::load(values, from + col, std::min(V::kWidth, cols.size() - col));
-        V::store(packed + (col - within) * kDenseDepth + k * strip + within, values);
+        V::store(packed + (col - within) * kPackedScale + k * strip + within, values);
       }
     }
     return strip;

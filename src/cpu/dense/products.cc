@@ -11,11 +11,6 @@
 namespace ranvier::cpu::detail {
 namespace {
 
-Input as_events(Input x) {
-  if (x.reading == Reading::kValues) x.reading = Reading::kEvents;
-  return x;
-}
-
 /// An operand as the matrix A: with a row for each vector, or for each neuron.
 template <class Sum>
 Coefficients<Sum> coefficients(const Input& x, bool by_neuron, const ActiveList& list,

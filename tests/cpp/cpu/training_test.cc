@@ -131,13 +131,13 @@ TEST(DenseProduct, AVectorGivesTheSameBitsAloneAndInABatch) {
 }
 
 TEST(WantedResults, HaveTheSameBitsAndTheRestAreSkipped) {
-  for (uint64_t seed = 0; seed < 6; ++seed) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
     cpu::limit_isa(static_cast<cpu::Isa>(seed % 3));
     Case test({.primitive = Primitive::kPull,
-               .format = Format::kDense,
+               .format = seed < 6 ? Format::kDense : Format::kCompressed,
                .rows = 203,
                .cols = 531,
-               .batch = seed < 3 ? 1 : 8,
+               .batch = seed % 2 == 0 ? 1 : 8,
                .row_length = 80,
                .wanted = 0.05},
               seed);
@@ -148,18 +148,44 @@ TEST(WantedResults, HaveTheSameBitsAndTheRestAreSkipped) {
     const std::vector<float> few(results, results + test.product.result_size());
     test.product.wanted = {};
     run(test.product);
+    size_t skipped = 0;
     for (size_t i = 0; i < few.size(); ++i) {
-      ASSERT_EQ(few[i], flags[i] ? results[i] : 0) << "seed " << seed << ", result " << i;
+      ASSERT_TRUE(few[i] == results[i] || (few[i] == 0 && !flags[i])) << seed << ", " << i;
+      skipped += few[i] != results[i] ? 1 : 0;
     }
+    EXPECT_GT(skipped, few.size() / 2) << "seed " << seed;
   }
 }
 
 TEST(StoredProduct, MatchesTheDefinitionWithZerosInfinitiesAndWantedResults) {
   for (uint64_t seed = 0; seed < 1500; ++seed) {
     cpu::limit_isa(static_cast<cpu::Isa>(seed % 3));
-    const Case test(training_recipe(seed, static_cast<Format>(seed % 2)), seed);
+    Recipe recipe = training_recipe(seed, static_cast<Format>(seed % 2));
+    if (seed % 5 == 0) recipe.batch = 4 + static_cast<int64_t>(seed / 5 % 5);
+    const Case test(recipe, seed);
     run(test.product);
     ASSERT_EQ(test.mismatch(), "") << "seed " << seed;
+  }
+}
+
+TEST(StoredProduct, AGradientByWeightsRoundsAlikeOnAnyNumberOfThreads) {
+  cpu::ThreadPool five(5);
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    cpu::limit_isa(static_cast<cpu::Isa>(seed % 3));
+    const auto result_on = [&](cpu::Executor* executor) {
+      const Case test({.primitive = Primitive::kPerSynapse,
+                       .rows = 900,
+                       .cols = 200,
+                       .batch = 9,
+                       .row_length = 70,
+                       .activity = 0.2,
+                       .accumulate = seed % 2 == 0},
+                      seed);
+      make_inexact(test.product);
+      run(test.product, executor);
+      return result_bytes(test.product);
+    };
+    ASSERT_TRUE(result_on(&five) == result_on(nullptr)) << "seed " << seed;
   }
 }
 
