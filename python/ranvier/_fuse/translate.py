@@ -63,7 +63,8 @@ def _is_plain_matmul(spec: Spec, arrays: dict[str, Value]) -> bool:
 
 def _product(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
     spec: Spec = equation.params["spec"]
-    arrays = dict(zip(spec.names, operands, strict=True))
+    spec, arrays = spec.reshaped(dict(zip(spec.names, operands, strict=True)), graph.reshape)
+    operands = list(arrays.values())
     if lowering.is_matrix_product(spec) and not _is_plain_matmul(spec, arrays):
         types = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in arrays.items()}
         return inline(jax.make_jaxpr(lambda named: plain.product(spec, named))(types), operands)

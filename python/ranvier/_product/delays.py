@@ -65,12 +65,15 @@ def deliver(
     matrix_shape(f"{where}: the flattened ring", (conn.rows, initial.size))
     with jax.ensure_compile_time_eval():
         scale = float(units.in_unit(units.attach(1.0, weight_unit, event_unit), unit))
-    if scale != 1:
-        weights = weights * scale
     conn = dataclasses.replace(
         conn, cols=initial.size, slots=len(initial), delays=delays, step=step
     )
-    result = products.multiply(
-        conn, weights, spikes, push=True, backend=backend, initial=initial, longest_delay=longest
-    )
+
+    def add(weights: jax.Array) -> jax.Array:
+        options: Any = {"backend": backend, "initial": initial, "longest_delay": longest}
+        return products.multiply(conn, weights, spikes, push=True, **options)
+
+    # Without the checkpoint, the gradient of a scan would store the scaled weights at every step.
+    add_scaled = jax.checkpoint(lambda weights: add(weights * scale), prevent_cse=False)
+    result = add(weights) if scale == 1 else add_scaled(weights)
     return units.restore(result, unit)

@@ -71,6 +71,7 @@ def trace(platform: str | None, *args: Array, spec: Spec) -> list[Array]:
     if is_wide and not jax.enable_x64.value:  # Traced in a 64-bit context that has since ended.
         with jax.enable_x64():
             return trace(platform, *args, spec=spec)
+    spec, arrays = spec.reshaped(arrays)
     if 0 in spec.result_shape:
         return [jax.numpy.zeros(spec.result_shape, spec.dtype)]
     if is_matrix_product(spec) or not backends.runs_natively(platform, spec.backend):

@@ -55,7 +55,8 @@ def bind(spec: Spec, arrays: Arrays) -> Array:
     names = tuple(sorted(arrays))
     # The structure of a sharded matrix was checked when it was built.
     in_shards = placement.is_one_shard() and not spec.whole[0]
-    spec = spec.replace(names=names, in_shards=in_shards)
+    views = tuple(view for view in spec.views if view[0] in arrays)
+    spec = spec.replace(names=names, views=views, in_shards=in_shards)
     return product_p.bind(*(arrays[name] for name in names), spec=spec)[0]
 
 
@@ -64,7 +65,8 @@ def _without(arrays: Arrays, *names: str) -> Arrays:
 
 
 def _substitute(spec: Spec, arrays: Arrays, name: str, values: Array) -> tuple[Spec, Arrays]:
-    """Puts plain values in the place of the weights or an operand."""
+    """Puts plain values, which are no view, in the place of the weights or an operand."""
+    spec = spec.viewing(**{name: None})
     arrays = {**_without(arrays, f"{name}_value"), name: values}
     if name == "by_row":
         return spec.replace(row_reading=Reading.VALUES), _without(arrays, *_HINTS)
@@ -78,6 +80,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Spec) -> tupl
         for name, tangent in zip(spec.names, tangents, strict=True)
         if not isinstance(tangent, ad.Zero) and tangent.dtype != jax.dtypes.float0
     }
+    _, moving = spec.reshaped(moving)
     factors = _without(arrays, "bounds", "initial")
     result = bind(spec, _without(arrays, "bounds"))
     total = moving.get("initial")
@@ -86,7 +89,9 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Spec) -> tupl
         if tangent is None:
             continue
         term_spec, term = _substitute(spec, factors, name, tangent)
-        if "initial" in arrays:
+        # Zeros to add to would be stored at every step of a scan, but a permutation needs them.
+        needs_zeros = spec.primitive == Primitive.PER_SYNAPSE and "permutation" in arrays
+        if "initial" in arrays and (total is not None or needs_zeros):
             term["initial"] = jnp.zeros_like(result) if total is None else total
             total = bind(term_spec, term)
         else:
@@ -129,7 +134,7 @@ def _coefficient_cotangent(spec: Spec, arrays: Arrays) -> Array:
     """
     result = _RESULT[spec.primitive]
     basis = np.eye(1 if spec.weight_kind == WeightKind.SHARED else 2, dtype=spec.sum_dtype)
-    wide = spec.replace(dtype=spec.sum_dtype)
+    wide = spec.replace(dtype=spec.sum_dtype).viewing(weights=None)
     inputs = _without(arrays, result)
     products = [bind(wide, {**inputs, "weights": jnp.asarray(unit[None])}) for unit in basis]
     cotangent = arrays[result].astype(spec.sum_dtype)
@@ -151,7 +156,7 @@ def _cotangent(spec: Spec, arrays: Arrays, name: str, dtype: np.dtype) -> Array:
     by_entry = bind(spec.replace(dtype=spec.sum_dtype, places=0), _without(arrays, "permutation"))
     groups = jnp.arange(spec.groups)[:, None]
     sums = jnp.zeros_like(by_entry, shape=(spec.groups, spec.places or spec.entries))
-    return sums.at[groups, arrays["permutation"]].add(by_entry)
+    return sums.at[groups, spec.reshaped(arrays)[1]["permutation"]].add(by_entry)
 
 
 def _transpose(cotangents: Sequence[Any], *args: Any, spec: Spec) -> list[Any]:
@@ -164,13 +169,14 @@ def _transpose(cotangents: Sequence[Any], *args: Any, spec: Spec) -> list[Any]:
     known = _without(named, "initial", *linear)
     for name in linear.keys() & _PRIMITIVE.keys():
         aval = linear[name]
-        is_shared = aval.shape[0] != spec.groups
+        is_shared = dict(spec.views).get(name, aval.shape)[0] != spec.groups
         # A sum over groups is rounded once, like any other.
         dtype = jnp.promote_types(aval.dtype, np.float32) if is_shared else aval.dtype
         each = _cotangent(
             *_substitute(spec, known, _RESULT[spec.primitive], cotangent), name, np.dtype(dtype)
         )
-        results[name] = (each.sum(0, keepdims=True) if is_shared else each).astype(aval.dtype)
+        each = each.sum(0, keepdims=True) if is_shared else each
+        results[name] = each.astype(aval.dtype).reshape(aval.shape)
     return [results.get(name) for name in spec.names]
 
 
@@ -179,6 +185,16 @@ def _batch_as_vectors(spec: Spec, arrays: Arrays, axis: int) -> tuple[Array, int
     name = "by_row" if spec.primitive == Primitive.PUSH else "by_col"
     x = arrays[name]
     size = x.shape[axis]
+    if axis == 0 and spec.groups == 1 and not spec.batch_last:
+        shape = (1, size * spec.batch, x.shape[-1])
+        y = bind(spec.replace(batch=size * spec.batch).viewing(**{name: shape}), arrays)
+        return y.reshape(size, *spec.result_shape), 0
+    if view := dict(spec.views).get(name):
+        # Unless the view only adds axes, the mapped one cannot stay where it is.
+        added = 4 - x.ndim
+        is_padded = (1,) * added + x.shape[:axis] + x.shape[axis + 1 :] == view
+        axis, x = (axis + added, x) if is_padded else (0, jnp.moveaxis(x, axis, 0))
+        x, spec = x.reshape(*view[:axis], size, *view[axis:]), spec.viewing(**{name: None})
     if spec.batch == 1:
         # One vector fits both orders of axes; keep the one that needs no transposition.
         neuron_axis = 1 if spec.batch_last else 2
@@ -203,17 +219,24 @@ def _batch_as_groups(spec: Spec, arrays: Arrays, axes: dict[str, int]) -> Array:
     size, sharding = len(mapped), jax.typeof(mapped).sharding
     sharding = sharding.update(spec=jax.P(sharding.spec[0])) if sharding.spec[0] else None
 
+    views = dict(spec.views)
+
     def regroup(name: str, array: Array) -> Array:
-        if name not in axes and array.shape[0] == 1 and name != "initial":
+        array = jnp.moveaxis(array, axes[name], 0) if name in axes else array
+        shape = views.get(name, array.shape[name in axes :])
+        if name not in axes and shape[0] == 1 and name != "initial":
             return array
-        array = jnp.moveaxis(array, axes[name], 0) if name in axes else array[None]
-        array = jnp.broadcast_to(
-            array, (size, spec.groups, *array.shape[2:]), out_sharding=sharding
-        )
+        if name in axes and name in views and spec.groups == 1:
+            views[name] = (size, *shape[1:])
+            return array
+        views.pop(name, None)
+        array = array.reshape(size if name in axes else 1, *shape)
+        array = jnp.broadcast_to(array, (size, spec.groups, *shape[1:]), out_sharding=sharding)
         return jax.lax.collapse(array, 0, 2)
 
     grouped = {name: regroup(name, array) for name, array in arrays.items()}
-    return bind(spec.replace(groups=size * spec.groups), grouped).reshape(size, *spec.result_shape)
+    merged = spec.replace(groups=size * spec.groups, views=()).viewing(**views)
+    return bind(merged, grouped).reshape(size, *spec.result_shape)
 
 
 def _batch(args: Sequence[Any], in_axes: Sequence[Any], *, spec: Spec) -> tuple[Any, Any]:

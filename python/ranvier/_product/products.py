@@ -37,19 +37,20 @@ def _spec(conn: Connectivity, primitive: Primitive, dtype: Any, **fields: Any) -
     )
 
 
-def _flat(**arrays: Any) -> Arrays:
-    return {name: a.reshape(1, a.size) for name, a in arrays.items() if a is not None}
-
-
 def _vectors(name: str, x: Operand) -> Arrays:
-    def grouped(array: Array) -> Array:
-        return array.reshape((1,) * (3 - array.ndim) + array.shape)
-
     if x.words is None:
-        return {name: grouped(x.value)}
+        return {name: x.value}
     if not jnp.issubdtype(x.value.dtype, jnp.floating):
-        return {name: grouped(x.words)}
-    return {name: grouped(x.words), f"{name}_value": grouped(x.value)}
+        return {name: x.words}
+    return {name: x.words, f"{name}_value": x.value}
+
+
+def _bind_one_group(spec: Spec, flat: Arrays, vectors: Arrays, **exact: Array | None) -> Array:
+    """`exact` arrays have the primitive's shapes already."""
+    views = {name: (1, a.size) for name, a in flat.items() if a is not None}
+    views |= {name: (1,) * (3 - a.ndim) + a.shape for name, a in vectors.items()}
+    arrays = {name: a for name, a in (flat | vectors | exact).items() if a is not None}
+    return bind(spec.viewing(**views), arrays)
 
 
 # These are jitted so that an eager call is one dispatch.
@@ -98,14 +99,15 @@ def multiply(
         backend=backend,
         **{"row_reading" if push else "col_reading": x.reading},
     )
-    arrays = _flat(**conn.arrays(), weights=weights) | _vectors("by_row" if push else "by_col", x)
+    flat = conn.arrays() | {"weights": weights}
     if kind == WeightKind.SHARED:
-        arrays.pop("permutation", None)
+        flat.pop("permutation", None)
     if push:
-        arrays |= _flat(active_rows=x.active_rows, active_count=x.active_count)
+        flat |= {"active_rows": x.active_rows, "active_count": x.active_count}
     if initial is not None:
-        arrays["initial"] = initial.ravel().reshape(spec.result_shape)
-    result = bind(spec, arrays)
+        initial = initial.ravel().reshape(spec.result_shape)
+    vectors = _vectors("by_row" if push else "by_col", x)
+    result = _bind_one_group(spec, flat, vectors, initial=initial)
     if spec.held_as:  # Explicit shardings let a reshape merge or split axes, but not both.
         return result.ravel().reshape(spec.held_as)
     return result.reshape(result.shape[1 if is_batch else 2 :])
@@ -136,6 +138,11 @@ def per_synapse(
         held_as=() if initial is None else initial.shape,
         backend=backend,
     )
-    arrays = _flat(**conn.arrays(), initial=initial, bounds=bounds)
-    result = bind(spec, arrays | _vectors("by_row", by_row) | _vectors("by_col", by_col))
+    result = _bind_one_group(
+        spec,
+        conn.arrays(),
+        _vectors("by_row", by_row) | _vectors("by_col", by_col),
+        initial=None if initial is None else initial.reshape(spec.result_shape),
+        bounds=None if bounds is None else bounds.reshape(1, 2),
+    )
     return result.reshape(conn.entries if initial is None else initial.shape)

@@ -136,6 +136,9 @@ class Spec:
     neurons), or (groups, neurons, batch) if `batch_last`; all other arrays are flat after that
     axis. Beyond ENGINE_ARRAYS there may be "initial", to which the result is added, and
     "by_row_value" and "by_col_value", the unpacked forms of packed operands.
+
+    An array that is named in `views` comes as the user has it, and stands for its reshape. The
+    gradient of a scan then reads it again, whereas it would store a reshaped copy at every step.
     """
 
     primitive: Primitive
@@ -160,9 +163,22 @@ class Spec:
     is_placed: bool = False  # Whether it is one device's share of a product that XLA partitions.
     whole: tuple[int, int] = (0, 0)
     names: tuple[str, ...] = ()
+    views: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     def replace(self, **changes: Any) -> "Spec":
         return dataclasses.replace(self, **changes)
+
+    def viewing(self, **shapes: tuple[int, ...] | None) -> "Spec":
+        """With more views; None removes one."""
+        views = sorted((dict(self.views) | shapes).items())
+        return self.replace(views=tuple((name, shape) for name, shape in views if shape))
+
+    def reshaped(self, arrays: Arrays, reshape: Any = jax.lax.reshape) -> tuple["Spec", Arrays]:
+        """The same product without views."""
+        views = dict(self.views)
+        return self.replace(views=()), {
+            name: reshape(x, views[name]) if name in views else x for name, x in arrays.items()
+        }
 
     def vectors_shape(self, neurons: int) -> tuple[int, int]:
         return (neurons, self.batch) if self.batch_last else (self.batch, neurons)

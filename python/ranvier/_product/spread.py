@@ -23,6 +23,7 @@ def product(
     spec: Spec, arrays: Arrays, compute: Callable[[Spec, Arrays], Array], place: Callable[..., Any]
 ) -> Array:
     """Has `place(call, args, in_dims, out_dims)` run `compute` on each device's share."""
+    spec, arrays = spec.reshaped(arrays)
     names, shapes = tuple(arrays), [array.shape for array in arrays.values()]
     # Devices add their shares of a weight gradient. That sum is rounded once, like any other.
     is_summed = spec.primitive == Primitive.PER_SYNAPSE and spec.batch > 1

@@ -79,8 +79,13 @@ def _with_silent_row(spec: Spec, arrays: Arrays) -> Arrays:
 
 
 def product(device: Device, equation: Any, operands: list[Value]) -> list[Value] | None:
+    def reshape(x: Value, shape: tuple[int, ...]) -> Value:
+        given = equation.invars[[y is x for y in operands].index(True)].aval
+        whole = jax.ShapeDtypeStruct(given.shape, given.dtype)
+        return device.run(jax.make_jaxpr(lambda array: array.reshape(shape))(whole), [x])[0]
+
     spec: Spec = equation.params["spec"]
-    named = dict(zip(spec.names, operands, strict=True))
+    spec, named = spec.reshaped(dict(zip(spec.names, operands, strict=True)), reshape)
     if (side := _sharded_side(device, spec, named)) is None:
         return None
     extent, is_stored = device.neurons._extent, spec.format == Format.COMPRESSED
