@@ -108,3 +108,24 @@ def test_delivery_in_another_unit_stores_no_weights():
 
     constants = MATRICES["CSR"](), jnp.ones(DENSE.size, np.int32)
     assert max(stored_by_step(step, constants, jnp.ones((3, NEURONS)))) == NEURONS
+
+
+@pytest.mark.parametrize("left", [True, False])
+@pytest.mark.parametrize(("axes", "batch"), [((0, 0), 0), ((0, 1), 2), ((2, 0), 0), ((3, 2), 2)])
+def test_arrays_that_are_not_reshaped_survive_nested_vmaps(left, axes, batch):
+    vector = ((batch, NEURONS) if left else (NEURONS, batch)) if batch else (NEURONS,)
+    random = np.random.default_rng(1)
+    x = jnp.asarray(random.integers(2, size=(3, 4, *vector)), np.float32)
+    x = jnp.moveaxis(jnp.moveaxis(x, 1, axes[1] + 1), 0, axes[0])
+    weights = jnp.asarray(random.integers(5, size=(NEURONS, 2, NEURONS)), np.float32)
+
+    def results(form):
+        def multiply(w, x):
+            return form(x) @ w if left else w @ form(x)
+
+        trials = jax.vmap(jax.vmap(multiply, (None, axes[1])), (None, axes[0]))
+        y, backward = jax.vjp(jax.vmap(trials, (1, None)), weights, x)
+        return y, backward(y)
+
+    ours, dense = (jax.jit(results, static_argnums=0)(f) for f in (rv.BinaryArray, jnp.asarray))
+    jax.tree.map(np.testing.assert_array_equal, ours, dense)
