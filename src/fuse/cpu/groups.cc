@@ -134,7 +134,9 @@ class Worker {
       const bool is_kept = form == Form::kWhole && !is_carry(k) && is_last();
       results_[k] = is_kept ? whole : own_[k];
       result_steps_[k] = is_kept || form == Form::kPartial ? bytes : 0;
-      if (form == Form::kPartial && is_carry(k)) arguments_[plan_.carries[k]] = own_[k];
+      if (form == Form::kPartial && is_carry(k) && group_ > 0) {
+        arguments_[plan_.carries[k]] = own_[k];
+      }
     }
   }
 
@@ -142,8 +144,11 @@ class Worker {
     for (size_t k = 0; k < results_.size(); ++k) {
       void* whole = job_.whole.results[k];
       if (trials_.results[k] == Form::kPartial) {
-        move_terms(own_[k], whole, result(k).dtype,
-                   result(k).size * (is_carry(k) ? 1 : job_.steps));
+        const int64_t slices = is_carry(k) ? 1 : job_.steps;
+        if (group_ == 0) {
+          std::fill_n(static_cast<std::byte*>(whole), result(k).bytes() * slices, std::byte{0});
+        }
+        move_terms(own_[k], whole, result(k).dtype, result(k).size * slices);
       } else if (trials_.results[k] == Form::kWhole && is_carry(k) && is_last()) {
         std::copy_n(own_[k], result(k).bytes(), static_cast<std::byte*>(whole));
       }
@@ -164,20 +169,6 @@ class Worker {
   std::vector<std::vector<std::byte>> stacked_;
 };
 
-/// Gives the partial results their first values.
-void start_sums(const Plan& plan, const Trials& trials, const Buffers& whole, int64_t steps) {
-  for (size_t k = 0; k < trials.results.size(); ++k) {
-    const int64_t bytes = plan.values[plan.results[k]].bytes();
-    if (trials.results[k] != Form::kPartial || bytes == 0) continue;
-    if (k >= plan.carries.size()) {
-      std::fill_n(static_cast<std::byte*>(whole.results[k]), bytes * steps, std::byte{0});
-    } else if (const void* first = whole.arguments[trials.arguments[plan.carries[k]].source];
-               first != whole.results[k]) {
-      std::memcpy(whole.results[k], first, bytes);
-    }
-  }
-}
-
 }  // namespace
 
 size_t bytes_per_worker(const Code& code) {
@@ -193,7 +184,6 @@ size_t bytes_per_worker(const Code& code) {
 void run_groups(const Code& code, const Buffers& buffers, std::span<std::byte> scratch,
                 int64_t steps, bool reverse, cpu::Executor* executor) {
   const Trials& trials = code.plan->trials.value();
-  start_sums(*code.plan, trials, buffers, steps);
   const size_t each = bytes_per_worker(code);
   const int64_t workers =
       std::min<int64_t>({trials.groups, static_cast<int64_t>(scratch.size() / each),

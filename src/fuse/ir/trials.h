@@ -24,7 +24,7 @@ struct Trials {
 
   struct Argument {
     int source;  ///< Several may have the same, in different forms.
-    Form form;   ///< A partial carry starts as zeros in every group.
+    Form form;   ///< A partial carry starts as zeros in every group but the first.
   };
 
   int64_t groups = 1;

@@ -5,10 +5,12 @@ import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from fuse_random import random_loop, random_shapes
 from fuse_support import assert_right, check, check_run, fused_scan, python_scan, seeds
 
+import ranvier as rv
 from ranvier._runtime import traced
 
 
@@ -71,3 +73,15 @@ def test_a_bad_value_in_one_group_of_trials_is_an_error():
     check(step, init, xs)
     with pytest.raises(Exception, match=r"drive\[29\] is -3"):
         jax.block_until_ready(fused_scan(step, init, xs.at[2, 29].set(-3)))
+
+
+def test_a_sum_over_groups_of_trials_starts_from_its_first_value():
+    def step(state, _):
+        v, total = state
+        total = 2 * total + (v > 1).sum(dtype=np.int32)
+        return (v + 1, total), total
+
+    init = np.ones((32, 256), np.float32), np.int32(1000)
+    assert "groups" in rv.explain(step, init)
+    (_, last), totals = rv.fused_scan(step, init, length=3)
+    assert [*totals, last] == [2000, 12192, 32576, 32576]
