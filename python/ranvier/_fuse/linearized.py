@@ -10,6 +10,7 @@ from ranvier._fuse import flat
 from ranvier._fuse.flat import Var
 from ranvier._fuse.loop import Loop
 from ranvier._fuse.replay import replay
+from ranvier._fuse.rules import RULES
 from ranvier._fuse.translate import Role, by_role
 from ranvier._runtime.trials import of_some
 
@@ -30,6 +31,9 @@ class Linearized:
         self.next, self.outputs = self.results[: len(carries)], self.results[len(carries) :]
         changing = [k for k, role in enumerate(loop.roles) if role != Role.CONSTANT]
         sources = [x for k in changing for x in (self.args[k], self.tangents.get(k)) if x]
+        # A `custom_vjp` need not be linear, as when it clips, so each step transposes its own.
+        opaque = [op for op in self.ops if op.name not in (*RULES, "ranvier_product")]
+        sources += [x for op in opaque for x in op.outputs if x in self.linear]
         # All that may differ between steps.
         self.varying = flat.descendants(self.ops, sources)
 

@@ -234,3 +234,28 @@ def test_the_gradient_of_a_random_step(seed):
         ours = gradient_with(fused_scan)
     # Some of the step's values are float32.
     assert_close(ours, gradient_with(lax.scan), 1e-5)
+
+
+def test_a_carry_that_all_trials_share_gets_its_gradient():
+    def loss(scan, v, gain):
+        def step(state, _):
+            v, gain = state
+            return (jnp.tanh(v * gain), 0.5 * gain + 0.1), None
+
+        return sum(x.sum() for x in scan(step, (v, gain), length=3)[0])
+
+    args = np.linspace(-1, 2, 32 * 256).reshape(32, 256), np.linspace(0, 1, 256)
+    with native_loops() as plans:
+        ours = jax.grad(loss, (1, 2))(fused_scan, *args)
+    assert plans[-1]["groups"] > 1
+    assert_close(ours, jax.grad(loss, (1, 2))(lax.scan, *args))
+
+
+def test_a_custom_vjp_of_a_weight_clips_in_every_step():
+    clipped = jax.custom_vjp(lambda w: w)
+    clipped.defvjp(lambda w: (w, None), lambda _, g: (jnp.clip(g, -0.1, 0.1),))
+
+    def loss(w):
+        return fused_scan(lambda v, _: (v + clipped(w), None), 0.0, length=5)[0]
+
+    assert_close(jax.grad(loss)(1.0), np.float64(0.5))
