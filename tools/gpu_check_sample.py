@@ -36,6 +36,7 @@ BUILT_IN = {
     _CUDA + "test_a_seed_gives_the_matrix_that_the_cpu_draws[0.3-3]": "write_generated",
     _CUDA + "test_bitpack_and_compact[shape4-bool]": "bitpack count_active list_active",
     _FUSE + "test_case[more_buffers_than_parameters]": "table",
+    _FUSE + "test_case[trials_in_groups]": "gather",
     # A fused loop's kernel is made of parts. These have a grid's barrier, lists of events,
     # plasticity, reductions and scatters.
     _FUSE + "test_a_network_in_each_home[two_populations-30000]": "loop",

@@ -230,6 +230,7 @@ RANVIER_EXPORT int ranvier_fuse_cuda_fit(const int64_t* words, size_t count, con
     const fuse::StateBytes state = gpu.state_bytes();
     *result = xla::lend_plan(describe(gpu), emit_cuda(gpu),
                              {{"blocks", gpu.blocks},
+                              {"groups", gpu.groups()},
                               {"threads", gpu.threads},
                               {"shared_bytes", gpu.shared_bytes},
                               {"scratch_bytes", gpu.scratch_bytes},

@@ -24,16 +24,17 @@ namespace ranvier::cuda::detail {
 inline constexpr int kWarp = 32;
 inline constexpr int kWarps = kBlock / kWarp;
 
-/// Blocks lie along x; y counts the groups of a product. A block has kBlock threads, except in a
-/// fused loop that uses nothing wider than a warp from these headers.
+/// Blocks lie along x; y counts the groups of a product, and z a fused loop's groups of trials. A
+/// block has kBlock threads, except in a fused loop that uses nothing wider than a warp from these
+/// headers.
 struct Position {
-  uint32_t thread, block, blocks, layer, layers, threads;
+  uint32_t thread, block, blocks, layer, layers, threads, trial_group;
 };
 
 #ifdef __CUDACC__
 
 RANVIER_DEVICE Position position() {
-  return {threadIdx.x, blockIdx.x, gridDim.x, blockIdx.y, gridDim.y, blockDim.x};
+  return {threadIdx.x, blockIdx.x, gridDim.x, blockIdx.y, gridDim.y, blockDim.x, blockIdx.z};
 }
 RANVIER_DEVICE void barrier() { __syncthreads(); }
 RANVIER_DEVICE bool block_any(bool vote) { return __syncthreads_or(vote) != 0; }

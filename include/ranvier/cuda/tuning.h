@@ -99,6 +99,18 @@ inline constexpr int64_t kMostTiles = 1024;
 /// in about the 2 us that a grid's barrier and its trips to the second-level cache would add.
 inline constexpr int64_t kOneBlockWork = 400'000;
 
+/// Trials are split into groups, a block for each, where that is estimated to be faster: a grid's
+/// barrier counts as kOneBlockWork. A step of less work than this is too short to gain.
+inline constexpr int64_t kLeastSplitWork = kOneBlockWork / 8;
+
+/// Fewer groups than the first leave nearly all of the device idle. The second is eight waves.
+inline constexpr int64_t kLeastGroups = 8;
+inline constexpr int64_t kMostGroups = 1056;
+
+/// The scratch memory that groups may add, mostly for each one's own gradient by the weights.
+/// Zeroing it and adding it up take about 0.1 ms a call.
+inline constexpr int64_t kGroupScratchBytes = 128 << 20;
+
 /// Plans guess that one neuron in this many fires in a step: 40 Hz at 0.1 ms.
 inline constexpr int64_t kNeuronsPerEvent = 256;
 

@@ -155,11 +155,11 @@ class Grid {
     body(0, 0);
   }
 
-  /// Starts to fetch the next step's slice of an argument.
-  template <int64_t kSize, class T>
+  /// Starts to fetch the next step's slice of an argument, whose slices lie kStride apart.
+  template <int64_t kSize, int64_t kStride, class T>
   RANVIER_DEVICE static void fetch_next(const CudaLaunch& launch, Step step, const T* slices) {
     if (step.count + 1 == launch.steps) return;
-    const T* next = slices + (step.index + (launch.reverse != 0 ? -1 : 1)) * kSize;
+    const T* next = slices + (step.index + (launch.reverse != 0 ? -1 : 1)) * kStride;
     constexpr int64_t kPerSector = 32 / sizeof(T);
     for_own<ceil_div(kSize, kPerSector), false>(
         [&](auto /*trip*/, auto i) { gpu::prefetch(next + i * kPerSector); });

@@ -5,5 +5,6 @@
 #include "ranvier/fuse/cuda_bounds.h"
 #include "ranvier/fuse/cuda_events.h"
 #include "ranvier/fuse/cuda_folds.h"
+#include "ranvier/fuse/cuda_groups.h"
 #include "ranvier/fuse/cuda_scatter.h"
 #include "ranvier/fuse/elementwise.h"

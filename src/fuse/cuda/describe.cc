@@ -64,8 +64,14 @@ StateBytes CudaPlan::state_bytes() const {
 
 std::string describe(const CudaPlan& gpu) {
   std::ostringstream out;
-  out << gpu.blocks << (gpu.blocks > 1 ? " blocks" : " block") << " of " << gpu.threads
-      << " threads. Each step:\n";
+  if (gpu.plan.trials) {
+    out << "The trials go in " << gpu.groups()
+        << " groups, each through all the steps in a block of " << gpu.threads
+        << " threads. Each step of one group:\n";
+  } else {
+    out << gpu.blocks << (gpu.blocks > 1 ? " blocks" : " block") << " of " << gpu.threads
+        << " threads. Each step:\n";
+  }
   int epoch = 0;
   for (const Phase& phase : gpu.each_step) {
     if (phase.epoch > epoch) out << "  -- barrier --\n";
@@ -76,6 +82,10 @@ std::string describe(const CudaPlan& gpu) {
   }
   if (gpu.ends_with_barrier) out << "  -- barrier --\n";
   if (!gpu.last_guards.empty()) out << kGuarded;
+  const auto is_partial = [](const CudaArray& array) { return array.form == Form::kPartial; };
+  if (const auto sums = std::ranges::count_if(gpu.arrays, is_partial); sums > 0) {
+    out << "Sums over trials that are added up afterwards, in the groups' order: " << sums << ".\n";
+  }
   const StateBytes state = gpu.state_bytes();
   out << (gpu.blocks > 1 ? "Grid" : "Block") << " barriers a step: " << gpu.barriers()
       << ".\nBytes of state: " << state.in_registers << " in registers, " << state.in_shared

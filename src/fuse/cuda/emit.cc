@@ -211,8 +211,11 @@ class Calls {
 /// The statements that declare arrays, and move them to their homes and back.
 struct Moves {
   std::string declarations, in, turns, out;
+  /// The body of `ranvier_gather`.
+  std::string gathers;
 
   explicit Moves(const CudaPlan& gpu) : gpu_(gpu), memory_(gpu, true) {
+    if (gpu.plan.trials) declarations = "const int64_t group = gpu::position().trial_group;\n";
     for (int k = 0; k < std::ssize(gpu.arrays); ++k) {
       const CudaArray& array = gpu.arrays[k];
       if (array.first_half >= 0) continue;
@@ -221,14 +224,7 @@ struct Moves {
       const bool is_on_chip = array.home != Home::kDevice;
       if (const auto carry = std::ranges::find(gpu.plan.carries, k);
           carry != gpu.plan.carries.end()) {
-        const std::string first = buffer(array, std::ssize(gpu.plan.results) + k);
-        const bool is_in_result = !is_on_chip && !array.is_doubled;
-        if (is_in_result) in += cat({"if (d", text(k), " != ", first, ") "});
-        in += fill(k, own, first + "[i]");
-        if (!is_in_result) {
-          out +=
-              assign(owners(array), buffer(array, carry - gpu.plan.carries.begin()) + "[i]", own);
-        }
+        move_carry(k, array, carry - gpu.plan.carries.begin());
       } else if (is_on_chip && !array.varies) {
         in += fill(k, own, cat({"d", text(k), "[i]"}));
       } else if (is_on_chip && array.starts_as_zero) {
@@ -248,7 +244,44 @@ struct Moves {
   }
 
   static std::string buffer(const CudaArray& array, int64_t position) {
-    return cat({"buffer<", stored_type_of(array.dtype), ", ", text(position), ">(launch)"});
+    const std::string whole =
+        cat({"buffer<", stored_type_of(array.dtype), ", ", text(position), ">(launch)"});
+    return array.form == Form::kOwn ? cat({"(", whole, " + group * ", text(array.size), ")"})
+                                    : whole;
+  }
+
+  static std::string at(const CudaArray& array, const std::string& base, int64_t offset) {
+    return cat(
+        {"reinterpret_cast<", stored_type_of(array.dtype), "*>(", base, " + ", text(offset), ")"});
+  }
+
+  std::string in_device(const CudaArray& array) const {
+    const std::string own = gpu_.plan.trials ? " + group * " + text(gpu_.group_bytes) : "";
+    std::string scratch = at(array, "launch.scratch" + own, array.scratch_offset);
+    if (array.buffer < 0) return scratch;
+    const std::string given = buffer(array, array.buffer);
+    return array.is_common_output() ? cat({"group == 0 ? ", given, " : ", scratch}) : given;
+  }
+
+  void move_carry(int k, const CudaArray& array, int64_t position) {
+    const std::string own = memory_.element({k, 0, 0}, "i");
+    const std::string first = buffer(array, gpu_.buffer_of_argument(k));
+    const bool is_partial = array.form == Form::kPartial;
+    const bool is_in_result = array.home == Home::kDevice && array.buffer >= 0;
+    if (is_in_result) in += cat({"if (d", text(k), " != ", first, ") "});
+    // The step is linear in a partial carry, so one group takes its whole first value.
+    in += fill(k, own, is_partial ? cat({"group == 0 ? ", first, "[i] : 0"}) : first + "[i]");
+    if (is_in_result) return;
+    if (!array.is_gathered()) {
+      out += assign(owners(array), buffer(array, position) + "[i]", own);
+      return;
+    }
+    const std::string last = Memory(gpu_, false).pointer({k, 0, 0});
+    if (array.home != Home::kDevice) out += assign(owners(array), last + "[i]", own);
+    gathers += cat({"auto* const d", text(k), " = ",
+                    at(array, "launch.scratch", array.scratch_offset), ";\ngather_groups<",
+                    listed({array.size, is_partial ? gpu_.groups() : 1, gpu_.group_bytes}), ">(",
+                    last, ", ", buffer(array, position), ");\n"});
   }
 
   static std::string owners(const CudaArray& array) {
@@ -271,22 +304,20 @@ struct Moves {
 
   void declare(int k, const CudaArray& array) {
     const char* type = stored_type_of(array.dtype);
-    const auto at = [&](const char* base, int64_t offset) {
-      return cat({"reinterpret_cast<", type, "*>(", base, " + ", text(offset), ")"});
-    };
-    declarations += cat({"auto* const d", text(k), " = ",
-                         array.buffer >= 0 ? buffer(array, array.buffer)
-                                           : at("launch.scratch", array.scratch_offset),
-                         ";\n"});
+    declarations += cat({"auto* const d", text(k), " = ", in_device(array), ";\n"});
+    if (array.form && gpu_.plan.slots[k].kind == Slot::Kind::kArgument &&
+        gpu_.buffer_of_argument(k) < 0) {
+      declarations += cat({"if (G::thread() == 0) *d", text(k), " = int32_t(group);\n", kBarrier});
+    }
     if (array.home == Home::kDevice) return;
     const std::string name = cat({"registers", text(k)});
     if (is_private(array)) {
       declarations +=
           cat({type, " ", name, "[", text(array.halves() * memory_.extent(k)), "] = {};\n"});
     }
-    declarations +=
-        cat({"auto* const c", text(k), " = ",
-             is_private(array) ? name : at("gpu::launch_shared()", array.shared_offset), ";\n"});
+    declarations += cat(
+        {"auto* const c", text(k), " = ",
+         is_private(array) ? name : at(array, "gpu::launch_shared()", array.shared_offset), ";\n"});
   }
 
   const CudaPlan& gpu_;
@@ -298,13 +329,12 @@ struct Moves {
 std::string emit_cuda(const CudaPlan& gpu) {
   const Moves moves(gpu);
   std::string prefetches;
-  int buffers = static_cast<int>(gpu.plan.results.size());
   for (const Value& value : gpu.plan.values) {
-    buffers += value.is_argument() ? 1 : 0;
     if (value.op == Op::kSliced && gpu.arrays[value.slot].is_used &&
         value.bytes() <= gpu::kPrefetchedSlice) {
       prefetches +=
-          cat({"G::fetch_next<", text(value.size), ">(launch, step, d", text(value.slot), ");\n"});
+          cat({"G::fetch_next<", text(value.size), ", ", Memory(gpu, true).step_stride(value.slot),
+               ">(launch, step, d", text(value.slot), ");\n"});
     }
   }
   const Calls calls(gpu, true);
@@ -325,7 +355,11 @@ std::string emit_cuda(const CudaPlan& gpu) {
   source += cat({prefetches, calls.of({gpu.each_step.begin(), first_late}), late, moves.turns});
   source += gpu.ends_with_barrier ? kBarrier : calls.barrier_if(gpu.last_guards);
   source += cat({"});\nconst Step step{launch.steps, 0};\n", kBarrier, late, moves.out, "}\n\n"});
-  if (buffers > kDirectBuffers) {
+  if (!moves.gathers.empty()) {
+    source += "extern \"C\" __global__ void ranvier_gather(const CudaLaunch launch) {\n";
+    source += cat({"const Step step{launch.steps, 0};\n", moves.gathers, "}\n\n"});
+  }
+  if (gpu.buffers > kDirectBuffers) {
     source += "extern \"C\" __global__ void ranvier_table(const CudaLaunch batch) {\n";
     source += "write_table(batch);\n}\n\n";
   }

@@ -21,7 +21,8 @@ int64_t round_up(int64_t number, int64_t step) { return ceil_div(number, step) *
 
 void choose_grid(CudaPlan& gpu, const CudaTarget& target) {
   const int64_t width = std::max<int64_t>(gpu.width, 1);
-  const int64_t most = gpu.work <= target.one_block_work ? 1 : target.most_blocks;
+  const int64_t most =
+      gpu.plan.trials || gpu.work <= target.one_block_work ? 1 : target.most_blocks;
   if (gpu.needs_plain_blocks) {
     // Each block slows the barrier, so a multiprocessor gets more only for several trips' work.
     const int64_t wave = target.multiprocessors * tuned::kBlock * tuned::kUnroll;
@@ -249,7 +250,7 @@ void choose_last_barrier(CudaPlan& gpu, const Uses& uses) {
   for (const Phase& phase : gpu.each_step) last = std::max(last, phase.epoch);
   for (size_t k = 0; k < uses.size(); ++k) {
     const CudaArray& array = gpu.arrays[k];
-    if (array.is_sliced || !array.varies) continue;
+    if ((array.is_sliced && !array.is_common_output()) || !array.varies) continue;
     for (const Use& before : uses[k]) {
       for (const Use& after : uses[k]) {
         if (before.phase->epoch < last || after.phase->epoch > 0) continue;

@@ -11,6 +11,7 @@ namespace {
 namespace driver = cuda::driver;
 
 constexpr const char* kLoop = "ranvier_loop";
+constexpr const char* kGather = "ranvier_gather";
 constexpr const char* kTable = "ranvier_table";
 
 std::string compile(const CudaPlan& gpu, int architecture) {
@@ -28,7 +29,7 @@ toolchain::NvrtcProgram program_of(const CudaPlan& gpu) {
 
 CudaLoop::Kernel::Kernel(CudaPlan fitted, const Build& build)
     : gpu(std::move(fitted)),
-      shape{{static_cast<uint32_t>(gpu.blocks), 1, 1},
+      shape{{static_cast<uint32_t>(gpu.blocks), 1, static_cast<uint32_t>(gpu.groups())},
             {static_cast<uint32_t>(gpu.threads), 1, 1},
             static_cast<uint32_t>(gpu.shared_bytes)},
       module([this, &build](int architecture) { return build(gpu, architecture); }) {}
@@ -51,6 +52,7 @@ CudaLoop::Kernel& CudaLoop::kernel_for(const driver::Scope& scope, int64_t most_
     const int64_t room =
         int64_t{device.multiprocessors} *
         driver::resident_blocks(kernel.module.function(scope, kLoop), kernel.shape);
+    if (kernel.gpu.most_gathered() >= 0) kernel.module.function(scope, kGather);  // Loads it.
     if (room >= kernel.gpu.blocks) return kernel;
     if (room > 0) {
       target.most_blocks = room;
@@ -86,6 +88,13 @@ void CudaLoop::run(std::span<void* const> buffers, void* scratch, int64_t steps,
       if (driver::launch_together(loop, kernel->shape, arguments, stream, kLoop)) return;
     }
     driver::launch(kernel->module.function(scope, kLoop), kernel->shape, arguments, stream, kLoop);
+    if (const int64_t elements = kernel->gpu.most_gathered(); elements >= 0) {
+      const auto blocks =
+          static_cast<uint32_t>(cuda::detail::Grid{scope.device().multiprocessors}.for_threads(
+              elements, cuda::detail::kManyWaves));
+      driver::launch(kernel->module.function(scope, kGather),
+                     {{blocks, 1, 1}, {cuda::detail::kBlock, 1, 1}}, arguments, stream, kGather);
+    }
   };
   for_each_launch(steps, reverse, static_cast<char*>(scratch), buffers.data(), std::ssize(buffers),
                   launch);

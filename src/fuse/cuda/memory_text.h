@@ -33,6 +33,13 @@ class Memory {
     return home(array) == Home::kOwnBlock ? gpu_.trips(size) * gpu_.threads : size;
   }
 
+  /// The elements from one step's slice to the next.
+  std::string step_stride(int k) const {
+    const CudaArray& array = gpu_.arrays[k];
+    if (array.is_common_output()) return cat({"(group == 0 ? ", text(array.size), " : 0)"});
+    return text(array.size * (array.form == Form::kOwn ? gpu_.groups() : 1));
+  }
+
   std::string pointer(Place place) const {
     const CudaArray& array = gpu_.arrays[place.array];
     const Home where = home(place.array);
@@ -40,7 +47,7 @@ class Memory {
     const int64_t size = extent(place.array);
     const std::string base = cat({where == Home::kDevice ? "d" : "c", text(place.array)});
     std::string rest;
-    if (array.is_sliced) rest = " + step.index * " + text(size);
+    if (array.is_sliced) rest = " + step.index * " + step_stride(place.array);
     if (array.is_doubled && !is_private) {
       rest = cat({" + step.half(", text(place.half), ") * ", text(size)});
     }

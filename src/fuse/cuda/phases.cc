@@ -27,6 +27,7 @@ class Lister {
 
   void run() {
     list_slots();
+    if (plan_.trials) note_forms(*plan_.trials);
     for (size_t k = 0; k < plan_.carries.size(); ++k) watch_bounds(k);
     for (stage_ = 0; stage_ < std::ssize(plan_.stages); ++stage_) {
       const Stage& stage = plan_.stages[stage_];
@@ -61,7 +62,7 @@ class Lister {
       array.dtype = value.dtype;
       array.size = value.size;
       array.varies = value.varies;
-      if (value.is_argument()) array.buffer = static_cast<int>(plan_.results.size()) + id;
+      if (value.is_argument()) array.buffer = gpu_.buffer_of_argument(id);
       array.is_sliced |= value.op == Op::kSliced;
       if (value.is_cleared) note_cleared(id, array);
     }
@@ -76,6 +77,17 @@ class Lister {
         arrays[slot.index].is_doubled = true;
         arrays[slot.index].buffer = -1;
       }
+    }
+  }
+
+  void note_forms(const Trials& trials) {
+    std::vector<CudaArray>& arrays = gpu_.arrays;
+    for (size_t k = 0; k < trials.arguments.size(); ++k) arrays[k].form = trials.arguments[k].form;
+    for (size_t k = 0; k < trials.results.size(); ++k) {
+      CudaArray& array = arrays[place_of(gpu_, plan_.results[k]).array];
+      array.form = trials.results[k];
+      array.is_result = true;
+      if (array.is_gathered()) array.buffer = -1;
     }
   }
 
@@ -103,15 +115,17 @@ class Lister {
   }
 
   void reserve_scratch() {
-    const auto is_argument = [](const Value& value) { return value.is_argument(); };
-    const int64_t buffers = std::ranges::count_if(values_, is_argument) + std::ssize(plan_.results);
-    int64_t end = kTableOffset + buffers / kDirectBuffers * int64_t{sizeof(CudaLaunch::buffers)};
+    const auto aligned = [](int64_t bytes) { return ceil_div(bytes, kAlignment) * kAlignment; };
+    const int64_t start =
+        kTableOffset + gpu_.buffers / kDirectBuffers * int64_t{sizeof(CudaLaunch::buffers)};
+    int64_t end = start;
     for (CudaArray& array : gpu_.arrays) {
-      if (array.buffer >= 0) continue;
-      array.scratch_offset = ceil_div(end, kAlignment) * kAlignment;
+      if (array.buffer >= 0 && !array.is_common_output()) continue;
+      array.scratch_offset = aligned(end);
       end = array.scratch_offset + array.halves() * array.bytes();
     }
-    gpu_.scratch_bytes = end;
+    gpu_.group_bytes = aligned(end - start);
+    gpu_.scratch_bytes = end + (gpu_.groups() - 1) * gpu_.group_bytes;
   }
 
   void note_work(int64_t work, int64_t width) {
@@ -361,8 +375,8 @@ int events_of(const Value& value, const gpu::Plan& product) {
   return operand_at(value, product, product.arguments.by_row.given);
 }
 
-CudaPlan list_phases(const Program& program) {
-  CudaPlan gpu{make_plan(program, Backend::kCuda)};
+CudaPlan list_phases(Plan plan, int64_t buffers) {
+  CudaPlan gpu{.plan = std::move(plan), .buffers = buffers};
   Lister(gpu).run();
   return gpu;
 }

@@ -3,6 +3,8 @@
 // Each stage becomes one phase or a few, and each phase lists the memory that it touches, and from
 // which threads (see ranvier/fuse/cuda_grid.h). A barrier goes between two phases only where one
 // thread may touch what another writes. Phases with no barrier between them form an *epoch*.
+//
+// If the trials go in groups, the plan is that of one group, in one block.
 #pragma once
 
 #include <string>
@@ -41,6 +43,10 @@ struct CudaArray {
   /// The kernel's buffer that holds it, or -1 for scratch memory.
   int buffer = -1;
   bool is_sliced = false;
+  /// Only with groups of trials: how an argument or a result lies in the whole one, and which it
+  /// is.
+  std::optional<Form> form;
+  bool is_result = false;
   /// Whether it has two halves, which change places after each step: a carry and its spare, or sums
   /// that are filled while those of the step before are still being read.
   bool is_doubled = false;
@@ -57,6 +63,10 @@ struct CudaArray {
   int64_t scratch_offset = 0;
   int64_t shared_offset = 0;
 
+  /// An output that all groups make alike. The first keeps it; the others use scratch memory.
+  bool is_common_output() const { return form == Form::kWhole && is_sliced && is_result; }
+  /// A carry that `ranvier_gather` brings from the groups' scratch memory to its result.
+  bool is_gathered() const { return form && form != Form::kOwn && !is_sliced && is_result; }
   int halves() const { return is_doubled ? 2 : 1; }
   int64_t bytes() const { return size * size_of(dtype); }
 };
@@ -130,8 +140,10 @@ struct CudaPlan {
   std::vector<CudaArray> arrays;
   /// In the order in which they run.
   std::vector<Phase> once, each_step;
-  /// The same for all targets.
-  int64_t scratch_bytes = 0;
+  /// The whole program's results and arguments.
+  int64_t buffers = 0;
+  /// The same for all targets. The second is what lies between two groups' arrays in the first.
+  int64_t scratch_bytes = 0, group_bytes = 0;
   /// Whether a kernel needs blocks of exactly kBlock threads.
   bool needs_plain_blocks = false;
   /// Whether a kernel keeps the sums of a dense tile or patch in its registers.
@@ -146,6 +158,19 @@ struct CudaPlan {
 
   const Stage& stage_of(const Phase& phase) const { return plan.stages[phase.stage]; }
   const Value& value_of(const Phase& phase) const { return plan.values[stage_of(phase).purpose()]; }
+  int64_t groups() const { return plan.trials ? plan.trials->groups : 1; }
+  /// The kernel's buffer that holds an argument, or -1 for the group's number.
+  int buffer_of_argument(int id) const {
+    const int source = plan.trials ? plan.trials->arguments[id].source : id;
+    return source == Trials::kGroupNumber ? -1 : static_cast<int>(plan.results.size()) + source;
+  }
+  /// The elements of the largest carry that is gathered, or -1 if none is.
+  int64_t most_gathered() const {
+    int64_t most = -1;
+    for (const CudaArray& array : arrays)
+      most = std::max(most, array.is_gathered() ? array.size : -1);
+    return most;
+  }
   int64_t trips(int64_t size) const { return ceil_div(size, blocks * threads); }
   /// In a step, without those that a guard decides.
   int64_t barriers() const {
@@ -175,12 +200,16 @@ cuda::detail::Plan product_plan(const CudaPlan& gpu, const Value& value);
 int events_of(const Value& value, const cuda::detail::Plan& product);
 
 /// The arrays and the phases, in the order of the stages. This much suits any target.
+CudaPlan list_phases(Plan plan, int64_t buffers);
+
+/// The same for a whole step, or for a group of its trials where that should be faster.
 CudaPlan list_phases(const Program& program);
 
 /// Chooses the grid, the homes and the barriers.
 CudaPlan fit(CudaPlan gpu, const CudaTarget& target);
 
-/// The kernel `ranvier_loop`, and `ranvier_table` if it has more buffers than are direct.
+/// The kernel `ranvier_loop`; `ranvier_table` if it has more buffers than are direct; and
+/// `ranvier_gather` if a carry is gathered.
 std::string emit_cuda(const CudaPlan& gpu);
 
 std::string describe(const CudaPlan& gpu);

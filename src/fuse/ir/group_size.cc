@@ -83,18 +83,25 @@ int64_t work_of(const Node& node) {
   return static_cast<int64_t>(std::min(work, static_cast<double>(kMostElements)));
 }
 
-std::optional<Split> split_trials(const Program& program) {
+std::vector<int64_t> likely_trials(const Program& program) {
   std::map<int64_t, int64_t> carries_by_extent;
   for (const int id : program.carries()) {
     if (program.nodes[id].leading > 1 && program.nodes[id].size > 0)
       ++carries_by_extent[program.nodes[id].leading];
   }
   // The extent that most carries have is the likeliest.
-  for (int tries = 0; tries < 4 && !carries_by_extent.empty(); ++tries) {
+  std::vector<int64_t> counts;
+  while (counts.size() < 4 && !carries_by_extent.empty()) {
     const auto likeliest =
         std::ranges::max_element(carries_by_extent, {}, [](auto& x) { return x.second; });
-    const int64_t count = likeliest->first;
+    counts.push_back(likeliest->first);
     carries_by_extent.erase(likeliest);
+  }
+  return counts;
+}
+
+std::optional<Split> split_trials(const Program& program) {
+  for (const int64_t count : likely_trials(program)) {
     const int64_t groups = choose_groups(program, count);
     if (groups == 1) continue;
     std::optional<Split> split = split_trials(program, count, groups);

@@ -37,6 +37,9 @@ struct Split {
   Trials trials;
 };
 
+/// The extents that may be that of the trials, the likeliest first.
+std::vector<int64_t> likely_trials(const Program& program);
+
 /// Nothing, if the step has no independent trials or groups would not pay. Only shapes decide, so
 /// that no result depends on the machine's threads. The program has been rewritten.
 std::optional<Split> split_trials(const Program& program);

@@ -169,30 +169,36 @@ void run_blocks(uint32_t count) {
   throw std::logic_error("Threads did not all reach the same vote, shuffle or barrier.");
 }
 
+std::vector<uint32_t> shuffled(size_t count, uint64_t seed) {
+  std::vector<uint32_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), std::minstd_rand(seed));
+  return order;
+}
+
 }  // namespace
 
 void emulate(uint32_t blocks, uint32_t layers, uint64_t seed, const std::function<void()>& kernel) {
   m.kernel = &kernel;
   m.random = seed;
-  std::vector<uint32_t> order(size_t{blocks} * layers);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), std::minstd_rand(seed));
-  for (const uint32_t block : order) {
+  for (const uint32_t block : shuffled(size_t{blocks} * layers, seed)) {
     m.position = {0, block % blocks, blocks, block / blocks, layers, kBlock};
     run_blocks(1);
   }
 }
 
 void emulate_together(uint32_t blocks, uint32_t threads, size_t shared_bytes, uint64_t seed,
-                      const std::function<void()>& kernel) {
+                      const std::function<void()>& kernel, uint32_t groups) {
   if (blocks > kMostResident || threads > 1024 || threads % kWarp != 0) {
     throw std::logic_error("The emulator cannot hold this grid.");
   }
   m.kernel = &kernel;
   m.random = seed;
-  m.position = {0, 0, blocks, 0, 1, threads};
-  for (auto& memory : m.launch_shared) memory = std::vector<char>(shared_bytes, 0x7b);
-  run_blocks(blocks);
+  for (const uint32_t group : shuffled(groups, seed)) {
+    m.position = {0, 0, blocks, 0, 1, threads, group};
+    for (auto& memory : m.launch_shared) memory = std::vector<char>(shared_bytes, 0x7b);
+    run_blocks(blocks);
+  }
 }
 
 const std::array<uint64_t, 32>& exchange(uint64_t value, int kind) {

@@ -23,8 +23,9 @@ void emulate(uint32_t blocks, uint32_t layers, uint64_t seed, const std::functio
 inline constexpr uint32_t kMostResident = 8;
 
 /// The same for a cooperative launch: all blocks run at once. It also throws if they deadlock.
+/// Groups of trials are such grids, which run one after another in a random order.
 void emulate_together(uint32_t blocks, uint32_t threads, size_t shared_bytes, uint64_t seed,
-                      const std::function<void()>& kernel);
+                      const std::function<void()>& kernel, uint32_t groups = 1);
 
 /// Waits for the warp, and returns what each lane gave. Lanes must agree on `kind`.
 const std::array<uint64_t, 32>& exchange(uint64_t value, int kind);

@@ -20,6 +20,20 @@ fuse::Program reversal(int64_t size, int constants = 0) {
   return program;
 }
 
+/// Reverses each trial of a carry, and perhaps sums the trials in another.
+fuse::Program trials_of(int64_t trials, int64_t size, bool sums) {
+  const int64_t all = trials * size;
+  fuse::Program program{
+      {{.op = Op::kCarry, .dtype = DType::kInt32, .size = all, .leading = trials},
+       {Op::kCarry, DType::kInt32, size},
+       {Op::kView, DType::kInt32, all, {0}, 0, {size - 1, {{trials, size}, {size, -1}}}},
+       {Op::kReduce, DType::kInt32, size, {0}, fuse::function_named("add"), {}, trials, size},
+       {Op::kMap, DType::kInt32, size, {1, 3}, fuse::function_named("add")}},
+      {2, 4}};
+  if (!sums) program = {{program.nodes[0], program.nodes[2]}, {1}};
+  return program;
+}
+
 class CudaLoopLaunch : public ::testing::Test {
  protected:
   /// Runs the loop twice, and returns its last launch.
@@ -115,6 +129,37 @@ TEST_F(CudaLoopLaunch, BuffersBeyondTheParametersGoThroughATable) {
   EXPECT_EQ(parameters[0].buffers[101], buffers[1101]);
   EXPECT_EQ(parameters[1].scratch, scratch.data() + fuse::kTableOffset);
   EXPECT_LE(parameters[0].scratch + sizeof(parameters[0].buffers), scratch.data() + scratch.size());
+}
+
+TEST_F(CudaLoopLaunch, GroupsOfTrialsAreOnePlainLaunchOnAnyDevice) {
+  device = {.multiprocessors = 3, .can_cooperate = false};
+  const RecordingDriver::Launch launch = run(trials_of(256, 1000, false));
+  EXPECT_EQ(gpu.launches.size(), 2);
+  EXPECT_FALSE(launch.is_cooperative);
+  EXPECT_EQ(launch.shape.grid[0], 1);
+  EXPECT_EQ(launch.shape.grid[2], 128);
+  EXPECT_EQ(launch.shape.shared_bytes, 2 * 2 * 4000);
+}
+
+TEST_F(CudaLoopLaunch, ASecondKernelAddsUpTheGroupsSums) {
+  const RecordingDriver::Launch launch = run(trials_of(64, 1000, true));
+  ASSERT_EQ(gpu.launches.size(), 4);
+  EXPECT_EQ(gpu.launches[2].shape.grid[2], 64);
+  EXPECT_EQ(launch.kernel->name, "ranvier_gather");
+  EXPECT_EQ(launch.stream, gpu.stream());
+  EXPECT_EQ(launch.shape.grid[0], 4);
+  EXPECT_EQ(parameters.back().scratch, scratch.data());
+}
+
+TEST(CudaGroups, AreChosenByShapes) {
+  const auto groups = [](int64_t trials, int64_t size) {
+    return fuse::list_phases(trials_of(trials, size, true)).groups();
+  };
+  EXPECT_EQ(groups(cuda::detail::kLeastGroups, 4000), cuda::detail::kLeastGroups);
+  EXPECT_EQ(groups(cuda::detail::kLeastGroups - 1, 4000), 1);
+  EXPECT_EQ(groups(16, 10), 1);
+  EXPECT_EQ(groups(16, 1 << 20), 1);
+  EXPECT_EQ(groups(1009, 100), 1009);
 }
 
 TEST_F(CudaLoopLaunch, AFailedLaunchIsAnError) {

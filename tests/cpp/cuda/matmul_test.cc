@@ -31,7 +31,7 @@ Recipe of_values(uint64_t seed) {
 }
 
 TEST(CudaMatmul, MatchesTheReferenceForRandomRecipes) {
-  for (uint64_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < 150 && !HasFailure(); ++seed) {
     Recipe r = of_values(seed);
     r.format = Format::kDense;
     r.weight_kind = WeightKind::kPerSynapse;

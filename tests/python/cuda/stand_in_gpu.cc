@@ -29,7 +29,7 @@ void run(Kernel kernel, const RecordingDriver::Launch& launch, void* parameter) 
   if (launch.kernel->name != "ranvier_loop") {
     return ranvier::testing::emulate(grid[0], grid[1], seed, body);
   }
-  ranvier::testing::emulate_together(grid[0], block[0], shared_bytes, seed, body);
+  ranvier::testing::emulate_together(grid[0], block[0], shared_bytes, seed, body, grid[2]);
 }
 
 template <class T>

@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from fuse_random import HALVES, random_loop
+from fuse_training import arguments, network, through_events
 from jax import lax
+from test_fuse_gradients import sparse_loss
 from test_fuse_networks import DENSE, SPIKES, TARGETS, N, matrices
 
 import ranvier as rv
@@ -190,9 +192,28 @@ def trials_through_dense_tiles():
 
     def step(events, _):
         sums = rv.BinaryArray(events) @ weights
-        return jnp.roll(events, 1, 1), sums
+        return jnp.roll(events, 1, 0), sums
 
     return looped(step, integers(0, 40, 500, 512) == 0, length=2)
+
+
+@case
+def trials_in_groups(trials=16, n=130):
+    """Each form of array: a group's own, its cut of a whole one, whole ones, and partial sums."""
+    weights = eighths(0, n, n)
+    ring = rv.FixedNumPerPre((jnp.float32(0.5), integers(0, n, n, 9)), shape=(n, n))
+
+    def step(carry, given):
+        (v, clock, wave, counts, total), (x, drive) = carry, given
+        wave = jnp.roll(wave, 1) + drive
+        spikes = v + (jnp.arange(trials * n) % 7 == clock).reshape(trials, n) > 1
+        v = jnp.where(spikes, 0, v) + x + rv.BinaryArray(spikes) @ weights
+        v += rv.BinaryArray(spikes) @ ring + (twice := 2 * wave)[::-1]
+        counts = 3 * counts[::-1] + spikes.sum(0, np.int32)
+        return (v, clock + 1, wave, counts, total + spikes.sum()), (spikes, twice, clock)
+
+    init = eighths(1, trials, n), jnp.int32(2), eighths(2, n), integers(3, 9, n), jnp.int32(5)
+    return looped(step, init, (eighths(4, 5, trials, n), eighths(5, 5, n)), reverse=True)
 
 
 @case
@@ -311,6 +332,30 @@ def through(index):
 
 FORMATS = ("csr", "csc", "coo", "shared_csr", "per_pre", "half_per_post", "dense", "generated")
 CASES |= {name: functools.partial(through, k) for k, name in enumerate(FORMATS)}
+
+
+def dense_gradient(product, batch, hidden=64):
+    def run(*args, scan):
+        return jax.value_and_grad(network(scan, product), (0, 1, 2))(*args)
+
+    return run, *arguments((batch,), 4, hidden)
+
+
+def sparse_gradient(batch, n=200):
+    def run(*args, scan):
+        loss = functools.partial(sparse_loss, scan, steps=9, batch=(batch,))
+        return jax.value_and_grad(loss)(*args)
+
+    random = np.random.default_rng(0)
+    return run, jnp.asarray(random.normal(0, 0.1, (n, 10))), integers(0, n, n, 10)
+
+
+# Unlike the cases, these round. Each takes the size of its batch, and needs 64-bit mode.
+GRADIENTS = {
+    "events": functools.partial(dense_gradient, through_events),
+    "matmul": functools.partial(dense_gradient, jnp.matmul),
+    "sparse": sparse_gradient,
+}
 
 
 def every_function():

@@ -69,7 +69,10 @@ def run_emulated(fused, args, target, flags=(), edit=None):
 
     given = [np.asarray(x).tobytes() for x in (*args, *fused.program.constants)]
     sizes = [x.size * x.dtype.itemsize for x in fused.results]
-    head = [kernel.counts[name] for name in ("blocks", "threads", "shared_bytes", "scratch_bytes")]
+    head = [
+        kernel.counts[name]
+        for name in ("groups", "blocks", "threads", "shared_bytes", "scratch_bytes")
+    ]
     head += [fused.length, fused.reverse, len(source), SEEDS, len(sizes), len(sizes) + len(given)]
     head += [fused.roles.count(Role.CONSTANT), fused.roles.count(Role.CARRY)]
     words = np.array([*head, *sizes, *map(len, given)], np.int64)

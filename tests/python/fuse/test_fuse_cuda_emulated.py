@@ -35,6 +35,7 @@ QUICK = {
     "shared_csr": [],
     "bounded_plasticity": [],
     "trials_through_dense_tiles": [],
+    "trials_in_groups": [DEVICE],
 }
 
 
@@ -167,7 +168,16 @@ def test_a_bad_traced_delay_gives_nan_from_the_step_that_reads_it(bad):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["long_rows_with_delays", "reductions", "scatters_in_order"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "long_rows_with_delays",
+        "reductions",
+        "scatters_in_order",
+        "trials_in_groups",
+        "matrix_products",
+    ],
+)
 def test_under_sanitizers(name):
     check_emulated(*CASES[name](), modes=[SEVERAL], flags=SANITIZED)
 

@@ -47,7 +47,7 @@ def full_microcircuit(n=77_169, entries=298_880_968):
     return program_of(run, *per_synapse, Shape((n + 1,), np.int32), Shape((n,), np.float32))
 
 
-def dense_trials(trials=64, n=2048):
+def dense_trials(trials=64, n=8192):
     def run(weights, v):
         def step(v, _):
             return jnp.where(v > 1, 0, v * 0.9) + rv.BinaryArray(v > 1) @ weights, None
@@ -64,7 +64,8 @@ NETWORKS = {
         {"blocks": 132, "barriers": 1, "state_in_device_memory": 0},
     ),
     "huge": (lambda: coba_of(20_000_000), {"blocks": 132, "barriers": 1, "state_in_registers": 0}),
-    "dense trials": (dense_trials, {"blocks": 132}, "push_tiled_dense"),
+    "dense trials": (dense_trials, {"groups": 1}, "push_tiled_dense"),
+    "groups": (lambda: dense_trials(256, 512), {"groups": 128, "state_in_device_memory": 0}),
     "microcircuit": (full_microcircuit, {"blocks": 132, "barriers": 2}, "walk_listed_events"),
 }
 

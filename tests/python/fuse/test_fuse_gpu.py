@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from fuse_cuda_cases import (
     CASES,
+    GRADIENTS,
     assert_nan_only_where_read,
     casts_to_halves,
     every_function,
@@ -17,6 +18,7 @@ from fuse_cuda_cases import (
     with_a_bad_index,
 )
 from fuse_support import assert_right, python_scan
+from fuse_training import assert_close
 from jax import lax
 
 from ranvier import HostCompilerNotFoundError, fused_scan
@@ -73,6 +75,15 @@ def test_casts_to_16_bit_floats():
 )
 def test_a_network_in_each_home(name, n):
     check(*CASES[name](n))
+
+
+@pytest.mark.filterwarnings("error::ranvier.PerformanceWarning")
+@pytest.mark.parametrize(("batch", "neurons"), [(1, 200), (3, 2000), (32, 200), (1009, 64)])
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_gradient(name, batch, neurons):
+    """Few trials take one block or a grid, and many go in groups."""
+    with jax.enable_x64():
+        check(*GRADIENTS[name](batch, neurons), compare=assert_close)
 
 
 def test_every_function():

@@ -1,9 +1,9 @@
 // Runs the generated kernel of a fused loop under the emulator. It is linked with that kernel.
 //
-// Standard input has int64 words: blocks, threads, shared bytes, scratch bytes, steps, reverse, the
-// first seed and how many, the numbers of results, all buffers, constants before the carries and
-// carries, and each buffer's bytes. The arguments' contents follow. Standard output gets the
-// results' contents, for each seed.
+// Standard input has int64 words: groups, blocks, threads, shared bytes, scratch bytes, steps,
+// reverse, the first seed and how many, the numbers of results, all buffers, constants before the
+// carries and carries, and each buffer's bytes. The arguments' contents follow. Standard output
+// gets the results' contents, for each seed.
 #include <cstdio>
 #include <vector>
 
@@ -13,6 +13,7 @@
 using ranvier::fuse::CudaLaunch;
 
 extern "C" void ranvier_loop(CudaLaunch launch);
+extern "C" [[gnu::weak]] void ranvier_gather(CudaLaunch launch);
 extern "C" [[gnu::weak]] void ranvier_table(CudaLaunch batch);
 
 int main() {
@@ -20,8 +21,8 @@ int main() {
     return count == 0 || std::fread(target, sizeof(*target), count, stdin) == count;
   };
   struct {
-    int64_t blocks, threads, shared_bytes, scratch_bytes, steps, reverse, seed, seeds, results, all;
-    int64_t constants, carries;
+    int64_t groups, blocks, threads, shared_bytes, scratch_bytes, steps, reverse, seed, seeds;
+    int64_t results, all, constants, carries;
   } head{};
   if (!read(&head, 1)) return 1;
   std::vector<int64_t> sizes(head.all);
@@ -43,8 +44,11 @@ int main() {
     std::vector<char> scratch(head.scratch_bytes);
     const auto launch = [&](bool is_loop, const CudaLaunch& parameter) {
       if (!is_loop) return ranvier_table(parameter);
-      ranvier::testing::emulate_together(head.blocks, head.threads, head.shared_bytes, seed,
-                                         [&] { ranvier_loop(parameter); });
+      ranvier::testing::emulate_together(
+          head.blocks, head.threads, head.shared_bytes, seed, [&] { ranvier_loop(parameter); },
+          head.groups);
+      if (ranvier_gather == nullptr) return;
+      ranvier::testing::emulate(2, 1, seed, [&] { ranvier_gather(parameter); });
     };
     ranvier::fuse::for_each_launch(head.steps, head.reverse != 0, scratch.data(), addresses.data(),
                                    head.all, launch);
