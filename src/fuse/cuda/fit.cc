@@ -26,8 +26,13 @@ void choose_grid(CudaPlan& gpu, const CudaTarget& target) {
   if (gpu.needs_plain_blocks) {
     // Each block slows the barrier, so a multiprocessor gets more only for several trips' work.
     const int64_t wave = target.multiprocessors * tuned::kBlock * tuned::kUnroll;
+    // Several products, as a backward pass has, spill within the registers that suit one.
+    const auto is_product = [](const Phase& phase) {
+      return phase.kind == Phase::Kind::kKernel && phase.launch == 1;
+    };
+    const bool is_heavy = gpu.has_tiles || std::ranges::count_if(gpu.each_step, is_product) > 1;
     const int64_t resident = std::min<int64_t>(
-        ceil_div(width, wave), gpu.has_tiles ? tuned::kTiledBlocks : tuned::kResidentBlocks);
+        ceil_div(width, wave), is_heavy ? tuned::kTiledBlocks : tuned::kResidentBlocks);
     gpu.threads = tuned::kBlock;
     gpu.blocks = std::min({most, target.multiprocessors * resident, ceil_div(width, gpu.threads)});
   } else {
