@@ -216,7 +216,7 @@ struct Simd : Instructions<Tag> {
   /// Adds up the pieces of 16 bytes.
   static void fold(const Register& pieces, T* to) {
     Narrow total;
-    [&]<size_t... kLane>(std::index_sequence<kLane...>) {
+    [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
       total = __builtin_shufflevector(pieces, pieces, kLane...);
       if constexpr (kBytes > 16) {
         total += __builtin_shufflevector(pieces, pieces, (kLane + kQuarter)...);
@@ -225,7 +225,7 @@ struct Simd : Instructions<Tag> {
         total += __builtin_shufflevector(pieces, pieces, (kLane + 2 * kQuarter)...) +
                  __builtin_shufflevector(pieces, pieces, (kLane + 3 * kQuarter)...);
       }
-    }(std::make_index_sequence<kQuarter>{});
+    }(std::make_integer_sequence<int, kQuarter>{});
     std::memcpy(to, &total, 16);
   }
 };

@@ -186,8 +186,8 @@ def _batch_as_vectors(spec: Spec, arrays: Arrays, axis: int) -> tuple[Array, int
     x = arrays[name]
     size = x.shape[axis]
     if axis == 0 and spec.groups == 1 and not spec.batch_last:
-        shape = (1, size * spec.batch, x.shape[-1])
-        y = bind(spec.replace(batch=size * spec.batch).viewing(**{name: shape}), arrays)
+        merged_view = (1, size * spec.batch, x.shape[-1])
+        y = bind(spec.replace(batch=size * spec.batch).viewing(**{name: merged_view}), arrays)
         return y.reshape(size, *spec.result_shape), 0
     if view := dict(spec.views).get(name):
         # Unless the view only adds axes, the mapped one cannot stay where it is.

@@ -315,7 +315,9 @@ struct Combination {
   static constexpr int64_t kPackedScale = kDenseDepth + 1;
 
   /// In a row of the result, at 32 bytes each.
-  double registers() const { return static_cast<double>((result.cols * kSize + 31) / 32); }
+  double registers() const {
+    return static_cast<double>(ceil_div<int64_t>(result.cols * kSize, 32));
+  }
   int64_t bytes() const { return terms * result.cols * kSize; }
 
   /// If reading B is much of a block's cost, a wide result is best cut into columns.

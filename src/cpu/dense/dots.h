@@ -89,7 +89,8 @@ struct DotProducts {
     constexpr int64_t kPanel = 8;
     alignas(kCacheLine) Sum vectors[kDotVectors * kPiece];
     alignas(kCacheLine) Sum panel[kPanel * kPiece];
-    const auto lines_each = ceil_div<int64_t>(3 * sizeof(panel) / kCacheLine, c.rows.size());
+    constexpr size_t kPanelBytes = kPanel * kDotPieceBytes;
+    const auto lines_each = ceil_div<int64_t>(3 * kPanelBytes / kCacheLine, c.rows.size());
     for (int64_t k = 0; k < length; k += kPiece) {
       const auto copy = [&](const Sum* from, Span rows, Sum* to) {
         for (int64_t row = rows.begin; row < rows.end; ++row, to += kPiece) {
@@ -102,8 +103,7 @@ struct DotProducts {
         copy(weights, rows, panel);
         size_t fetched = 0;
         pass_vectors({vectors, panel, kPiece, k}, c, rows, [&] {
-          for (int64_t i = 0; i < lines_each && fetched < sizeof(panel);
-               ++i, fetched += kCacheLine) {
+          for (int64_t i = 0; i < lines_each && fetched < kPanelBytes; ++i, fetched += kCacheLine) {
             const auto next = rows.end + static_cast<int64_t>(fetched / kDotPieceBytes);
             prefetch(address_of(weights, next * length + k, kSize) + fetched % kDotPieceBytes);
           }
