@@ -8,7 +8,8 @@
 namespace ranvier::xla {
 namespace {
 
-/// Field for field, `Signature` of python/ranvier/_product/lowering.py. An absent array's type is -1.
+/// Field for field, `Signature` of python/ranvier/_product/lowering.py. An absent array's type is
+/// -1.
 struct Signature {
   int64_t primitive, format, rows, cols, entries, weight_kind;
   int64_t groups, batch, batch_axis, row_reading, col_reading;

@@ -64,7 +64,9 @@ class WideStrip {
     Ints wide;
     int64_t begin;
 
-    int32_t operator[](int64_t j) const { return reinterpret_cast<const int32_t*>(&wide)[j - begin]; }
+    int32_t operator[](int64_t j) const {
+      return reinterpret_cast<const int32_t*>(&wide)[j - begin];
+    }
   };
 
   class Writer {

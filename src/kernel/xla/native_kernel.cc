@@ -18,7 +18,8 @@
 namespace ranvier::xla {
 namespace {
 
-// These two limits and the types below are mirrored in python/ranvier/_kernels/languages/numba_entry.py.
+// These two limits and the types below are mirrored in
+// python/ranvier/_kernels/languages/numba_entry.py.
 constexpr int64_t kMaxArrays = 256;
 constexpr size_t kMessageBytes = 4096;
 
