@@ -112,6 +112,7 @@ Arrays detail::add_branch(const Array& which, int64_t count) {
   for (const Region& region : cases) check_alike(cases[0], region);
   const std::vector<size_t> order = carry_unchanged(cases);
   std::vector<Shape> shapes;
+  shapes.reserve(order.size());
   for (const size_t k : order) shapes.push_back(cases[0].result_shapes[k]);
   const bool is_wide = size_of(which.dtype()) > 4 || which.dtype() == DType::kUInt32;
   const Array index = cast(is_wide ? clip(which, 0, count) : which, DType::kInt32);

@@ -105,6 +105,7 @@ Loop::Loop(const Step& step, const std::string& include_directory) {
   const Step::Parts& given = *step.parts_;
   Arrays values;
   std::vector<Memory> all;
+  all.reserve(given.arguments.size() + given.recordings.size());
   for (size_t k = 0; k < given.states.size(); ++k) {
     values.push_back(given.next[k].value_or(given.states[k].array));
   }

@@ -44,6 +44,7 @@ Array contract_in_place(const Array& a, const Array& b, const Axes& a_summed, co
   const Axes in_b = strides_of(b.shape());
   const auto paired = [&](int64_t i, int64_t j) { return Axis{a.shape()[i], in_a[i], in_b[j]}; };
   std::vector<Axis> axes;
+  axes.reserve(a.rank() + b.rank());
   for (size_t k = 0; k < a_batch.size(); ++k) axes.push_back(paired(a_batch[k], b_batch[k]));
   for (const int64_t k : other_axes(a.rank(), a_paired)) axes.push_back({a.shape()[k], in_a[k], 0});
   for (const int64_t k : other_axes(b.rank(), b_paired)) axes.push_back({b.shape()[k], 0, in_b[k]});

@@ -23,6 +23,8 @@ int64_t format() {
 /// `length(list)`, which comes before a list's items.
 template <class Archive>
 struct Fields {
+  Archive archive;
+
   template <class... T>
   void all(T&... fields) {
     (one(fields), ...);
@@ -31,7 +33,6 @@ struct Fields {
   template <class T>
   void one(T& x) {
     using Plain = std::remove_const_t<T>;
-    auto& archive = static_cast<Archive&>(*this);
     if constexpr (std::is_scalar_v<Plain>) {
       archive.number(x);
     } else if constexpr (std::ranges::range<Plain>) {
@@ -58,7 +59,7 @@ struct Fields {
   }
 };
 
-struct Writer : Fields<Writer> {
+struct Writer {
   template <class T>
   void number(T x) {
     words.push_back(static_cast<int64_t>(x));
@@ -68,7 +69,7 @@ struct Writer : Fields<Writer> {
   Words words;
 };
 
-struct Reader : Fields<Reader> {
+struct Reader {
   template <class T>
   void number(T& x) {
     require(1);
@@ -91,15 +92,15 @@ struct Reader : Fields<Reader> {
 }  // namespace
 
 Words words_of(const Node& node) {
-  Writer writer;
+  Fields<Writer> writer;
   writer.one(node);
-  return std::move(writer.words);
+  return std::move(writer.archive.words);
 }
 
 Words words_of(const Program& program) {
-  Writer writer{.words = {format()}};
+  Fields<Writer> writer{{{format()}}};
   writer.one(program);
-  return std::move(writer.words);
+  return std::move(writer.archive.words);
 }
 
 Program read_program(std::span<const int64_t> words) {
@@ -109,7 +110,7 @@ Program read_program(std::span<const int64_t> words) {
         "cannot read. Export the function again.");
   }
   Program program;
-  Reader{.rest = words.subspan(1)}.one(program);
+  Fields<Reader>{{words.subspan(1)}}.one(program);
   return program;
 }
 
