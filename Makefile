@@ -122,7 +122,8 @@ test-slow: $(VENV)/.test $(VENV)/.heavy build
 
 test-newest: $(NEWEST_VENV)/.newest build
 	$(NEWEST) $(PYTEST) -m 'not slow and not gpu' --ignore tests/python/dropin
-	$(NEWEST) $(PYTEST) -m 'not gpu' tests/python/dropin tests/python/operators/test_pytrees.py
+	$(NEWEST) $(PYTEST) -m 'not gpu' tests/python/dropin tests/python/operators/test_pytrees.py \
+		tests/python/sharding/test_sharded_steps.py::test_orbax_saves_and_restores
 
 # The tests that brainevent, brainstate and BrainPy ship, under the alias.
 test-peers: $(NEWEST_VENV)/.newest build

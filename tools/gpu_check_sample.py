@@ -25,8 +25,6 @@ BUILT_IN = {
     _PRODUCT + "[primitive=per_synapse,format=coordinate]": "per_synapse_coordinates",
     _PRODUCT + "[format=dense,rows=256,cols=1025]": "push_dense",
     _PRODUCT + "[format=dense,rows=2100,cols=1030,batch=70]": "push_tiled_dense",
-    _PRODUCT + "[format=dense,row_reading=values,batch=33]": "push_values_dense",
-    _PRODUCT + "[primitive=pull,format=dense,row_reading=values]": "pull_values_dense",
     _PRODUCT + "[format=generated,col_reading=events,weight_kind=normal,dtype=float64]": (
         "push_generated"
     ),
@@ -38,12 +36,13 @@ BUILT_IN = {
     _FUSE + "test_case[more_buffers_than_parameters]": "table",
     _FUSE + "test_case[trials_in_groups]": "gather",
     # A fused loop's kernel is made of parts. These have a grid's barrier, lists of events,
-    # plasticity, reductions and scatters.
+    # plasticity, reductions, scatters and products of plain matrices.
     _FUSE + "test_a_network_in_each_home[two_populations-30000]": "loop",
     _FUSE + "test_case[long_rows_with_delays]": "loop",
     _FUSE + "test_case[bounded_plasticity]": "loop",
     _FUSE + "test_case[reductions]": "loop",
     _FUSE + "test_case[scatters_in_order]": "loop",
+    _FUSE + "test_case[matrix_products]": "loop",
     _LAYOUT + "test_values_and_gradients_equal_numpys[reflect-600]": (
         "move_rows_1 move_rows_2 move_rows_4 move_rows_8 move_rows_16 sum_rows"
     ),

@@ -39,6 +39,8 @@ def found_in(pattern, files):
 def every_kernel():
     on_jobs = found_in(r"void (\w+)\((?:const )?Job<\w+>&", "include/ranvier/cuda/*.h")
     kernels = on_jobs & found_in(r'"(\w+)"', "src/cuda/plan*.cc")
+    # Outside a fused loop, JAX leaves a product of two plain matrices to XLA.
+    kernels -= {"push_values_dense", "pull_values_dense"}
     kernels |= found_in(r"ranvier_(\w+)\(const ", "src/fuse/cuda/emit.cc")
     for name in found_in(r'"ranvier_(\w+)"', "src/layout/cuda.cc"):
         kernels |= {f"{name}{size}" for size in (1, 2, 4, 8, 16)} if name[-1] == "_" else {name}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import warnings
 
 import jax
@@ -344,9 +345,11 @@ def test_sharded_classes_take_any_leaves_and_name_them():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("orbax"), reason="needs orbax-checkpoint")
 @on_four_devices
 def test_orbax_saves_and_restores(tmp_path):
-    orbax = pytest.importorskip("orbax.checkpoint")
+    import orbax.checkpoint as orbax
+
     tree = network()
     with orbax.StandardCheckpointer() as checkpointer:
         checkpointer.save(tmp_path / "run", tree)
