@@ -39,6 +39,10 @@ def _map(function: str, graph: Graph, out: Any, *operands: Value, **params: Any)
         # A mode of accuracy asks for the best there is; a tolerance would be a promise.
         if value is not None and not isinstance(value, jax.lax.AccuracyMode):
             raise Refusal(f"with {name}={value}")
+    if function == "add" and graph.is_derivative and out.dtype.name.endswith("float16"):
+        # A value that is only moved has cotangents to add. Through float32 they round the same.
+        wide = (graph.cast(x, np.dtype(np.float32)) for x in operands)
+        return graph.cast(graph.map(function, *wide), out.dtype)
     return graph.map(function, *operands)
 
 
