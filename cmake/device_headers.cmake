@@ -15,7 +15,7 @@ endif()
 
 file(GLOB device_headers CONFIGURE_DEPENDS include/ranvier/core/*.h include/ranvier/cuda/*.h
   include/ranvier/layout/cuda.h include/ranvier/layout/index_map.h include/ranvier/pararnn/*.h
-  include/ranvier/fuse/cuda_*.h include/ranvier/fuse/elementwise.h)
+  include/ranvier/fuse/cuda_*.h include/ranvier/fuse/elementwise.h include/ranvier/fuse/special.h)
 set(embedded ${PROJECT_BINARY_DIR}/embedded_headers.cc)
 add_custom_command(OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/include "-DHEADERS=${device_headers}"

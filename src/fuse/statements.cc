@@ -51,15 +51,14 @@ void Statements::write() {
     if (value.op == Op::kUpdate) update(id);
     if (!value.is_pointwise()) continue;
     define(id);
-    if (value.slot >= 0) store(id, name_of(id));
+    if (value.slot >= 0) store(id, name(id));
   }
 }
 
 /// The nearest shift with which the places stay inside `size` elements.
-std::string Statements::clamped(const std::string& shift, const Places& places,
-                                int64_t size) const {
-  return cat({"op::clamp<", index_type(size), ">(", shift, ", ", to_string(-places.lowest()), ", ",
-              to_string(size - 1 - places.highest()), ")"});
+std::string Statements::clamped(const std::string& shift, const Places& places, int64_t size) {
+  return cat({"op::clamp<", index_type(size), ">(", shift, ", ", number(-places.lowest()), ", ",
+              number(size - 1 - places.highest()), ")"});
 }
 
 std::string Statements::expression(int id) {
@@ -74,11 +73,11 @@ std::string Statements::expression(int id) {
                         is_shifted ? clamped(load_at(operands[1], "0"), value.places, size) : "");
   }
   if (value.op == Op::kTake) {
-    return load_at(operands[0], cat({"op::clamp(", name_of(operands[1]), ", 0, ",
-                                     to_string(std::min<int64_t>(size - 1, INT32_MAX)), ")"}));
+    return load_at(operands[0], cat({"op::clamp<int32_t>(", name(operands[1]), ", 0, ",
+                                     number(std::min<int64_t>(size - 1, INT32_MAX)), ")"}));
   }
   toolchain::Strings names;
-  for (const int operand : operands) names.push_back(name_of(operand));
+  for (const int operand : operands) names.push_back(name(operand));
   const std::string target =
       value.function_name().ends_with("cast") ? cat({"<", type_of(value.dtype), ">"}) : "";
   return cat({"op::", value.function_name(), target, "(", toolchain::join(names, ", "), ")"});
@@ -90,7 +89,7 @@ void Statements::define(int id) {
   const bool is_here = value.is_inlined || std::ranges::binary_search(stage_.values, id);
   const bool is_uniform = is_here && value.is_view_like() && value.places.innermost().stride == 0;
   const std::string text = is_here ? expression(id) : load(id);
-  declare(value.dtype, cat({"const ", type_of(value.dtype), " ", name_of(id), " = ", text, ";\n"}),
+  declare(value.dtype, cat({"const ", type_of(value.dtype), " ", name(id), " = ", text, ";\n"}),
           is_uniform);
 }
 
@@ -99,14 +98,14 @@ void Statements::update(int id) {
   std::string shift;
   std::string fits;
   if (value.operands.size() > 2) {
-    shift = cat({"shift", to_string(id)});
-    fits = cat({"fits", to_string(id)});
+    shift = "shift_" + name(id);
+    fits = "fits_" + name(id);
     declare(DType::kBool,
             cat({"const int32_t ", shift, " = ", load_at(value.operands[2], "0"), ";\nconst bool ",
                  fits, " = ", shift, " == ", clamped(shift, value.places, value.size), ";\n"}),
             true);
   }
-  store_through(id, shift, fits, name_of(value.operands[1]));
+  store_through(id, shift, fits, name(value.operands[1]));
 }
 
 }  // namespace ranvier::fuse

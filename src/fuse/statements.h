@@ -1,5 +1,5 @@
 // What a stage does for one element, as source text. Every backend gets the same statements, and
-// says only how an element of an array is named. Value k is `vk`.
+// says only how an element of an array is named.
 #pragma once
 
 #include <set>
@@ -32,6 +32,10 @@ class Statements {
   /// does with its operands is left to the backend.
   void write();
 
+  virtual std::string name(int id) { return name_of(id); }
+  /// A size or an offset, which a backend may leave out of the text.
+  virtual std::string number(int64_t n) { return std::to_string(n); }
+
   /// The stage's own element of a value in memory.
   virtual std::string load(int id) = 0;
   virtual std::string load_at(int id, const std::string& index) = 0;
@@ -53,7 +57,7 @@ class Statements {
   const Stage& stage_;
 
  private:
-  std::string clamped(const std::string& shift, const Places& places, int64_t size) const;
+  std::string clamped(const std::string& shift, const Places& places, int64_t size);
   std::string expression(int id);
   void define(int id);
   void update(int id);

@@ -5,12 +5,8 @@
 // an #if could change it, from the compiler's preprocessed output.
 #include "kernel/build.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
-#include <thread>
 
 #include "kernel/generate.h"
 #include "kernel/module.h"
@@ -18,6 +14,7 @@
 #include "toolchain/cache.h"
 #include "toolchain/dependencies.h"
 #include "toolchain/text.h"
+#include "toolchain/workers.h"
 
 namespace ranvier::jit {
 
@@ -29,33 +26,6 @@ constexpr size_t kMostFunctions = 4096;
 
 void notify(const BuildRequest& request, Notice notice, const std::string& text) {
   if (request.notify) request.notify(notice, text);
-}
-
-/// Runs `task` for each index on up to `workers` threads, and rethrows the first index's failure.
-void for_each_index(size_t count, int workers, const std::function<void(size_t)>& task) {
-  cpu_set_t cores;
-  if (workers <= 0)
-    workers = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  std::vector<std::exception_ptr> failures(count);
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t index = next++; index < count; index = next++) {
-      try {
-        task(index);
-      } catch (...) {
-        failures[index] = std::current_exception();
-        next = count;
-      }
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min<size_t>(count, workers)) helpers.emplace_back(work);
-    work();
-  }
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
 }
 
 /// Whether other headers, or other neighbours in the unit, might cure the failure.

@@ -8,12 +8,16 @@ namespace ranvier::toolchain {
 
 struct HostProgram {
   std::string name;  ///< For messages and for the cache.
-  /// C++17. It includes all that it uses.
+  /// C++17. It includes all that it uses, unless the preamble does.
   std::string source;
   /// Beyond -O3 and those that make a shared library.
   std::vector<std::string> flags;
   /// Holds Ranvier's headers; see ranvier/include_directory.h.
   std::string include_directory;
+  /// Comes before `source`, and before each of the parts.
+  std::string preamble;
+  /// More definitions. They need nothing of one another, so several compilers may run at once.
+  std::vector<std::string> parts;
 };
 
 /// Compiles the program with the host's compiler unless the cache has it, loads it for the rest of

@@ -86,6 +86,14 @@ int Call::device_ordinal() const {
   return args.device_ordinal;
 }
 
+int64_t Call::run_id() const {
+  XLA_FFI_RunId_Get_Args args{XLA_FFI_RunId_Get_Args_STRUCT_SIZE, nullptr, frame_.ctx, 0};
+  if (failed(*frame_.api, frame_.api->XLA_FFI_RunId_Get(&args))) {
+    throw InvalidArgument("XLA did not say which run this call belongs to.");
+  }
+  return args.run_id;
+}
+
 int Call::threads() const {
   int64_t count = 1;
   XLA_FFI_ThreadPool_NumThreads_Args args{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr,

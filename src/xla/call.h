@@ -34,6 +34,8 @@ class Call final : public cpu::Executor {
   /// The CUstream of a GPU call.
   void* stream() const;
   int device_ordinal() const;
+  /// The same for all calls of one run of a program.
+  int64_t run_id() const;
 
   int threads() const override;
   void schedule(void (*task)(void*), void* data) noexcept override;

@@ -1,30 +1,39 @@
 // Fused loops for python/ranvier/_fuse, and their handlers.
 //
 // A program travels as words (fuse/ir/words.h), to `ranvier_fuse_build` when the call is lowered
-// and as the attribute "program" when it runs. The attribute "loop" holds the number of steps and
-// whether they run in reverse. The call's results are the program's, then its scratch memory. A
-// call thus holds all that decides its code, and an exported one is built when first run.
+// and as the attribute "program" when it runs. The attribute "loop" holds the number of steps,
+// whether they run in reverse, and whether Ctrl-C may stop them. The call's results are the
+// program's, then its scratch memory. A call thus holds all that decides its code, and an exported
+// one is built when first run.
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <map>
 #include <memory>
 #include <mutex>
 
 #include "capi/status.h"
+#include "fuse/cpu/emit.h"
 #include "fuse/cpu/loop.h"
 #include "fuse/cuda/loop.h"
 #include "fuse/ir/words.h"
 #include "ranvier/error.h"
 #include "toolchain/files.h"
+#include "toolchain/text.h"
 #include "xla/call.h"
 #include "xla/dtype.h"
+#include "xla/interrupt.h"
 
 namespace ranvier::xla {
 namespace {
 
 using detail::concat;
 using Words = std::span<const int64_t>;
+
+std::string_view key_of(Words words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
+}
 
 /// A loop, and the arrays that a call of it must have.
 template <class Loop>
@@ -56,17 +65,13 @@ class Loops {
     return *loops_.try_emplace(std::string(key_of(words)), std::move(loop)).first->second;
   }
 
- private:
   Known<Loop>* find(Words words) {
     const std::scoped_lock lock(mutex_);
     const auto found = loops_.find(key_of(words));
     return found == loops_.end() ? nullptr : found->second.get();
   }
 
-  static std::string_view key_of(Words words) {
-    return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
-  }
-
+ private:
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Known<Loop>>, std::less<>> loops_;
 };
@@ -91,14 +96,15 @@ struct Run {
   std::vector<void*> arguments, results;
   std::span<std::byte> scratch;
   int64_t steps;
-  bool reverse;
+  bool reverse, may_stop;
 
   Run(const Call& call, const fuse::Program& program, const std::vector<int>& carries,
       size_t scratch_bytes) {
     const Words settings = call.int64_array("loop");
-    if (settings.size() != 2 || settings[0] < 0) refuse("its attribute 'loop' is malformed");
+    if (settings.size() != 3 || settings[0] < 0) refuse("its attribute 'loop' is malformed");
     steps = settings[0];
     reverse = settings[1] != 0;
+    may_stop = settings[2] != 0;
     for (const fuse::Node& value : program.nodes) {
       if (!value.is_argument()) break;
       const int64_t k = std::ssize(arguments);
@@ -147,7 +153,38 @@ struct Run {
 void run_on_cpu(Call& call) {
   const auto& [program, carries, loop] = cpu_loop(call.int64_array("program"));
   const Run run(call, program, carries, loop.least_scratch_bytes());
-  loop.run({run.arguments, run.results}, run.scratch, run.steps, run.reverse, &call);
+  loop.run({run.arguments, run.results}, run.scratch, run.steps, run.reverse, &call,
+           run.may_stop ? stop_on_interrupt(call.run_id()) : fuse::Stop{});
+}
+
+/// Says whether a loop is built, and builds it once its calls have cost enough without. The
+/// attribute "costs" holds what this call would cost, and what is enough. No clock is read, so a
+/// script changes over at the same call whenever it is run. A build that fails is not tried again.
+void build_when_repaid(Call& call) {
+  static std::mutex mutex;
+  static auto& spent = *new std::map<std::string, int64_t, std::less<>>;
+  const Words words = call.int64_array("program");
+  const Words costs = call.int64_array("costs");
+  if (costs.size() != 2 || element_count(call.ret(0)) != 1) {
+    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+  }
+  bool& is_built = *static_cast<bool*>(call.ret(0).data);
+  const std::scoped_lock lock(mutex);
+  is_built = Loops<fuse::CpuLoop>::instance().find(words) != nullptr;
+  if (is_built) return;
+  auto own = spent.find(key_of(words));
+  if (own == spent.end()) own = spent.emplace(key_of(words), 0).first;
+  if (own->second < 0 || (own->second += costs[0]) < costs[1]) return;
+  try {
+    cpu_loop(words);
+    is_built = true;
+  } catch (const Error& error) {
+    own->second = -1;
+    const std::string_view cause = error.what();
+    std::fputs(
+        concat("Ranvier left a loop unfused: ", cause.substr(0, cause.find('\n')), "\n").c_str(),
+        stderr);
+  }
 }
 
 void run_on_cuda(Call& call) {
@@ -173,6 +210,19 @@ using namespace ranvier;
 
 RANVIER_EXPORT XLA_FFI_Error* ranvier_cpu_fused_loop(XLA_FFI_CallFrame* frame) {
   return xla::handle(frame, xla::run_on_cpu);
+}
+
+RANVIER_EXPORT XLA_FFI_Error* ranvier_cpu_build_when_repaid(XLA_FFI_CallFrame* frame) {
+  return xla::handle(frame, xla::build_when_repaid);
+}
+
+/// Lends a word if this process has built the loop for the CPU, and else nothing.
+RANVIER_EXPORT int ranvier_fuse_is_built(const int64_t* words, size_t count,
+                                         const char* const** result) {
+  return capi::guarded([&] {
+    const bool is_built = xla::Loops<fuse::CpuLoop>::instance().find({words, count}) != nullptr;
+    *result = capi::lend(std::vector<std::string>(is_built ? 1 : 0, "built"));
+  });
 }
 
 /// Kept out of CUDA graphs: it is one launch already, and not every graph takes a cooperative one.
@@ -203,8 +253,15 @@ RANVIER_EXPORT int ranvier_fuse_describe(const int64_t* words, size_t count,
   return capi::guarded([&] {
     const fuse::Plan plan = fuse::make_plan(fuse::read_program({words, count}));
     const fuse::Summary summary = summarize(plan);
-    *result = xla::lend_plan(describe(plan), "",
-                             {{"groups", summary.groups},
+    const fuse::CpuSource source = fuse::emit_cpu(plan);
+    *result = xla::lend_plan(describe(plan), toolchain::join(source.functions, ""),
+                             {{"functions", std::ssize(source.functions)},
+                              {"scratch_bytes", fuse::scratch_bytes_of(plan)},
+                              {"stages", summary.stages},
+                              {"operations", summary.operations},
+                              {"sparse_terms", summary.sparse_terms},
+                              {"other_work", summary.other_work},
+                              {"groups", summary.groups},
                               {"passes", summary.passes},
                               {"accumulating_products", summary.accumulating_products},
                               {"skipping_products", summary.skipping_products},

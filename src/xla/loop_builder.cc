@@ -32,6 +32,8 @@ class Arguments {
       return *session_.graph;
     } else if constexpr (kIsSame<T, Windows>) {
       return Windows{list(), list(), list(), list(), list()};
+    } else if constexpr (kIsSame<T, Sliding>) {
+      return Sliding{list(), list(), list(), list(), list(), list()};
     } else if constexpr (kIsSame<T, Axes>) {
       return list();
     } else if constexpr (kIsSame<T, Arrays>) {
@@ -160,6 +162,16 @@ constexpr std::pair<std::string_view, Arrays (*)(Arguments&)> kFunctions[] = {
     {"reduce", call<reduce>},
     {"position_of", call<loop::position_of>},
     {"contract", call<contract>},
+    {"convolve", call<convolve>},
+    {"pool", call<pool>},
+    {"pool_at", call<pool_at>},
+    {"unpool_at", call<unpool_at>},
+    {"ranks_of", call<ranks_of>},
+    {"sort", call<loop::detail::sort>},
+    {"top_k", call<top_k>},
+    {"cumulate", call<cumulate>},
+    {"solve_tridiagonal", call<solve_tridiagonal>},
+    {"call_routine", call<call_routine>},
     {"pack_bits", call<pack_bits>},
     {"product", call<described_product>},
     {"check", call<worded_check>},

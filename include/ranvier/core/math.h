@@ -1,8 +1,9 @@
-// Elementary functions of float without branches or calls, so that loops over them vectorise.
+// Elementary functions without branches or calls, so that loops over them vectorise.
 //
-// Each is within 2 units in the last place wherever argument and result are normal numbers. They
-// use only operations that IEEE 754 rounds exactly, so every processor gives the same bits if the
-// compiler contracts none. All but `exp` work in double, where short series are accurate enough.
+// Each is within 2 units in the last place (tanh of a double within 4) wherever argument and result
+// are normal numbers. They use only operations that IEEE 754 rounds exactly, so every processor
+// gives the same bits if the compiler contracts none. Most of float's work in double, where short
+// series are accurate enough.
 #pragma once
 
 #include "ranvier/core/portability.h"
@@ -97,28 +98,139 @@ RANVIER_HOST_DEVICE float turned_sine(float x, uint64_t turns) {
               0x295993cp-168, 0x439041fp-196);
 }
 
+/// What the functions that work in their argument's own type need of it.
+template <class T>
+struct Format;
+
+template <>
+struct Format<float> {
+  using Bits = uint32_t;
+  static constexpr Bits kFraction = 23, kBias = 127;
+  /// Their sum is log 2, and the first's product with an exponent is exact.
+  static constexpr float kLn2High = 0.693359375F, kLn2Low = -2.12194440e-4F;
+  /// Beyond the first e^x overflows, and beyond the second it underflows.
+  static constexpr float kMostPower = 89, kLeastPower = -105;
+
+  /// (e^r - 1 - r) / r^2, for r up to half of log 2.
+  RANVIER_HOST_DEVICE static float exp_tail(float r) {
+    return polynomial(r, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
+  }
+  /// (2 atanh(s) / s - 2) / z, where z = s^2 is below 0.03.
+  RANVIER_HOST_DEVICE static float log_tail(float z) {
+    return polynomial(z, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
+  }
+};
+
+template <>
+struct Format<double> {
+  using Bits = uint64_t;
+  static constexpr Bits kFraction = 52, kBias = 1023;
+  static constexpr double kLn2High = 0x1.62e42feep-1, kLn2Low = 0x1.a39ef35793c76p-33;
+  static constexpr double kMostPower = 710, kLeastPower = -746;
+
+  RANVIER_HOST_DEVICE static double exp_tail(double r) {
+    const double z = r * r;
+    return polynomial(z, 1.0 / 2, 1.0 / 24, 1.0 / 720, 1.0 / 40320, 1.0 / 3628800,
+                      1.0 / 479001600) +
+           r * polynomial(z, 1.0 / 6, 1.0 / 120, 1.0 / 5040, 1.0 / 362880, 1.0 / 39916800,
+                          1.0 / 6227020800);
+  }
+  RANVIER_HOST_DEVICE static double log_tail(double z) {
+    return polynomial(z, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13, 2.0 / 15, 2.0 / 17,
+                      2.0 / 19, 2.0 / 21);
+  }
+};
+
+/// x = k log 2 + high + low, for an integer k.
+template <class T>
+struct Reduced {
+  using F = Format<T>;
+  using Bits = typename F::Bits;
+
+  Bits k;
+  T high, low;
+
+  RANVIER_HOST_DEVICE Reduced(T x, T least) {
+    x = x > F::kMostPower ? F::kMostPower : x;
+    x = x < least ? least : x;
+    constexpr auto kOwnRounder = static_cast<T>(Bits{3} << (F::kFraction - 1));
+    const T shifted = x * static_cast<T>(kLog2E) + kOwnRounder;
+    k = bit_cast<Bits>(shifted) - bit_cast<Bits>(kOwnRounder);
+    high = x - (shifted - kOwnRounder) * F::kLn2High;
+    low = (shifted - kOwnRounder) * -F::kLn2Low;
+  }
+
+  RANVIER_HOST_DEVICE T tail() const {
+    const T r = high + low;
+    return r * r * F::exp_tail(r);
+  }
+};
+
+template <class T>
+RANVIER_HOST_DEVICE T exponential(T x) {
+  using F = Format<T>;
+  const Reduced<T> parts(x, F::kLeastPower);
+  // 2^k in two factors, since it need not be a number of the type itself.
+  const auto twice_biased = parts.k + 2 * F::kBias;
+  const auto half = twice_biased >> 1;
+  return (1 + ((parts.high + parts.low) + parts.tail())) * bit_cast<T>(half << F::kFraction) *
+         bit_cast<T>((twice_biased - half) << F::kFraction);
+}
+
+template <class T>
+RANVIER_HOST_DEVICE T exponential_minus_one(T x) {
+  using F = Format<T>;
+  const Reduced<T> parts(x, -40);
+  const auto half = bit_cast<T>((parts.k + F::kBias - 1) << F::kFraction);
+  const T result = 2 * ((half * parts.high + (half - T{0.5})) + half * (parts.low + parts.tail()));
+  return x * x < T{0x1p-120} ? x : result;
+}
+
+/// log x + `more`, where `more` is small.
+template <class T>
+RANVIER_HOST_DEVICE T logarithm_plus(T x, T more) {
+  using F = Format<T>;
+  using Bits = typename F::Bits;
+  constexpr auto kUnit = static_cast<T>(Bits{1} << F::kFraction);
+  // x = 2^k (1 + f), and log(1 + f) = 2 atanh s.
+  const Bits to_one = bit_cast<Bits>(T{1}) - bit_cast<Bits>(static_cast<T>(0.7071067811865476));
+  const Bits biased = (bit_cast<Bits>(x) + to_one) >> F::kFraction;
+  const T f = bit_cast<T>(bit_cast<Bits>(x) - ((biased - F::kBias) << F::kFraction)) - 1;
+  const T k = bit_cast<T>(biased | bit_cast<Bits>(kUnit)) - (kUnit + F::kBias);
+  const T s = f / (2 + f);
+  const T half_square = f * f / 2;
+  const T rest = s * (half_square + s * s * F::log_tail(s * s)) + (k * F::kLn2Low + more);
+  T result = k * F::kLn2High + (f - (half_square - rest));
+  result = x < infinity() ? result : x;
+  result = x == 0 ? -infinity() : result;
+  return x < 0 ? not_a_number() : result;
+}
+
+template <class T>
+RANVIER_HOST_DEVICE T logarithm_of_one_plus(T x) {
+  const T sum = 1 + x;
+  const T result = logarithm_plus(sum, (x - (sum - 1)) / sum);
+  return x == 0 ? x : result;
+}
+
 }  // namespace detail
 
-RANVIER_HOST_DEVICE float exp(float x) {
-  x = detail::limit(x, 105.0F);
-  const float shifted = x * 1.442695F + 0x1.8p23F;
-  const float k = shifted - 0x1.8p23F;
-  const float r = (x - k * 0.693359375F) + k * 2.12194440e-4F;  // The first product is exact.
-  const float tail =
-      detail::polynomial(r, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
-  // 2^k in two factors, since it need not be a float itself.
-  const uint32_t twice_biased = bit_cast<uint32_t>(shifted) - bit_cast<uint32_t>(0x1.8p23F) + 254;
-  const uint32_t half = twice_biased >> 1;
-  return (1 + (r + r * r * tail)) * bit_cast<float>(half << 23) *
-         bit_cast<float>((twice_biased - half) << 23);
+RANVIER_HOST_DEVICE double exp(double x) { return detail::exponential(x); }
+RANVIER_HOST_DEVICE double expm1(double x) { return detail::exponential_minus_one(x); }
+RANVIER_HOST_DEVICE double log(double x) { return detail::logarithm_plus(x, 0.0); }
+RANVIER_HOST_DEVICE double log1p(double x) { return detail::logarithm_of_one_plus(x); }
+
+RANVIER_HOST_DEVICE double tanh(double x) {
+  const double size = detail::limit(x < 0 ? -x : x, 20.0);
+  const double e = expm1(2 * size);
+  return (x < 0 ? -e : e) / (e + 2);
 }
+
+RANVIER_HOST_DEVICE float exp(float x) { return detail::exponential(x); }
+RANVIER_HOST_DEVICE float expm1(float x) { return detail::exponential_minus_one(x); }
 
 RANVIER_HOST_DEVICE float exp2(float x) {
   return static_cast<float>(detail::Exponential(x * detail::kLn2).value());
-}
-
-RANVIER_HOST_DEVICE float expm1(float x) {
-  return detail::with_sign(static_cast<float>(detail::Exponential(x).minus_one()), x);
 }
 
 RANVIER_HOST_DEVICE float tanh(float x) {

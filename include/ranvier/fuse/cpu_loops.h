@@ -14,8 +14,10 @@
 
 namespace ranvier::fuse {
 
-/// Does a stage's work from `begin` up to `end`. `slots` has the address of each array.
-using StageFunction = void (*)(void* const* slots, int64_t begin, int64_t end);
+/// Does a stage's work from `begin` up to `end`. `slots` has the address of each array, and
+/// `numbers` what tells the stage from others with the same code.
+using StageFunction = void (*)(void* const* slots, const int64_t* numbers, int64_t begin,
+                               int64_t end);
 
 /// Calls `visit(first, count)` for each run.
 template <int64_t kRun, class Visit>
@@ -64,19 +66,19 @@ void in_order(int64_t begin, int64_t end, const Model& model) {
   });
 }
 
+inline constexpr int64_t kMostLanes = 256;
+
 /// How many partial results a reduction of `length` neighbours keeps: a power of two.
 constexpr int64_t lanes_for(int64_t length) {
-  return length <= 1 ? 1 : length > 128 ? 256 : 2 * lanes_for((length + 1) / 2);
+  return length <= 1 ? 1 : 2 * length > kMostLanes ? kMostLanes : 2 * lanes_for((length + 1) / 2);
 }
 
-/// Folds the middle axis of (outer, kLength, kInner) elements, for the results `begin` to `end`.
-/// Neighbours are folded in lanes, unless `kInOrder`.
-template <int64_t kRun, bool kWidens, int64_t kLength, int64_t kInner, bool kInOrder, class Sum,
+/// Folds the middle axis of (outer, length, kInner) elements, for the results `begin` to `end`.
+/// With `kHasPartials` the lanes hold parts of one result, and otherwise one result each.
+template <int64_t kRun, bool kWidens, int64_t kLanes, int64_t kInner, bool kHasPartials, class Sum,
           class T, class Combine, class Model>
-void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine& combine,
-            const Model& model) {
-  constexpr bool kHasPartials = kInner == 1 && !kInOrder;
-  constexpr int64_t kLanes = lanes_for(kHasPartials ? kLength : kInner);
+void reduce(int64_t begin, int64_t end, int64_t length, T* results, Sum identity,
+            const Combine& combine, const Model& model) {
   Sum lanes[kLanes];
   const auto absorb = [&](int64_t start, int64_t size) {
     const auto each = [&](const auto& strip, int64_t first, const auto& element) {
@@ -88,8 +90,8 @@ void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine&
   for (int64_t at = begin; at < end;) {
     for (Sum& lane : lanes) lane = identity;
     if constexpr (kHasPartials) {
-      for (int64_t k = 0; k < kLength; k += kLanes) {
-        absorb(at * kLength + k, op::min(kLanes, kLength - k));
+      for (int64_t k = 0; k < length; k += kLanes) {
+        absorb(at * length + k, op::min(kLanes, length - k));
       }
 #pragma GCC unroll 8
       for (int64_t half = kLanes / 2; half > 0; half /= 2) {
@@ -98,8 +100,8 @@ void reduce(int64_t begin, int64_t end, T* results, Sum identity, const Combine&
       results[at++] = static_cast<T>(lanes[0]);
     } else {
       const int64_t count = op::min(kLanes, op::min(end - at, kInner - at % kInner));
-      for (int64_t k = 0; k < kLength; ++k) {
-        absorb((at / kInner * kLength + k) * kInner + at % kInner, count);
+      for (int64_t k = 0; k < length; ++k) {
+        absorb((at / kInner * length + k) * kInner + at % kInner, count);
       }
       for (int64_t j = 0; j < count; ++j) results[at++] = static_cast<T>(lanes[j]);
     }

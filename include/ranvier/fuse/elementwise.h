@@ -4,6 +4,7 @@
 
 #include "ranvier/core/events.h"
 #include "ranvier/core/math.h"
+#include "ranvier/fuse/special.h"
 
 namespace ranvier::fuse::op {
 
@@ -233,19 +234,23 @@ RANVIER_HOST_DEVICE uint32_t threefry_second(uint32_t key0, uint32_t key1, uint3
   }
 #ifdef __CUDACC__
 #define RANVIER_LIBRARY(name) ::name
+#define RANVIER_OF_DOUBLE(name) ::name
 #else
 #define RANVIER_LIBRARY(name) __builtin_##name
+#define RANVIER_OF_DOUBLE(name) math::name
 #endif
+#define RANVIER_VECTOR_FUNCTION(name) \
+  RANVIER_REAL_FUNCTION(name, math::name, RANVIER_OF_DOUBLE(name))
 #define RANVIER_OWN_FUNCTION(name) RANVIER_REAL_FUNCTION(name, math::name, RANVIER_LIBRARY(name))
 #define RANVIER_C_FUNCTION(name) \
   RANVIER_REAL_FUNCTION(name, RANVIER_LIBRARY(name##f), RANVIER_LIBRARY(name))
 
-RANVIER_OWN_FUNCTION(exp)
+RANVIER_VECTOR_FUNCTION(exp)
+RANVIER_VECTOR_FUNCTION(expm1)
+RANVIER_VECTOR_FUNCTION(log)
+RANVIER_VECTOR_FUNCTION(log1p)
+RANVIER_VECTOR_FUNCTION(tanh)
 RANVIER_OWN_FUNCTION(exp2)
-RANVIER_OWN_FUNCTION(expm1)
-RANVIER_OWN_FUNCTION(log)
-RANVIER_OWN_FUNCTION(log1p)
-RANVIER_OWN_FUNCTION(tanh)
 RANVIER_OWN_FUNCTION(sin)
 RANVIER_OWN_FUNCTION(cos)
 RANVIER_OWN_FUNCTION(pow)
@@ -272,6 +277,8 @@ RANVIER_C_FUNCTION(erfc)
 
 #undef RANVIER_C_FUNCTION
 #undef RANVIER_OWN_FUNCTION
+#undef RANVIER_VECTOR_FUNCTION
+#undef RANVIER_OF_DOUBLE
 #undef RANVIER_LIBRARY
 #undef RANVIER_REAL_FUNCTION
 
@@ -282,6 +289,15 @@ RANVIER_HOST_DEVICE T rsqrt(T x) {
 template <class T>
 RANVIER_HOST_DEVICE T logistic(T x) {
   return 1 / (1 + exp(-x));
+}
+template <class T>
+RANVIER_HOST_DEVICE T erf_inv(T x) {
+  const T w = -math::detail::logarithm_of_one_plus(-x * x);
+  return erf_inv_of(x, w, sqrt(w));
+}
+template <class T>
+RANVIER_HOST_DEVICE T lgamma(T x) {
+  return lgamma_of(x, fabs(x) - floor(fabs(x)));
 }
 template <class T>
 RANVIER_HOST_DEVICE bool is_finite(T x) {

@@ -27,13 +27,9 @@ struct Activated {
   V value, slope;
 };
 
-// A GPU has its own functions of both types. On the host, those of float vectorise.
+// A GPU has its own functions of both types. The host's vectorise.
 #ifndef __CUDACC__
 using math::exp, math::expm1, math::log1p, math::tanh;
-inline double exp(double x) { return __builtin_exp(x); }
-inline double expm1(double x) { return __builtin_expm1(x); }
-inline double log1p(double x) { return __builtin_log1p(x); }
-inline double tanh(double x) { return __builtin_tanh(x); }
 #endif
 
 template <class T>

@@ -1,4 +1,4 @@
-"""Run a Python script in which `import brainevent` gives Ranvier."""
+"""Run a Python script in which `import brainevent` gives Ranvier, and its loops are fused."""
 
 import argparse
 import os
@@ -13,7 +13,8 @@ _STAND_IN = Path(ranvier.__file__).parent / "compat" / "stand_in"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-m] SCRIPT [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--no-fuse] [-m] SCRIPT [ARGUMENT ...]"
+    parser.add_argument("--no-fuse", action="store_true", help="leave the loops to XLA")
     parser.add_argument("-m", action="store_true", help="SCRIPT is a module, as for `python -m`")
     parser.add_argument(
         "words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, then its arguments"
@@ -45,4 +46,6 @@ def run(args: argparse.Namespace) -> int:
     _check(words, args.m)
     path = os.pathsep.join(filter(None, [str(_STAND_IN), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m" if args.m else "--", *words]
+    if args.no_fuse:
+        os.environ["RANVIER_FUSE"] = "0"
     os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": path})

@@ -8,10 +8,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxprs_in_params
 
-from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import by_role
+from ranvier._fuse.replay import nested_equations, replay
+from ranvier._fuse.roles import by_role
 from ranvier._runtime import traced
 from ranvier._runtime.errors import UnsupportedOperationError
 
@@ -24,24 +23,13 @@ def _checks(closed: Any) -> Iterator[Any]:
             yield from _checks(equation.params["jaxpr"])
 
 
-def _count_at_any_depth(closed: Any) -> int:
-    count = 0
-    for equation in closed.eqns:
-        params = (
-            {"step": equation.params["loop"].step} if "loop" in equation.params else equation.params
-        )
-        count += equation.primitive is traced.check_p
-        count += sum(map(_count_at_any_depth, jaxprs_in_params(params)))
-    return count
-
-
 def must_wait(loop: Any) -> bool:
     """Which arrays XLA shards is not known yet. Only a CPU raises at all."""
     may_be_shared = jax.device_count() > 1 and not jax.sharding.get_abstract_mesh().manual_axes
     if not may_be_shared or jax.default_backend() != "cpu":
         return False
     movable = len(list(_checks(loop.step)))
-    if _count_at_any_depth(loop.step) > movable:
+    if sum(x.primitive is traced.check_p for x in nested_equations(loop.step)) > movable:
         raise UnsupportedOperationError(
             "With several CPU devices, fused_scan cannot fuse the check of a traced delay, rate or "
             "index inside a branch or an inner loop."
@@ -93,7 +81,7 @@ def after_the_loop(loop: Any, args: Sequence[Any], call_fused: Callable[..., Any
         notes = [_first_note(check.invars[1].aval) for check in checks]
         return jax.lax.scan(step, (init, notes), xs, loop.length, loop.reverse, loop.unroll)
 
-    (carry, notes), ys = call_fused(scan, args, loop.fallback, loop.is_derivative)
+    (carry, notes), ys = call_fused(scan, args, loop.mode, loop.is_derivative)
     verdicts = [
         traced.require(
             check.params["name"], traced.worst(*note), note[0].all(), check.params["rule"]

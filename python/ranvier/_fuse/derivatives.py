@@ -41,8 +41,8 @@ def _jvp_of(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     return jax.jvp(of_moving, [leaves[k] for k in moving], [given[k] for k in moving])[1]
 
 
-def _fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: call_fused(function, args, fallback=True, is_derivative=True)
+def _fused(loop: Loop, function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: call_fused(function, args, loop.mode_of_derivatives, is_derivative=True)
 
 
 class _Derivative:
@@ -52,7 +52,7 @@ class _Derivative:
         self.loop, self.moving = loop, moving
         self.gradient = Gradient(loop, moving)
         self.results = sorted(self.gradient.step.result_tangents)
-        self.tangents = jax.jit(_fused(self._tangents))
+        self.tangents = jax.jit(_fused(loop, self._tangents))
         self.forward = jax.custom_jvp(lambda args: self.gradient.forward(args))
         self.forward.defjvp(self._forward_jvp, symbolic_zeros=True)
         self.backward = jax.custom_jvp(lambda *args: self.gradient.backward(*args))
@@ -89,7 +89,7 @@ class _Derivative:
             return list(self._plain_vjp(args, range(len(results)))[0].values())
 
         zeros = jax.tree.map(functools.partial(zero_from_primal, symbolic_zeros=True), kept)
-        return (results, kept), (_jvp_of(_fused(forward), primals, tangents), zeros)
+        return (results, kept), (_jvp_of(_fused(self.loop, forward), primals, tangents), zeros)
 
     def _backward_jvp(self, primals: Any, tangents: Any) -> Any:
         found = self.backward(*primals)
@@ -98,7 +98,7 @@ class _Derivative:
             each = self._plain_vjp(args, cotangents.keys())[1](cotangents)
             return {k: x for k, x in zip(self.moving, each, strict=True) if k in found}
 
-        return found, _jvp_of(_fused(backward), primals[::2], tangents[::2])
+        return found, _jvp_of(_fused(self.loop, backward), primals[::2], tangents[::2])
 
 
 _derivative_of = functools.lru_cache(maxsize=16)(_Derivative)

@@ -1,26 +1,76 @@
-"""`fuse`, which fuses the loops of code that knows nothing of Ranvier.
+"""Fuses the loops of code that knows nothing of Ranvier: in a function, or in a whole script.
 
 JAX would differentiate a `scan` before any transformation around the function could see it. So a
 `scan` is exchanged for a fused loop at the moment when it is bound.
 """
 
 import functools
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from ranvier._fuse import loop
-from ranvier._fuse.translate import LIBRARIES
+from ranvier._fuse import automatic, loop, sources
+from ranvier._fuse.replay import nested_equations
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
 
+# The loops of these are steps of a model, whatever is in them.
+_SIMULATORS = ("brainstate", "brainpy")
+# With fewer steps or smaller arrays there is nothing to gain: XLA makes one kernel of a small loop.
+_LEAST_STEPS, _LEAST_ELEMENTS = 8, 32
 
-def _is_users(body: Any) -> bool:
-    """JAX and Ranvier have small loops of their own, as in `searchsorted`."""
-    file = getattr(body, "jaxpr", body).debug_info.func_filename
-    return not (file or "").startswith(LIBRARIES)
+_fuses_scripts = False
+
+
+def _caller_of_scan(frame: FrameType | None) -> FrameType | None:
+    """None if the `scan` is bound again by a transformation, or is one of Ranvier's."""
+    is_new = False
+    while frame is not None and frame.f_code.co_filename.startswith(sources.JAX):
+        is_new |= frame.f_code.co_name == "scan"
+        frame = frame.f_back
+    is_ours = frame is None or frame.f_code.co_filename.startswith(sources.RANVIER)
+    return frame if is_new and not is_ours else None
+
+
+@functools.lru_cache(maxsize=64)
+def _survey(body: Any) -> tuple[bool, bool, int]:
+    """Whether it has a product, and a fused gradient; and the size of its largest array."""
+    equations = list(nested_equations(body))
+    loops = (x.params["loop"] for x in equations if x.primitive is loop.loop_p)
+    return (
+        any(x.primitive.name == "ranvier_product" for x in equations),
+        any(own.is_derivative for own in loops),
+        max((getattr(y.aval, "size", 0) for x in equations for y in x.outvars), default=0),
+    )
+
+
+def _is_of_a_model(caller: FrameType | None, body: Any, steps: int) -> bool:
+    if caller is None:
+        return False
+    has_product, has_gradient, largest = _survey(body)
+    package = caller.f_globals.get("__name__", "").partition(".")[0]
+    # A loop over batches gains nothing beyond what the loops in it do.
+    if has_gradient or not (has_product or package in _SIMULATORS):
+        return False
+    if steps < _LEAST_STEPS or largest < _LEAST_ELEMENTS:
+        automatic.leave(sources.present_line(), "too small to gain")
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=64)
+def _automatic(bind: Callable[..., Any], params: tuple[Any, ...], avals: tuple[Any, ...]) -> Any:
+    """The jaxpr with which to replace a `scan`, or None. Nothing that fails here fails a script."""
+    try:
+        scan = functools.partial(bind, **dict(params))
+        return loop.trace(lambda *args: loop.call_fused(scan, args, loop.Mode.AUTOMATIC), *avals)[0]
+    except Exception as error:
+        automatic.say_left(sources.present_line(), repr(error).partition("\\n")[0])
+        return None
 
 
 @functools.cache
@@ -29,11 +79,24 @@ def _watch_scans() -> None:
     bind = scan_p.bind
 
     def bind_or_fuse(*args: Any, **params: Any) -> Any:
-        if not loop.fuses_scans.value or not _is_users(params["jaxpr"]):
-            return bind(*args, **params)
-        return loop.call_fused(functools.partial(bind, **params), args, fallback=True)
+        body = params["jaxpr"]
+        if loop.fuses_scans.value and sources.is_users(body):
+            return loop.call_fused(functools.partial(bind, **params), args, loop.Mode.FALLBACK)
+        if _fuses_scripts and _is_of_a_model(_caller_of_scan(sys._getframe(1)), body, params["length"]):
+            fused = _automatic(bind, tuple(params.items()), tuple(map(jax.typeof, args)))
+            if fused is not None:
+                return jax.core.eval_jaxpr(fused.jaxpr, fused.consts, *args)
+        return bind(*args, **params)
 
     scan_p.bind = bind_or_fuse  # type: ignore[method-assign]
+
+
+def fuse_scripts(is_on: bool) -> None:
+    """Whether loops that are traced from now on are fused where that pays."""
+    global _fuses_scripts
+    _fuses_scripts = is_on
+    if is_on:
+        _watch_scans()
 
 
 def fuse(function: Callable[_Params, _Result]) -> Callable[_Params, _Result]:

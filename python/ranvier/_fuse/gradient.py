@@ -14,53 +14,24 @@ import jax.numpy as jnp
 
 from ranvier._fuse import flat
 from ranvier._fuse.backward import BackwardStep, transpose, zeros
+from ranvier._fuse.chunks import even_length, over_chunks
 from ranvier._fuse.linearized import Linearized
-from ranvier._fuse.loop import Loop, call_fused, check_room
+from ranvier._fuse.loop import Loop, call_fused
+from ranvier._fuse.lowering import check_room
 from ranvier._fuse.residuals import Residuals
-from ranvier._fuse.translate import by_role
+from ranvier._fuse.roles import by_role
 
 # The most bytes that a forward pass stores for its steps, and the least for a chunk. Recomputing
 # costs one more forward pass, and each chunk two calls.
 MOST_STORED = 192 << 20
 LEAST_CHUNK = 32 << 20
 
-# Takes a carry, the sliced arrays, what was noted for the chunk, and its steps. Gives the next
-# carry, the stacked outputs, and what to note.
-RunChunk = Callable[[Any, Any, Any, int], tuple[Any, Any, Any]]
-
 
 def _chunk_length(steps: int, stored: int, state: int) -> int:
     if steps * stored <= MOST_STORED:
         return steps
     # The square root makes the chunks' first states as large as one chunk's residuals.
-    best = min(max(math.isqrt(steps * state // stored), LEAST_CHUNK // stored, 1), steps)
-    return next((n for n in range(best, best // 2, -1) if steps % n == 0), best)
-
-
-def _over_chunks(
-    run: RunChunk, carry: Any, xs: Any, notes: Any, steps: int, size: int, reverse: bool
-) -> tuple[Any, Any, Any]:
-    """`notes` and the last result are pairs: for the whole chunks, and for the steps left over."""
-    count, rest = divmod(steps, size)
-
-    def whole(carry: Any) -> Any:
-        def chunk(carry: Any, given: Any) -> Any:
-            carry, *outputs = run(carry, given[0], given[1], size)
-            return carry, outputs
-
-        cut = jax.tree.map(lambda x: x[: count * size].reshape(count, size, *x.shape[1:]), xs)
-        carry, (ys, noted) = jax.lax.scan(chunk, carry, (cut, notes[0]), count, reverse)
-        return carry, jax.tree.map(lambda y: jax.lax.collapse(y, 0, 2), ys), noted
-
-    def left_over(carry: Any) -> Any:
-        return run(carry, jax.tree.map(lambda x: x[count * size :], xs), notes[1], rest)
-
-    parts = [whole, left_over][: 1 + bool(rest)]
-    ys: list[Any] = [None] * len(parts)
-    noted = [None, None]
-    for k in sorted(range(len(parts)), reverse=reverse):
-        carry, ys[k], noted[k] = parts[k](carry)
-    return carry, jax.tree.map(lambda *each: jnp.concatenate(each), *ys), noted
+    return even_length(steps, max(math.isqrt(steps * state // stored), LEAST_CHUNK // stored))
 
 
 class Gradient:
@@ -86,7 +57,7 @@ class Gradient:
     def _scan(self, step: Callable[..., Any], init: Any, xs: Any, steps: int, reverse: bool) -> Any:
         options = {"length": steps, "reverse": reverse, "unroll": self.loop.unroll}
         scan = functools.partial(jax.lax.scan, step, **options)
-        return call_fused(scan, (init, xs), fallback=True, is_derivative=True)
+        return call_fused(scan, (init, xs), self.loop.mode_of_derivatives, is_derivative=True)
 
     def _store(self, constants: Any, init: Any, xs: Any, steps: int) -> tuple[Any, Any, Any]:
         """The last carry, the outputs, and what `_unwind` takes."""
@@ -113,7 +84,7 @@ class Gradient:
         def run(carry: Any, xs: Any, _: None, steps: int) -> Any:
             return *self._store(constants, carry, xs, steps)[:2], carry
 
-        last, ys, starts = _over_chunks(
+        last, ys, starts = over_chunks(
             run, init, xs, (None, None), steps, self._chunk, self.loop.reverse
         )
         return [*last, *ys], starts
@@ -175,7 +146,7 @@ class Gradient:
             inputs = constants, init, xs, of_outputs
             state, of_slices = self._unwind(back, given, state, inputs, kept, steps)
         else:
-            state, of_slices, _ = _over_chunks(
+            state, of_slices, _ = over_chunks(
                 run, state, (xs, of_outputs), kept, steps, self._chunk, not self.loop.reverse
             )
         fixed = flat.assign(own.constants, constants)

@@ -19,6 +19,9 @@ _delete = native.function("ranvier_graph_delete", _Pointer)
 _call = native.function("ranvier_graph_call", _Pointer, ctypes.c_char_p, _Pointer, _Size, _Pointer)
 _finish = native.function("ranvier_graph_finish", _Pointer, _Pointer, _Size, _Pointer, _Pointer)
 
+_ON_CPU_ONLY = {"add_scan", "add_while", "add_branch", "call_routine"}
+_ON_CPU_ONLY |= {"sort", "top_k", "cumulate", "solve_tridiagonal"}
+
 
 class Refusal(Exception):
     """Why an operation cannot be fused, as words that follow its name."""
@@ -59,9 +62,14 @@ class Graph:
         _new(ctypes.byref(self._handle))
         weakref.finalize(self, _delete, self._handle)
         self._constants: list[Any] = []
+        # Changes whenever a region is opened or closed, which ends the life of some arrays.
+        self.region = 0
+        self.needs_cpu = False
 
     def call(self, name: str, *arguments: Any) -> list[Value]:
         words = _encode(*arguments)
+        self.region += name.startswith(("open_", "close"))
+        self.needs_cpu |= name in _ON_CPU_ONLY
         try:
             replies = native.ask(_call, self._handle, name.encode(), words.ctypes.data, words.size)
         except UnsupportedOperationError as error:

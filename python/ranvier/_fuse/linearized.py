@@ -11,7 +11,7 @@ from ranvier._fuse.flat import Var
 from ranvier._fuse.loop import Loop
 from ranvier._fuse.replay import replay
 from ranvier._fuse.rules import RULES
-from ranvier._fuse.translate import Role, by_role
+from ranvier._fuse.roles import Role, by_role
 from ranvier._runtime.trials import of_some
 
 

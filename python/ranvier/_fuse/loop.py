@@ -1,23 +1,24 @@
-"""The primitive that stands in for a `scan` equation, and its rules but for derivatives.
+"""The primitive that stands in for a `scan` equation, and its rules but for derivatives and lowering.
 
 Each rule applies JAX's own to the `scan`, and fuses the result again.
 """
 
 import dataclasses
+import enum
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax.interpreters import batching
 from jax.interpreters import partial_eval as pe
 
-from ranvier._fuse import checks, shares
+from ranvier._fuse import automatic, callbacks, checks, costs, keys
 from ranvier._fuse.program import Program
 from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import Role, ShardedBatchError, by_role, roles_of, translate
+from ranvier._fuse.roles import Role, by_role, roles_of
+from ranvier._fuse.sources import line_of
+from ranvier._fuse.translate import ShardedBatchError, translate
 from ranvier._runtime import backends, placement, trials
 from ranvier._runtime.errors import (
     CompilationError,
@@ -26,13 +27,20 @@ from ranvier._runtime.errors import (
     UnsupportedOperationError,
 )
 from ranvier._runtime.jax_private import Primitive
-from ranvier._runtime.memory import device_memory
 
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
 
 # True within a function that `fuse` has wrapped. It is part of jit's keys.
 fuses_scans = jax.make_user_context(False)
+
+
+class Mode(enum.IntEnum):
+    """How much the user wants the loop fused."""
+
+    STRICT = 0  # If it cannot be, that is an error.
+    FALLBACK = 1  # If it cannot be, `lax.scan` runs, with a warning.
+    AUTOMATIC = 2  # Only if that pays; see automatic.py.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +53,15 @@ class Loop:
     length: int
     reverse: bool
     unroll: Any
-    fallback: bool
+    mode: Mode
     is_derivative: bool
     equation: Any = dataclasses.field(compare=False)
 
     @classmethod
-    def of(cls, equation: Any, fallback: bool, is_derivative: bool = False) -> "Loop":
+    def of(cls, equation: Any, mode: Mode, is_derivative: bool = False) -> "Loop":
         params = equation.params
         results = tuple(var.aval for var in equation.outvars)
-        options = (params["length"], params["reverse"], params["unroll"], fallback, is_derivative)
+        options = (params["length"], params["reverse"], params["unroll"], mode, is_derivative)
         return cls(params["jaxpr"], roles_of(equation), results, *options, equation)
 
     @property
@@ -61,6 +69,10 @@ class Loop:
         return "The derivative of a fused loop" if self.is_derivative else "fused_scan"
 
     @property
+    def mode_of_derivatives(self) -> Mode:
+        return max(self.mode, Mode.FALLBACK)
+
+    @functools.cached_property
     def program(self) -> Program:
         return _translate(self.step, self.roles, self.is_derivative)
 
@@ -70,11 +82,14 @@ class Loop:
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
         """Falls back if that is allowed, and raises `error` if not."""
-        if not (self.fallback or isinstance(error, ShardedBatchError)):
+        if self.mode == Mode.STRICT and not isinstance(error, ShardedBatchError):
             remedy = "Pass fallback=True to run lax.scan where the loop cannot be fused."
             error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
             raise error
-        backends._say_once(f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}")
+        if self.mode == Mode.AUTOMATIC:
+            automatic.say_left(line_of(self.equation), str(error.args[0]).partition("\n")[0])
+        else:
+            backends._say_once(f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}")
         return self.as_scan(*args)
 
     def __repr__(self) -> str:
@@ -102,7 +117,7 @@ def trace(function: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
 
 
 def call_fused(
-    function: Callable[..., Any], args: Sequence[Any], fallback: bool, is_derivative: bool = False
+    function: Callable[..., Any], args: Sequence[Any], mode: Mode, is_derivative: bool = False
 ) -> Any:
     """`function(*args)`, with its scans fused."""
     closed, tree = trace(function, *args)
@@ -110,88 +125,59 @@ def call_fused(
 
     def fuse(equation: Any, operands: list[Any]) -> Any:
         is_scan = any(equation is scan for scan in scans)
-        return _bind(Loop.of(equation, fallback, is_derivative), operands) if is_scan else None
+        return bind(Loop.of(equation, mode, is_derivative), operands) if is_scan else None
 
     results = replay(closed, closed.consts, jax.tree.leaves(args), fuse)
     return jax.tree.unflatten(tree, map(jax.numpy.asarray, results))
 
 
-def _bind(loop: Loop, args: Sequence[Any]) -> Any:
+def _bind_words(loop: Loop, args: Sequence[Any]) -> Any:
+    """The same loop, with the words of its keys for operands and results."""
+    avals = by_role(loop.roles, [x.aval for x in loop.equation.invars])
+
+    def scan(constants: Any, init: Any, xs: Any) -> Any:
+        def step(carry: Any, x: Any) -> Any:
+            typed = jax.tree.map(keys.typed, [constants, carry, x], avals)
+            results = replay(loop.step, loop.step.consts, sum(typed, []), lambda *_: None)
+            words = list(map(keys.words, results))
+            return words[: len(init)], words[len(init) :]
+
+        last, ys = jax.lax.scan(step, init, xs, loop.length, loop.reverse, loop.unroll)
+        return [*last, *ys]
+
+    words = by_role(loop.roles, list(map(keys.words, args)))
+    results = call_fused(scan, words, loop.mode, loop.is_derivative)
+    return list(map(keys.typed, results, loop.results))
+
+
+def without_callbacks(loop: Loop) -> Loop:
+    """The loop that is fused in its place, which only notes their operands."""
+    if not callbacks.are_in(loop.step):
+        return loop
+    avals = by_role(loop.roles, [x.aval for x in loop.equation.invars])
+    closed, _ = trace(callbacks.quiet_scan(loop, loop.length), *avals)
+    return Loop.of(scans_of(closed.jaxpr)[0], loop.mode, loop.is_derivative)
+
+
+def bind(loop: Loop, args: Sequence[Any]) -> Any:
     # Translated now, so that a step with effects never hides inside the primitive.
     try:
-        _ = loop.program
-        must_wait = checks.must_wait(loop)
+        quiet = without_callbacks(loop)
+        program = quiet.program
+        must_wait = checks.must_wait(quiet)
     except UnsupportedOperationError as error:
         return loop.decline(error, args)
+    if loop.mode == Mode.AUTOMATIC and not loop.is_derivative and not automatic.would_gain(quiet):
+        return loop.as_scan(*args)
+    if quiet is not loop:
+        fused = functools.partial(call_fused, mode=loop.mode, is_derivative=loop.is_derivative)
+        with fuses_scans(False):
+            return callbacks.between_chunks(loop, args, quiet, costs.of(program).fused_step, fused)
+    if any(keys.is_key(x.aval) for x in (*loop.equation.invars, *loop.equation.outvars)):
+        return _bind_words(loop, args)
     if must_wait:
         return checks.after_the_loop(loop, args, call_fused)
     return loop_p.bind(*args, loop=loop)
-
-
-def _aliases(args: Sequence[Any], carries: Sequence[int]) -> dict[int, int]:
-    """The carries whose memory their results may take, so that a call does not copy them.
-
-    XLA may hand over one buffer for two equal operands, even if one is changed in place. So a
-    carry that could equal an operand which is only read keeps memory of its own.
-    """
-    kinds = [(x.size, x.dtype) for x in map(jax.typeof, args)]
-    only_read = {kind for k, kind in enumerate(kinds) if k not in carries}
-    return {k: result for result, k in enumerate(carries) if kinds[k] not in only_read}
-
-
-def check_room(needed: int) -> None:
-    memory = device_memory() * (1 if jax.default_backend() == "cpu" else jax.device_count())
-    if needed > memory:
-        raise MemoryError(
-            f"The gradient of a fused loop needs {needed / 1e9:,.1f} GB for its steps, and there "
-            f"are {memory / 1e9:,.1f} GB. Sum what the loss needs in the carry instead of "
-            "returning it from each step, or take fewer trials or steps at a time."
-        )
-
-
-def _call(
-    platform: str | None,
-    loop: Loop,
-    program: Program,
-    args: Sequence[Any],
-    carries: Sequence[int],
-    results: Sequence[Any],
-) -> Any:
-    target, scratch_bytes = program.prepare(platform)
-    if loop.is_derivative:
-        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *results)) + scratch_bytes)
-    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
-    types.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
-    settings = np.array([loop.length, loop.reverse], np.int64)
-    with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
-        call = jax.ffi.ffi_call(target, types, input_output_aliases=_aliases(args, carries))
-        return call(*args, program=program.words, loop=settings)[:-1]
-
-
-def _lower(platform: str | None, *args: Any, loop: Loop) -> Any:
-    program = loop.program
-    carries = [k for k, role in enumerate(loop.roles) if role == Role.CARRY]
-    try:
-        return _call(platform, loop, program, (*args, *program.constants), carries, loop.results)
-    except CANNOT_FUSE as error:
-        return loop.decline(error, args)
-
-
-def _lower_spread(platform: str | None, *args: Any, loop: Loop) -> Any:
-    whole = functools.partial(loop_p.bind, loop=loop)
-    one = shares.find_trials(loop.program, by_role(loop.roles, args)[1])
-    if one is None:
-        return shares.gathered(loop.name, loop, args, whole)
-    # Once XLA has cut the arrays it is too late to fall back, so the likeliest share is built now.
-    likeliest: Any = shares.share_of(
-        loop.program, one.trials, math.gcd(one.trials, jax.device_count())
-    )
-    try:
-        likeliest.program.prepare(platform)
-    except CANNOT_FUSE as error:
-        return loop.decline(error, args)
-    run = functools.partial(_call, platform, loop)
-    return shares.spread(loop.name, loop, args, whole, run, one)
 
 
 def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
@@ -208,14 +194,14 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     return needed, equation.replace(
         invars=[x for x, is_needed in zip(equation.invars, needed, strict=True) if is_needed],
         outvars=[own[x] for x in scan.outvars],
-        params={"loop": Loop.of(scan, loop.fallback, loop.is_derivative)},
+        params={"loop": Loop.of(scan, loop.mode, loop.is_derivative)},
     )
 
 
 def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
     def mapped(*args: Any) -> Any:
         scan = jax.vmap(loop.as_scan, tuple(axes))
-        return call_fused(scan, args, loop.fallback, loop.is_derivative)
+        return call_fused(scan, args, loop.mode, loop.is_derivative)
 
     out_axes = [0] * len(loop.results)
     dims = map(trials.mapped_along, (axes, out_axes))
@@ -236,6 +222,5 @@ loop_p = Primitive("ranvier_fused_scan")
 loop_p.multiple_results = True
 loop_p.def_impl(_run_eagerly)
 loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
-backends.register(loop_p, _lower, _lower_spread)
 pe.dce_rules[loop_p] = _drop_unused
 batching.primitive_batchers[loop_p] = _batch

@@ -16,6 +16,7 @@ def _function(name: str, *more: Any) -> Callable[..., None]:
 
 
 _build = _function("ranvier_fuse_build")
+_is_built = _function("ranvier_fuse_is_built")
 _describe = _function("ranvier_fuse_describe")
 _cuda_prepare = _function("ranvier_fuse_cuda_prepare")
 _cuda_fit = _function("ranvier_fuse_cuda_fit", ctypes.c_void_p)
@@ -39,7 +40,7 @@ class Plan:
     """How a step would run on one kind of device."""
 
     description: str
-    source: str  # Of a GPU's kernel.
+    source: str  # Of a GPU's kernel, or of a CPU's stages.
     counts: dict[str, int]
 
 
@@ -47,6 +48,7 @@ class Plan:
 class Program:
     words: np.ndarray  # Only the engine reads them.
     constants: tuple[Any, ...]  # The arguments after the step's own.
+    cpu_only: str = ""  # The first operation that a GPU lacks, in words.
 
     def _ask(self, function: Callable[..., None], *args: Any) -> list[str]:
         return native.ask(function, self.words.ctypes.data, self.words.size, *args)
@@ -63,7 +65,16 @@ class Program:
             raise UnsupportedOperationError("fused_scan runs only on CPUs and NVIDIA GPUs.")
         return native.ffi_target("ranvier_cuda_fused_loop", "CUDA"), self.load_on_gpus()
 
+    def is_built(self) -> bool:
+        """Whether this process has its code for the CPU."""
+        return bool(self._ask(_is_built))
+
+    def _check_for_gpu(self) -> None:
+        if self.cpu_only:
+            raise UnsupportedOperationError(f"On a GPU, fused_scan cannot fuse {self.cpu_only}.")
+
     def load_on_gpus(self) -> int:
+        self._check_for_gpu()
         if reason := cuda.unavailable_reason():
             raise UnsupportedOperationError(f"fused_scan cannot run on this GPU: {reason}")
         return int(self._ask(_cuda_prepare)[0])
@@ -73,6 +84,7 @@ class Program:
 
     def gpu_plan(self, target: Target | None = None) -> Plan:
         """Needs neither a GPU nor NVRTC."""
+        self._check_for_gpu()
         fields = np.array(dataclasses.astuple(target or Target()), np.int64)
         return self._plan(_cuda_fit, fields.ctypes.data)
 

@@ -1,9 +1,10 @@
 """Evaluates a jaxpr again, with some equations replaced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jax.extend import source_info_util
+from jax.extend.core import jaxprs_in_params
 
 # Takes an equation and its operands. Gives its results, or None to leave the equation as it is.
 Replace = Callable[[Any, list[Any]], Sequence[Any] | None]
@@ -14,6 +15,16 @@ CALLS = {
     **dict.fromkeys(("jit", "remat2", "checkpoint", "ranvier_split"), "jaxpr"),
     **dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
 }
+
+
+def nested_equations(closed: Any) -> Iterator[Any]:
+    """Its equations and theirs, at any depth, in fused loops too."""
+    for equation in closed.eqns:
+        yield equation
+        is_fused = equation.primitive.name == "ranvier_fused_scan"
+        params = {"step": equation.params["loop"].step} if is_fused else equation.params
+        for inner in jaxprs_in_params(params):
+            yield from nested_equations(inner)
 
 
 def rebind(equation: Any, operands: Sequence[Any]) -> list[Any]:

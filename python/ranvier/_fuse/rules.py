@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from ranvier._fuse.graph import Graph, Refusal, Value
+from ranvier._runtime import routines
 
 Rule = Callable[..., Any]
 _Mode = jax.lax.GatherScatterMode
@@ -22,7 +23,7 @@ _SAME_NAME = (
     *("shift_left", "shift_right_logical", "shift_right_arithmetic", "population_count", "clz"),
     *("abs", "sign", "exp", "exp2", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos"),
     *("sqrt", "rsqrt", "cbrt", "floor", "ceil", "is_finite", "tan", "asin", "acos", "atan"),
-    *("atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc"),
+    *("atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc", "erf_inv", "lgamma"),
 )
 _FUNCTIONS = {name: name for name in _SAME_NAME} | {"add_any": "add"}
 _FUNCTIONS |= {name: f"bit_{name}" for name in ("and", "or", "xor", "not")}
@@ -71,6 +72,16 @@ def _threefry(graph: Graph, out: Any, *operands: Value) -> list[Value]:
     return [graph.map(f"threefry_{word}", *operands) for word in ("first", "second")]
 
 
+def _counters(graph: Graph, out: Any, **_: Any) -> list[Value]:
+    """The high and the low words of each element's position."""
+    low = graph.positions([math.prod(out.shape)], 0, out.dtype)
+    return [graph.zeros(out.dtype, out.shape), graph.reshape(low, out.shape)]
+
+
+def _compare_ranks(function: str, graph: Graph, out: Any, *operands: Value) -> Value:
+    return graph.map(function, *map(graph.ranks_of, operands))
+
+
 def _reduce(function: str, graph: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> Value:
     # Transposing a broadcast leaves such sums, which would hide the trials from the engine.
     if graph.is_derivative and all(x.shape[axis] == 1 for axis in axes):
@@ -82,13 +93,70 @@ def _position(extreme: str, graph: Graph, out: Any, x: Value, *, axes: Any, **_:
     return graph.cast(graph.position_of(extreme, x, axes), out.dtype)
 
 
-def _dot(graph: Graph, out: Any, a: Value, b: Value, **params: Any) -> Value:
-    if isinstance(params["precision"], jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
-        raise Refusal(f"with precision={params['precision']}")
+def _check_factors(out: Any, a: Value, b: Value, precision: Any) -> None:
+    if isinstance(precision, jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
+        raise Refusal(f"with precision={precision}")
     if a.dtype != out.dtype:
         raise Refusal(f"of {a.dtype} and {b.dtype} giving {out.dtype} (use float32 for all three)")
+
+
+def _dot(graph: Graph, out: Any, a: Value, b: Value, **params: Any) -> Value:
+    _check_factors(out, a, b, params["precision"])
     summed, batch = params["dimension_numbers"]
     return graph.contract(a, b, *summed, *batch)
+
+
+def _sliding(window: Any, params: dict[str, Any], *dilations: str) -> list[Any]:
+    """The fields of the builder's `Sliding`."""
+    sides = np.reshape(params["padding"], (-1, 2)).T.astype(int).tolist()
+    spacings = (params.get(name, [1] * len(window)) for name in dilations)
+    return [window, params["window_strides"], *sides, *spacings]
+
+
+def _convolve(graph: Graph, out: Any, x: Value, kernel: Value, **params: Any) -> Value:
+    _check_factors(out, x, kernel, params["precision"])
+    orders = params["dimension_numbers"]
+    window = [kernel.shape[axis] for axis in orders.rhs_spec[2:]]
+    sliding = _sliding(window, params, "lhs_dilation", "rhs_dilation")
+    groups = params["feature_group_count"], params["batch_group_count"]
+    return graph.convolve(x, kernel, *sliding, *orders, *groups)
+
+
+def _pooling(params: dict[str, Any]) -> list[Any]:
+    return _sliding(params["window_dimensions"], params, "base_dilation", "window_dilation")
+
+
+def _pool(function: str, graph: Graph, out: Any, x: Value, **params: Any) -> Value:
+    return graph.pool(function, x, *_pooling(params))
+
+
+def _at_extremes(name: str, graph: Graph, out: Any, values: Value, x: Value, **params: Any) -> Any:
+    extreme = {"ge": "max", "le": "min"}[params["select_prim"].name]
+    return graph.call(name, extreme, x, values, *_pooling(params))
+
+
+def _cumulate(function: str, graph: Graph, out: Any, x: Value, **params: Any) -> Value:
+    return graph.cumulate(function, x, params["axis"], params["reverse"])
+
+
+def _solve_tridiagonal(graph: Graph, out: Any, *operands: Value, **params: Any) -> Value:
+    if params.get("perturb_singular"):
+        raise Refusal("with perturb_singular=True")
+    return graph.solve_tridiagonal(*operands)
+
+
+def _call_kernel(graph: Graph, out: Any, *operands: Value, **params: Any) -> list[Value]:
+    outs = params["result_avals"]
+    if (prepare := routines.BY_TARGET.get(params["target_name"])) is None:
+        raise Refusal(f"of {params['target_name']!r}, which is no CPU kernel that Ranvier built")
+    layouts = (*params["input_layouts"], *params["output_layouts"])
+    if any(list(layout) != sorted(layout, reverse=True) for layout in layouts):
+        raise Refusal("with arrays that are not row-major")
+    attributes = {name: getattr(x, "val", x) for name, x in params["attributes"]}
+    name, settings = prepare(len(operands), len(outs), attributes)
+    aliases = np.reshape(params["input_output_aliases"], (-1, 2)).T.astype(int).tolist()
+    like = [graph.zeros(x.dtype, x.shape) for x in outs]
+    return graph.call("call_routine", name, settings, operands, like, *aliases)
 
 
 def _reshape(graph: Graph, out: Any, x: Value, *, dimensions: Any, **_: Any) -> Value:
@@ -117,6 +185,8 @@ def _checked_mode(mode: Any) -> Any:
 
 def _gather(graph: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Value:
     fills = _checked_mode(params["mode"]) == _Mode.FILL_OR_DROP
+    if fills and jax.dtypes.issubdtype(getattr(params["fill_value"], "dtype", int), jax.dtypes.prng_key):
+        raise Refusal("of keys with mode='fill' (pass mode='clip')")
     fill = graph.known(np.asarray(params["fill_value"], x.dtype), x.dtype) if fills else None
     return graph.gather(x, indices, out.shape, *params["dimension_numbers"], fill)
 
@@ -148,12 +218,25 @@ RULES: dict[str, Rule] = {
     "round": _round,
     "convert_element_type": lambda g, out, x, **_: g.cast(x, out.dtype),
     "bitcast_convert_type": lambda g, out, x, **_: g.bitcast(x, out.dtype),
+    **{f"{name}_to": functools.partial(_compare_ranks, name) for name in ("eq", "lt", "le")},
     "threefry2x32": _threefry,
+    "iota_2x32_shape": _counters,
     # Reductions.
     **{f"reduce_{name}": functools.partial(_reduce, by) for name, by in _REDUCTIONS.items()},
     "argmax": functools.partial(_position, "max"),
     "argmin": functools.partial(_position, "min"),
     "dot_general": _dot,
+    # Windows.
+    "conv_general_dilated": _convolve,
+    **{f"reduce_window_{x}": functools.partial(_pool, _REDUCTIONS[x]) for x in ("sum", "max", "min")},
+    "select_and_gather_add": functools.partial(_at_extremes, "pool_at"),
+    "select_and_scatter_add": functools.partial(_at_extremes, "unpool_at"),
+    # Routines.
+    "sort": lambda g, out, *arrays, **p: g.call("sort", arrays, p["dimension"], p["num_keys"]),
+    "top_k": lambda g, out, x, k, axis, **_: g.call("top_k", x, axis, k),
+    **{f"cum{x}": functools.partial(_cumulate, _REDUCTIONS[x]) for x in ("sum", "prod", "max", "min")},
+    "tridiagonal_solve": _solve_tridiagonal,
+    "ffi_call": _call_kernel,
     # Shapes.
     "reshape": _reshape,
     "squeeze": lambda g, out, x, **_: g.reshape(x, out.shape),

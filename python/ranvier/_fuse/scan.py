@@ -40,7 +40,7 @@ def fused_scan(
         HostCompilerNotFoundError: there is no C++ compiler, which the CPU needs.
     """
     scan = functools.partial(jax.lax.scan, step, length=length, reverse=reverse, unroll=unroll)
-    return loop.call_fused(scan, (init, xs), fallback)
+    return loop.call_fused(scan, (init, xs), loop.Mode(bool(fallback)))
 
 
 def explain(step: Step, init: Any, xs: Any = None, length: int | None = None) -> str:
@@ -52,4 +52,5 @@ def explain(step: Step, init: Any, xs: Any = None, length: int | None = None) ->
     if length is None and not jax.tree.leaves(xs):
         length = 2
     closed, _ = loop.trace(functools.partial(jax.lax.scan, step, length=length), init, xs)
-    return loop.Loop.of(loop.scans_of(closed.jaxpr)[0], fallback=False).program.describe()
+    own = loop.Loop.of(loop.scans_of(closed.jaxpr)[0], loop.Mode.STRICT)
+    return loop.without_callbacks(own).program.describe()

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._fuse.program import Program
-from ranvier._fuse.translate import Role
+from ranvier._fuse.roles import Role
 from ranvier._runtime import native, placement
 from ranvier._runtime.placement import Call, Dims
 from ranvier._runtime.primitive import keeping_types

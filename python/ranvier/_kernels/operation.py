@@ -27,6 +27,7 @@ class Operation:
             self.__doc__ = doc
         self.primitive = ExactPrimitive(name)
         self._backends = Backends(name)
+        self.primitive.trace_on_cpu = functools.partial(self._trace, "cpu")
         self._tags: frozenset[str] = frozenset()
         self._call: Callable[..., Any] | None = None
         ad.primitive_jvps[self.primitive] = self._lacking("JVP", "def_jvp_rule2 or def_jvp_rule")
@@ -52,13 +53,12 @@ class Operation:
         avals, tree = flatten_outs(outs, self.name)
         return jax.tree.unflatten(tree, self.primitive.call(ins, outs=avals, **kwargs))
 
+    def _trace(self, platform: str, /, *ins: Any, **params: Any) -> Sequence[Any]:
+        return self._backends.trace(platform, ins, flatten_outs(params["outs"], self.name)[0], params)
+
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
-        target = platform or lowering_platform(ctx)
-
-        def trace(*ins: Any) -> Sequence[Any]:
-            outs, _ = flatten_outs(ctx.avals_out, self.name)
-            return self._backends.trace(target, ins, outs, params)
-
+        params["outs"] = tuple(ctx.avals_out)
+        trace = functools.partial(self._trace, platform or lowering_platform(ctx), **params)
         # A kernel sees one device's arrays, so it is spared the types of an enclosing shard_map.
         local = jax.sharding.ManualAxisType()
         ctx = ctx.replace(avals_in=[aval.update(manual_axis_type=local) for aval in ctx.avals_in])

@@ -20,6 +20,7 @@ _LIBRARY_PATH = ENGINE_DIR / "lib" / "libranvier_jax.so"
 _CUDA_HANDLERS = ["product", "bitpack", "compact", "generated_dense", "fused_loop", "layout"]
 _CUDA_HANDLERS += ["linear_scan", "cell_pass"]
 _CPU_HANDLERS = [*_CUDA_HANDLERS, "product_or_nan", "barrier", "require", "check"]
+_CPU_HANDLERS += ["build_when_repaid"]
 HANDLERS = {
     "cpu": ["ranvier_native_kernel", *(f"ranvier_cpu_{name}" for name in _CPU_HANDLERS)],
     "CUDA": ["ranvier_device_kernel", *(f"ranvier_cuda_{name}" for name in _CUDA_HANDLERS)],

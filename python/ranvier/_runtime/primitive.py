@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -72,6 +72,8 @@ class KernelPrimitive(Primitive):
     """
 
     multiple_results = True
+    # `trace_on_cpu(*arrays, **params)` traces what a CPU runs, for a fused loop to take it in.
+    trace_on_cpu: Callable[..., Sequence[Any]] | None = None
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

@@ -89,6 +89,11 @@ Axes pick(const Axes& values, const Axes& axes) {
   return result;
 }
 
+Axes joined(Axes axes, const Axes& more) {
+  axes.insert(axes.end(), more.begin(), more.end());
+  return axes;
+}
+
 Axes other_axes(int64_t rank, const Axes& axes) {
   Axes others;
   for (int64_t axis = 0; axis < rank; ++axis) {
@@ -269,6 +274,26 @@ Arrays Graph::add_regions(Node node, std::span<const Region> regions,
                                .operands = {id},
                                .position = k});
     results.push_back(array_at(depth, result, shapes[k]));
+  }
+  return results;
+}
+
+Arrays Graph::add_call(const fuse::Call& call, const Arrays& operands) {
+  const size_t depth = open_.size() - 1;
+  Node node{.op = Op::kCall, .call = call};
+  for (const Array& x : operands) node.operands.push_back(node_in(depth, x));
+  const int id = append(std::move(node));
+  for (int k = 0; k < std::ssize(call.outputs); ++k) {
+    const auto output = std::ranges::find(call.outputs, k, &fuse::Call::Array::position);
+    append({.op = Op::kResult,
+            .dtype = output->dtype,
+            .size = count_elements(output->shape),
+            .operands = {id},
+            .position = k});
+  }
+  Arrays results;
+  for (const fuse::Call::Array& output : call.outputs) {
+    results.push_back(array_at(depth, id + 1 + output.position, output.shape));
   }
   return results;
 }

@@ -50,6 +50,7 @@ Axes strides_of(const Shape& shape);
 Axes spread(size_t rank, const Axes& axes, const Axes& values);
 /// The elements of `values` at `axes`.
 Axes pick(const Axes& values, const Axes& axes);
+Axes joined(Axes axes, const Axes& more);
 /// The axes below `rank` that are not among `axes`.
 Axes other_axes(int64_t rank, const Axes& axes);
 /// Refuses axes that repeat or that `x` lacks.
@@ -110,6 +111,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   Arrays add_regions(Node node, std::span<const Region> regions, const std::vector<Shape>& shapes,
                      const Arrays& last_operands = {});
 
+  /// Adds a node that calls a routine, and one for each of its results.
+  Arrays add_call(const fuse::Call& call, const Arrays& operands);
+
   /// Refuses an array of another step, or of a region.
   void check_in_step(const Array& x) { node_in(0, x); }
 
@@ -142,6 +146,9 @@ Array update(const Array& base, const Array& x, const Axes& strides, int64_t off
 /// The position in `fuse::functions()` of one that takes that type.
 int function_for(std::string_view name, DType dtype);
 
+/// What a reduction by that function starts from.
+long double identity_of(std::string_view function, DType dtype);
+
 /// Each element's position along `axis`.
 Array positions(Graph& graph, const Shape& shape, int64_t axis, DType dtype);
 
@@ -165,6 +172,46 @@ Array scatter(std::string_view function, const Array& base, const Array& indices
 /// StableHLO's `dot_general`.
 Array contract(const Array& a, const Array& b, const Axes& a_summed, const Axes& b_summed,
                const Axes& a_batch, const Axes& b_batch);
+
+/// How a window slides over an array, with one number of each kind for each axis.
+struct Sliding {
+  Shape window;
+  Axes steps;
+  Axes before, after;    ///< The padding. A negative number crops.
+  Axes array_dilation;   ///< The distance between two elements of the array, once it is padded.
+  Axes window_dilation;  ///< The distance between two elements of the window.
+};
+
+/// StableHLO's `convolution`. `sliding` has the spatial axes alone. The orders list the batch axis
+/// (of the kernel, that of its outputs), the feature axis and the spatial axes.
+Array convolve(const Array& x, const Array& kernel, const Sliding& sliding, const Axes& x_order,
+               const Axes& kernel_order, const Axes& result_order, int64_t feature_groups,
+               int64_t batch_groups);
+/// Folds each window by "add", "max" or "min".
+Array pool(std::string_view function, const Array& x, const Sliding& sliding);
+/// For each window, `values` at the place of the first "max" or "min" of `x`.
+Array pool_at(std::string_view extreme, const Array& x, const Array& values,
+              const Sliding& sliding);
+/// Its transpose: adds each window's value at that place.
+Array unpool_at(std::string_view extreme, const Array& x, const Array& values,
+                const Sliding& sliding);
+
+/// Unsigned integers in the order of `x`. For floats that is -NaN < ... < -0 < 0 < ... < NaN.
+Array ranks_of(const Array& x);
+/// Sorts all `arrays` along `axis` by the first `keys` of them. Equal keys keep their order, and
+/// NaN comes last.
+Arrays sort(const Arrays& arrays, int64_t axis, int64_t keys);
+/// The `count` largest elements along `axis`, the largest first, and their int32 positions.
+Arrays top_k(const Array& x, int64_t axis, int64_t count);
+/// The running "add", "mul", "max" or "min" along `axis`.
+Array cumulate(std::string_view function, const Array& x, int64_t axis, bool reverse);
+/// The diagonals have the shape (..., n), and `right` and the result (..., n, columns).
+Array solve_tridiagonal(const Array& lower, const Array& diagonal, const Array& upper,
+                        const Array& right);
+/// Calls a routine of fuse/cpu/routines.h, whose outputs have the types and shapes of `like`.
+/// Output `outputs[k]` starts as input `inputs[k]`, and shares its memory.
+Arrays call_routine(std::string_view name, const Axes& settings, const Arrays& arrays,
+                    const Arrays& like, const Axes& inputs = {}, const Axes& outputs = {});
 
 /// The events along the middle of three axes, as the bits of uint32 words.
 Array pack_bits(const Array& x);

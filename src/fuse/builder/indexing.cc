@@ -116,16 +116,11 @@ class Elements {
 /// Rows of `x`, one for each index.
 struct Rows {
   Rows(std::string_view operation, const Array& x, const Array& given)
-      : indices(reshape(given, with(given.shape(), {1}))) {
+      : indices(reshape(given, joined(given.shape(), {1}))) {
     check_axes(operation, {0}, x.shape());
-    shape = with(given.shape(), {x.shape().begin() + 1, x.shape().end()});
+    shape = joined(given.shape(), {x.shape().begin() + 1, x.shape().end()});
     windows = {.window = Axes(x.rank() - 1), .collapsed = {0}, .indexed = {0}};
     std::iota(windows.window.begin(), windows.window.end(), given.rank());
-  }
-
-  static Shape with(Shape shape, const Shape& more) {
-    shape.insert(shape.end(), more.begin(), more.end());
-    return shape;
   }
 
   Array indices;

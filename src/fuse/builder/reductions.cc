@@ -9,9 +9,7 @@ namespace ranvier::loop {
 
 using namespace detail;
 
-namespace {
-
-long double identity_of(std::string_view function, DType dtype) {
+long double detail::identity_of(std::string_view function, DType dtype) {
   if (!toolchain::is_one_of(function, "max min bit_and")) return function == "mul" ? 1 : 0;
   if (dtype == DType::kBool) return function == "max" ? 0 : 1;
   if (is_floating(dtype)) {
@@ -23,10 +21,7 @@ long double identity_of(std::string_view function, DType dtype) {
   });
 }
 
-Axes joined(Axes axes, const Axes& more) {
-  axes.insert(axes.end(), more.begin(), more.end());
-  return axes;
-}
+namespace {
 
 /// A matrix product with fewer terms is not worth a call of the library's kernels.
 constexpr int64_t kLeastMatmulTerms = 1024;

@@ -11,6 +11,31 @@ namespace {
 
 using cpu::detail::kCacheLine;
 
+/// Hands out the stages of `source` from `next` on, in the order in which they were written.
+void attach(Code& code, const StageFunction* functions, const CpuSource::Use*& next) {
+  for (size_t k = 0; k < code.stages.size(); ++k) {
+    Code::OfStage& stage = code.stages[k];
+    if (code.plan->stages[k].is_generated()) {
+      stage.function = functions[next->function];
+      stage.numbers = next++->numbers;
+    }
+    for (Code& region : stage.regions) attach(region, functions, next);
+  }
+}
+
+std::vector<std::string> compiler_flags() {
+  // Without contraction, an element's value does not depend on the vector width or on its place in
+  // a thread's share.
+  std::vector<std::string> flags{"-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"};
+  if (cpu::current_isa() == cpu::Isa::kAvx2) flags.emplace_back("-march=x86-64-v3");
+  if (cpu::current_isa() == cpu::Isa::kAvx512) {
+    flags.insert(flags.end(), {"-march=x86-64-v4", "-mprefer-vector-width=512"});
+  }
+  return flags;
+}
+
+}  // namespace
+
 Code lay_out(const Plan& plan) {
   Code code{&plan, {}, static_cast<size_t>(plan.scratch_bytes)};
   for (const Stage& stage : plan.stages) {
@@ -31,43 +56,15 @@ Code lay_out(const Plan& plan) {
   return code;
 }
 
-void list_with_regions(Code& code, std::vector<Code*>& list) {
-  list.push_back(&code);
-  for (Code::OfStage& stage : code.stages) {
-    for (Code& region : stage.regions) list_with_regions(region, list);
-  }
-}
-
-std::vector<std::string> compiler_flags() {
-  // Without contraction, an element's value does not depend on the vector width or on its place in
-  // a thread's share.
-  std::vector<std::string> flags{"-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"};
-  if (cpu::current_isa() == cpu::Isa::kAvx2) flags.emplace_back("-march=x86-64-v3");
-  if (cpu::current_isa() == cpu::Isa::kAvx512) {
-    flags.insert(flags.end(), {"-march=x86-64-v4", "-mprefer-vector-width=512"});
-  }
-  return flags;
-}
-
-}  // namespace
-
 Code build_code(const Plan& plan, const std::string& include_directory) {
+  const CpuSource source = emit_cpu(plan);
+  const toolchain::HostProgram program{"fused_scan",      source.table,    compiler_flags(),
+                                       include_directory, source.preamble, source.functions};
+  const auto* functions =
+      static_cast<const StageFunction*>(toolchain::compile_and_find(program, "ranvier_stages"));
   Code code = lay_out(plan);
-  std::vector<Code*> all;
-  list_with_regions(code, all);
-  std::vector<const Plan*> plans;
-  std::vector<StageFunction> functions;
-  for (const Code* part : all) {
-    plans.push_back(part->plan);
-    functions.resize(functions.size() + part->stages.size());
-  }
-  void* list_stages = toolchain::compile_and_find(
-      {"fused_scan", emit_cpu(plans), compiler_flags(), include_directory}, "ranvier_stages");
-  reinterpret_cast<void (*)(StageFunction*)>(list_stages)(functions.data());
-  auto next = functions.begin();
-  for (Code* part : all) {
-    for (Code::OfStage& stage : part->stages) stage.function = *next++;
-  }
+  const CpuSource::Use* next = source.uses.data();
+  attach(code, functions, next);
   return code;
 }
 

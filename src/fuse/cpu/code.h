@@ -23,6 +23,7 @@ struct Buffers {
 struct Code {
   struct OfStage {
     StageFunction function = nullptr;
+    std::vector<int64_t> numbers;  ///< The function's second argument.
     /// Where its own scratch memory starts, and how much it has.
     size_t offset = 0;
     size_t bytes = 0;
@@ -37,6 +38,9 @@ struct Code {
   /// The same, or with groups of trials, that of all the threads which may run one.
   size_t total_bytes = 0;
 };
+
+/// Without the functions and their numbers.
+Code lay_out(const Plan& plan);
 
 /// Builds the stages with the host's compiler, unless the cache has them. `plan` must outlive them.
 Code build_code(const Plan& plan, const std::string& include_directory);

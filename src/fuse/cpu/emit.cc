@@ -1,11 +1,12 @@
 #include "fuse/cpu/emit.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
-#include <set>
 
 #include "fuse/cpu/tuning.h"
 #include "fuse/statements.h"
+#include "ranvier/fuse/cpu_loops.h"
 #include "toolchain/text.h"
 
 namespace ranvier::fuse {
@@ -18,16 +19,17 @@ using toolchain::cat;
 struct Model {
   /// Every array has a constant stride between two multiples of this many elements.
   int64_t run = 1;
-  /// Takes the pointers that the others use from `slots`.
+  /// Takes the pointers and numbers that the others use from `slots` and `numbers`.
   std::string pointers;
+  std::vector<int64_t> numbers;
   /// For the run that starts at element `first`.
   std::string per_run;
   /// Opens the contiguous flags and counts through `strip`.
   std::string per_strip;
   /// For element `j` of that run. In a reduction it returns the element to fold.
   std::string per_element;
-  /// Of a reduction: the array of results, the identity in the type of the partial results, and a
-  /// function that combines two of those.
+  /// Of a reduction: its length, the array of results, the identity in the type of the partial
+  /// results, and a function that combines two of those.
   std::string reduction;
   /// Whether elements have 4 bytes or more, and whether any have fewer even in a wide strip.
   bool has_wide = false;
@@ -58,14 +60,28 @@ class Writer final : Statements {
   std::string address(int id) {
     const Value& value = values_[id];
     if (value.is_inlined) {
-      return cat({"(", address(value.operands[0]), " + ", to_string(value.places.offset), ")"});
+      return cat({"(", address(value.operands[0]), " + ", number(value.places.offset), ")"});
     }
-    const std::string slot = to_string(value.slot);
-    if (pointed_.insert(value.slot).second) {
-      model_.pointers += cat({"auto* const s", slot, " = static_cast<", stored_type_of(value.dtype),
-                              "*>(slots[", slot, "]);\n"});
+    const auto [entry, is_new] = pointed_.try_emplace(value.slot, pointed_.size());
+    std::string pointer = cat({"s", to_string(entry->second)});
+    if (is_new) {
+      const std::string slot = number(value.slot);
+      model_.pointers += cat({"auto* const ", pointer, " = static_cast<",
+                              stored_type_of(value.dtype), "*>(slots[", slot, "]);\n"});
     }
-    return "s" + slot;
+    return pointer;
+  }
+
+  /// Values are numbered within the stage, so that equal stages get equal text.
+  std::string name(int id) override {
+    return name_of(named_.try_emplace(id, static_cast<int>(named_.size())).first->second);
+  }
+
+  std::string number(int64_t n) override {
+    const std::string k = to_string(model_.numbers.size());
+    model_.numbers.push_back(n);
+    model_.pointers += cat({"const int64_t n", k, " = numbers[", k, "];\n"});
+    return "n" + k;
   }
 
   /// Element j of a run lies at `start + j * stride`.
@@ -82,10 +98,10 @@ class Writer final : Statements {
   std::string element(const std::string& array, DType dtype, const Place& place,
                       std::string_view access = "read", std::string_view condition = "") {
     if (dtype == DType::kBool && place.stride == 1) {
-      const std::string name = cat({"bytes", to_string(opened_++)});
-      model_.per_strip += cat({"auto ", name, " = strip.", access, "(", array, " + ", place.start,
+      const std::string bytes = cat({"bytes", to_string(opened_++)});
+      model_.per_strip += cat({"auto ", bytes, " = strip.", access, "(", array, " + ", place.start,
                                condition.empty() ? "" : ", ", condition, ");\n"});
-      return name + "[j]";
+      return bytes + "[j]";
     }
     model_.has_narrow |= dtype == DType::kBool && (place.stride != 0 || access != "read");
     return cat({array, "[", place.index(), "]"});
@@ -94,7 +110,7 @@ class Writer final : Statements {
   /// Of a value's places.
   Place locate(int id, const std::string& shift) {
     const Places& places = values_[id].places;
-    std::string start = cat({to_string(places.offset), shift.empty() ? "" : " + int64_t{", shift,
+    std::string start = cat({number(places.offset), shift.empty() ? "" : " + int64_t{", shift,
                              shift.empty() ? "" : "}"});
     int64_t inner = places.size();
     for (const Axis& axis : places.axes) {
@@ -104,19 +120,19 @@ class Writer final : Statements {
       start += cat({" + first / ", to_string(inner), is_outermost ? "" : " % ",
                     is_outermost ? "" : to_string(axis.extent), " * ", to_string(axis.stride)});
     }
-    const std::string name = cat({"at", to_string(id)});
-    model_.per_run += cat({"const int64_t ", name, " = ", start, ";\n"});
+    const std::string at = "at_" + name(id);
+    model_.per_run += cat({"const int64_t ", at, " = ", start, ";\n"});
     if (!places.axes.empty()) model_.run = std::gcd(model_.run, places.axes.back().extent);
-    return {name, places.innermost().stride};
+    return {at, places.innermost().stride};
   }
 
   std::string load(int id) override {
     const Value& value = values_[id];
     if (!value.is_counted) return element(address(id), value.dtype, {});
-    const std::string v = name_of(id);
+    const std::string v = name(id);
     const std::string tally = "tally_" + v;
     model_.per_run += cat({"const TallyReader<", type_of(value.dtype), "> ", tally, "({",
-                           address(id), ", ", to_string(value.size), "});\n"});
+                           address(id), ", ", number(value.size), "});\n"});
     model_.per_strip +=
         cat({"const auto* rest_", v, " = ", tally, ".rest_from(first + strip.begin());\n"});
     return cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}), ", rest_", v,
@@ -154,60 +170,84 @@ class Writer final : Statements {
 
   void scatter(int id) {
     const Value& value = values_[id];
-    const std::string index = name_of(value.operands[1]);
+    const std::string index = name(value.operands[1]);
     const std::string target = cat({address(id), "[", index, "]"});
-    stores_ += cat({"if (", index, " >= 0 && ", index, " < ", to_string(value.size), ") ", target,
+    stores_ += cat({"if (", index, " >= 0 && ", index, " < ", number(value.size), ") ", target,
                     " = ", combination_of(value), "(", type_of(value.dtype), "(", target, "), ",
-                    name_of(value.operands[2]), ");\n"});
+                    name(value.operands[2]), ");\n"});
   }
 
   void reduce(int id) {
     const Value& value = values_[id];
-    model_.reduction = cat({address(id), ", ", identity_of(value), ", ", combination_of(value)});
-    stores_ += cat({"return ", name_of(value.operands[0]), ";\n"});
+    const bool is_long = value.length > kMostLanes;
+    model_.reduction = cat({is_long ? number(value.length) : to_string(value.length), ", ",
+                            address(id), ", ", identity_of(value), ", ", combination_of(value)});
+    stores_ += cat({"return ", name(value.operands[0]), ";\n"});
   }
 
   Model model_;
   std::string stores_;
-  std::set<int> pointed_;
+  std::map<int, size_t> pointed_;
+  std::map<int, int> named_;
   int opened_ = 0;
 };
 
-std::string cpu_function(const Plan& plan, const Stage& stage, const std::string& name) {
-  const Model model = Writer(plan, stage).model();
-  const Value& last = plan.values[stage.values.back()];
-  const std::string run = to_string(model.run);
+/// The body of a stage's function.
+std::string body_of(const Model& model, const Stage& stage, const Value& last) {
+  const bool is_one_run = model.run == stage.size && stage.size >= kSharedCodeElements;
+  const std::string run = to_string(is_one_run ? kMostElements : model.run);
   const std::string strips = run + (model.widens() ? ", true" : ", false");
   std::string loop = cat({"in_order<", run, ">(begin, end"});
   if (stage.kind == Stage::Kind::kReduction) {
-    loop = cat({"reduce<", strips, ", ", to_string(last.length), ", ", to_string(last.inner),
-                last.folds_in_order() ? ", true" : ", false", ">(begin, end, ", model.reduction});
+    const bool has_partials = last.inner == 1 && !last.folds_in_order();
+    loop =
+        cat({"reduce<", strips, ", ", to_string(lanes_for(has_partials ? last.length : last.inner)),
+             ", ", to_string(last.inner), has_partials ? ", true" : ", false", ">(begin, end, ",
+             model.reduction});
   } else if (stage.kind == Stage::Kind::kPass) {
     loop = cat({"pass<", strips, ">(begin, end"});
   }
-  return cat({"[[gnu::flatten]] static void ", name,
-              "(void* const* slots, int64_t begin, int64_t end) {\n", model.pointers, loop,
+  return cat({model.pointers, loop,
               ", [&](int64_t first, const auto& strips, const auto& each) {\n", model.per_run,
               "strips([&](const auto& strip) {\n", model.per_strip,
-              "each(strip, first, [&](int64_t j) {\n", model.per_element, "});\n});\n});\n}\n\n"});
+              "each(strip, first, [&](int64_t j) {\n", model.per_element, "});\n});\n});\n"});
+}
+
+std::string signature(size_t function) {
+  return cat({"void stage_", to_string(function),
+              "(void* const* slots, const int64_t* numbers, int64_t begin, int64_t end)"});
+}
+
+void add_stages(const Plan& plan, std::map<std::string, size_t>& bodies, CpuSource& source) {
+  for (const Stage& stage : plan.stages) {
+    const Value& purpose = plan.values[stage.purpose()];
+    for (const Plan& region : purpose.plans) add_stages(region, bodies, source);
+    if (!stage.is_generated()) continue;
+    Model model = Writer(plan, stage).model();
+    const auto [entry, is_new] = bodies.try_emplace(body_of(model, stage, purpose), bodies.size());
+    source.uses.push_back({entry->second, std::move(model.numbers)});
+    if (!is_new) continue;
+    source.functions.push_back(
+        cat({"[[gnu::flatten]] ", signature(entry->second), " {\n", entry->first, "}\n\n"}));
+  }
 }
 
 }  // namespace
 
-std::string emit_cpu(std::span<const Plan* const> plans) {
-  std::string source = "#include \"ranvier/fuse/cpu_loops.h\"\n\nnamespace ranvier::fuse {\n\n";
-  std::string table;
-  size_t count = 0;
-  for (const Plan* plan : plans) {
-    for (const Stage& stage : plan->stages) {
-      const std::string index = to_string(count++);
-      if (!stage.is_generated()) continue;
-      source += cpu_function(*plan, stage, "stage_" + index);
-      table += cat({"functions[", index, "] = ranvier::fuse::stage_", index, ";\n"});
-    }
+CpuSource emit_cpu(const Plan& plan) {
+  CpuSource source{
+      "#include \"ranvier/fuse/cpu_loops.h\"\n\nusing namespace ranvier;\n"
+      "using namespace ranvier::fuse;\n\n"};
+  std::map<std::string, size_t> bodies;
+  add_stages(plan, bodies, source);
+  std::string list;
+  for (size_t k = 0; k < bodies.size(); ++k) {
+    source.table += signature(k) + ";\n";
+    list += cat({"stage_", to_string(k), ", "});
   }
-  return cat({source, "}\n\nextern \"C\" [[gnu::visibility(\"default\")]]\n",
-              "void ranvier_stages(ranvier::fuse::StageFunction* functions) {\n", table, "}\n"});
+  source.table += cat({"\nextern \"C\" [[gnu::visibility(\"default\")]]\n",
+                       "const StageFunction ranvier_stages[] = {", list, "nullptr};\n"});
+  return source;
 }
 
 }  // namespace ranvier::fuse

@@ -1,5 +1,4 @@
-// From a plan to source text for the CPU. The text is made of fixed words and of numbers from the
-// plan.
+// The source text of a plan's stages for the CPU.
 #pragma once
 
 #include <string>
@@ -8,8 +7,22 @@
 
 namespace ranvier::fuse {
 
-/// A unit whose `ranvier_stages(StageFunction* functions)` writes the function of each generated
-/// stage at that stage's index, counted through all the plans.
-std::string emit_cpu(std::span<const Plan* const> plans);
+/// Stages that do the same to other arrays share one function.
+struct CpuSource {
+  struct Use {
+    size_t function;
+    /// What the function leaves open: its arrays' slots, offsets and sizes.
+    std::vector<int64_t> numbers;
+  };
+
+  std::string preamble;
+  std::vector<std::string> functions;
+  /// Defines `ranvier_stages`, an array of those functions.
+  std::string table;
+  /// One for each generated stage. Those of a region come at the place of the region's own stage.
+  std::vector<Use> uses;
+};
+
+CpuSource emit_cpu(const Plan& plan);
 
 }  // namespace ranvier::fuse

@@ -44,6 +44,7 @@ struct Job {
   const Buffers& whole;
   int64_t steps;
   bool reverse;
+  Stop stop;
 
   std::atomic<int64_t> claimed{0};
   /// The groups whose results are in place. Any that is claimed is being run, so this keeps rising.
@@ -67,7 +68,7 @@ class Worker {
       : job_(job),
         plan_(*job.code.plan),
         trials_(plan_.trials.value()),
-        threads_(executor),
+        threads_(executor, job.stop),
         run_(job.code, scratch, threads_),
         arguments_(trials_.arguments.size()),
         results_(trials_.results.size()),
@@ -182,13 +183,13 @@ size_t bytes_per_worker(const Code& code) {
 }
 
 void run_groups(const Code& code, const Buffers& buffers, std::span<std::byte> scratch,
-                int64_t steps, bool reverse, cpu::Executor* executor) {
+                int64_t steps, bool reverse, cpu::Executor* executor, Stop stop) {
   const Trials& trials = code.plan->trials.value();
   const size_t each = bytes_per_worker(code);
   const int64_t workers =
       std::min<int64_t>({trials.groups, static_cast<int64_t>(scratch.size() / each),
                          executor == nullptr ? 1 : std::max(executor->threads(), 1)});
-  Job job{code, buffers, steps, reverse};
+  Job job{code, buffers, steps, reverse, stop};
   cpu::parallel_for(executor, workers, [&](int64_t k) {
     if (job.claimed >= trials.groups) return;
     Portion portion(executor, workers);

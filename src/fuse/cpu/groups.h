@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fuse/cpu/code.h"
+#include "fuse/cpu/threads.h"
 
 namespace ranvier::fuse {
 
@@ -13,6 +14,6 @@ size_t bytes_per_worker(const Code& code);
 /// `buffers` are those of the whole program. As many threads work as `scratch`, which starts on a
 /// cache line, has room for.
 void run_groups(const Code& code, const Buffers& buffers, std::span<std::byte> scratch,
-                int64_t steps, bool reverse, cpu::Executor* executor);
+                int64_t steps, bool reverse, cpu::Executor* executor, Stop stop);
 
 }  // namespace ranvier::fuse

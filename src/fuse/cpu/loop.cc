@@ -38,6 +38,8 @@ class FlushedSubnormals {
 
 }  // namespace
 
+size_t scratch_bytes_of(const Plan& plan) { return lay_out(plan).total_bytes + kCacheLine; }
+
 CpuLoop::CpuLoop(const Program& program, const std::string& include_directory)
     : plan_(std::make_unique<Plan>(make_plan(program))),
       code_(build_code(*plan_, include_directory)) {}
@@ -49,12 +51,13 @@ size_t CpuLoop::least_scratch_bytes() const {
 }
 
 void CpuLoop::run(const Buffers& buffers, std::span<std::byte> scratch, int64_t steps, bool reverse,
-                  cpu::Executor* executor) const {
+                  cpu::Executor* executor, Stop stop) const {
   const FlushedSubnormals flushed;
   const size_t bytes = scratch.size() - kCacheLine;
   std::byte* aligned = cpu::detail::Resources{scratch}.take<std::byte>(static_cast<int64_t>(bytes));
-  if (plan_->trials) return run_groups(code_, buffers, {aligned, bytes}, steps, reverse, executor);
-  Threads threads(executor);
+  if (plan_->trials)
+    return run_groups(code_, buffers, {aligned, bytes}, steps, reverse, executor, stop);
+  Threads threads(executor, stop);
   Run run(code_, aligned, threads);
   if (steps > 0) threads.start();
   run.scan(buffers, steps, reverse);

@@ -4,8 +4,12 @@
 #include <memory>
 
 #include "fuse/cpu/code.h"
+#include "fuse/cpu/threads.h"
 
 namespace ranvier::fuse {
+
+/// What `CpuLoop::scratch_bytes` will be for that plan. It needs no build.
+size_t scratch_bytes_of(const Plan& plan);
 
 class CpuLoop {
  public:
@@ -20,7 +24,7 @@ class CpuLoop {
   /// Subnormal numbers count as zero, as in XLA. Throws InvalidArgument for a bad index in a
   /// matrix. `executor` may be null; it never changes the result. Several runs may overlap.
   void run(const Buffers& buffers, std::span<std::byte> scratch, int64_t steps, bool reverse,
-           cpu::Executor* executor) const;
+           cpu::Executor* executor, Stop stop = {}) const;
 
  private:
   std::unique_ptr<const Plan> plan_;

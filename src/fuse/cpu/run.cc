@@ -39,10 +39,12 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
     task.stage = &plan_.stages[k];
     task.value = &plan_.values[task.stage->purpose()];
     task.function = code.stages[k].function;
+    task.numbers = code.stages[k].numbers.data();
     task.scratch = {scratch + code.stages[k].offset, code.stages[k].bytes};
     if (task.stage->is_generated()) set_up_loop(task);
     if (task.stage->kind == Stage::Kind::kProduct) set_up_product(task);
     if (task.stage->kind == Stage::Kind::kRegions) set_up_regions(task, code.stages[k]);
+    if (task.stage->kind == Stage::Kind::kCall) set_up_call(task);
   }
   for (Task& task : tasks_) {
     if (task.value->is_counted) set_up_tally(task);
@@ -118,6 +120,16 @@ void Run::set_up_regions(Task& task, const Code::OfStage& code) const {
   }
 }
 
+void Run::set_up_call(Task& task) const {
+  const Call& call = task.value->call;
+  task.routine = &routine_named(call.routine);
+  Invocation& own = task.invocation;
+  own.settings = call.settings;
+  for (const Call::Array& x : call.inputs) own.inputs.push_back({nullptr, x.shape, x.dtype});
+  for (const Call::Array& x : call.outputs) own.outputs.push_back({nullptr, x.shape, x.dtype});
+  threads_.plan_shares(INT64_MAX, work_of(*task.value), task.value->varies);
+}
+
 Run::Start Run::start_of(int id) const {
   const Value& value = plan_.values[id];
   if (!value.is_inlined) return {value.slot, 0};
@@ -187,6 +199,8 @@ void Run::step(int64_t turn, int64_t index) {
       run_product(task, turn);
     } else if (task.stage->kind == Stage::Kind::kCheck) {
       run_check(*task.value);
+    } else if (task.stage->kind == Stage::Kind::kCall) {
+      run_call(task);
     } else {
       run_regions(task);
     }
@@ -279,10 +293,24 @@ void Run::run_regions(Task& task) const {
   const Buffers buffers{region.arguments, region.results};
   if (!region.run) {
     return run_groups(*region.code, buffers, task.scratch, value.length, value.reverse,
-                      threads_.executor());
+                      threads_.executor(), threads_.stop());
   }
   if (value.op == Op::kWhile) return region.run->repeat(buffers);
   region.run->scan(buffers, value.op == Op::kScan ? value.length : 1, value.reverse);
+}
+
+void Run::run_call(Task& task) const {
+  const Value& value = *task.value;
+  Invocation& own = task.invocation;
+  for (size_t k = 0; k < own.inputs.size(); ++k) {
+    own.inputs[k].data = address_of(start_of(value.operands[value.call.inputs[k].position]));
+  }
+  for (size_t k = 0; k < own.outputs.size(); ++k) {
+    const int result = task.stage->values[1 + value.call.outputs[k].position];
+    own.outputs[k].data = slots_[plan_.values[result].slot];
+  }
+  own.executor = threads_.executor();
+  (*task.routine)(own);
 }
 
 void Run::run_loop(const Task& task, int64_t turn) const {
@@ -315,13 +343,13 @@ void Run::count_events(const Task& reader, Span targets, int64_t turn) const {
 void Run::run_share(const Task& task, int64_t index, int64_t turn) const {
   const Span own = share_of(task.count, task.shares, index);
   if (task.stage->kind != Stage::Kind::kPass) {
-    return task.function(slots_.data(), own.begin, own.end);
+    return task.function(slots_.data(), task.numbers, own.begin, own.end);
   }
   const int64_t blocks = ceil_div(own.size(), kBlockElements);
   for (int64_t k = 0; k < blocks; ++k) {
     const int64_t first = own.begin + (turn % 2 == 1 ? blocks - 1 - k : k) * kBlockElements;
     const Span block{first, std::min(first + kBlockElements, own.end)};
-    task.function(slots_.data(), block.begin, block.end);
+    task.function(slots_.data(), task.numbers, block.begin, block.end);
     for (const Listener& listener : task.listeners) {
       listener.tally->list(turn + listener.steps_ahead,
                            static_cast<const uint8_t*>(slots_[listener.slot]), block, index,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fuse/cpu/code.h"
+#include "fuse/cpu/routines.h"
 #include "fuse/cpu/tally.h"
 #include "fuse/cpu/threads.h"
 
@@ -53,6 +54,7 @@ class alignas(64) Run {
     const Value* value = nullptr;  // The stage's purpose.
 
     StageFunction function = nullptr;
+    const int64_t* numbers = nullptr;
     int64_t count = 0;
     int64_t shares = 1;
     std::vector<const Task*> tallies;  // Those that it reads.
@@ -66,6 +68,8 @@ class alignas(64) Run {
     std::string* last_bounds = nullptr;
     std::span<std::byte> scratch;
     std::vector<Region> regions;
+    const Routine* routine = nullptr;
+    Invocation invocation;
     alignas(64) Product product;
   };
 
@@ -80,6 +84,7 @@ class alignas(64) Run {
   void set_up_product(Task& task) const;
   void set_up_tally(Task& task);
   void set_up_regions(Task& task, const Code::OfStage& code) const;
+  void set_up_call(Task& task) const;
   /// Of a value in memory, or of an inlined window on one.
   Start start_of(int id) const;
   uint8_t* address_of(Start start) const;
@@ -96,6 +101,7 @@ class alignas(64) Run {
   void run_product(Task& task, int64_t turn) const;
   void run_check(const Value& check) const;
   void run_regions(Task& task) const;
+  void run_call(Task& task) const;
   void run_loop(const Task& task, int64_t turn) const;
   void count_events(const Task& reader, Span targets, int64_t turn) const;
   void run_share(const Task& task, int64_t index, int64_t turn) const;

@@ -1,19 +1,31 @@
 // The threads of one run of a loop, which its inner loops and branches share.
 #pragma once
 
+#include <atomic>
 #include <cmath>
 #include <memory>
 
 #include "fuse/cpu/governor.h"
 #include "fuse/cpu/team.h"
 #include "fuse/cpu/tuning.h"
+#include "ranvier/error.h"
 
 namespace ranvier::fuse {
+
+/// Lets a loop be stopped between two steps, by an Error of the kind "Interrupted".
+struct Stop {
+  /// A signal handler may set it.
+  const std::atomic<bool>* is_asked = nullptr;
+  /// Called only then. If it denies the request, it clears the flag.
+  bool (*is_granted)() = nullptr;
+};
 
 class Threads {
  public:
   /// `pool` may be null.
-  explicit Threads(cpu::Executor* pool) : pool_(pool) {}
+  Threads(cpu::Executor* pool, Stop stop) : pool_(pool), stop_(stop) {}
+
+  Stop stop() const { return stop_; }
 
   /// Into how many shares a stage of `count` pieces and that much work is cut. Call it for all
   /// stages before `start`.
@@ -21,8 +33,11 @@ class Threads {
 
   void start() { use_team(size_ > 1 && !is_governed()); }
 
-  /// Lets a light loop try whether its team pays.
+  /// Stops if that is asked for, and lets a light loop try whether its team pays.
   void end_step() {
+    if (stop_.is_asked != nullptr && *stop_.is_asked && stop_.is_granted()) {
+      throw Error("Interrupted", "fused_scan: the loop was interrupted, and has no result.");
+    }
     if (!is_governed() || ++steps_ % kGovernedSteps != 0) return;
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
     use_team(governor_.shares_after(now, team_ && team_->is_staffed()));
@@ -41,6 +56,7 @@ class Threads {
   }
 
   cpu::Executor* pool_;
+  Stop stop_;
   int size_ = 1;
   int64_t most_work_ = 0;
   int64_t steps_ = 0;

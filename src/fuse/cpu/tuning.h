@@ -44,6 +44,16 @@ inline constexpr int64_t kWidenedRun = 16;
 inline constexpr int64_t kMostFetchedSlices = 64 << 10;
 inline constexpr int64_t kCachedSlices = 24 << 20;
 
+/// A routine gives each thread rows of about this many elements in all.
+inline constexpr int64_t kRoutineElements = 1 << 15;
+/// A sort keeps a heap if it needs fewer than one key in this many, and otherwise goes by bytes
+/// from that length on.
+inline constexpr int64_t kFewWinners = 32;
+inline constexpr int64_t kRadixSorted = 64;
+
+/// A stage's code is shared with stages of other sizes from this many elements on.
+inline constexpr int64_t kSharedCodeElements = 16;
+
 /// A tally prefetches this many cache lines of the row that lies this many rows ahead.
 inline constexpr uint64_t kFetchedLines = 6;
 inline constexpr uint64_t kFetchedRows = 10;

@@ -31,9 +31,9 @@ class Lister {
     for (size_t k = 0; k < plan_.carries.size(); ++k) watch_bounds(k);
     for (stage_ = 0; stage_ < std::ssize(plan_.stages); ++stage_) {
       const Stage& stage = plan_.stages[stage_];
-      if (stage.kind == Stage::Kind::kRegions) {
+      if (stage.kind >= Stage::Kind::kRegions) {
         throw Error("UnsupportedOperationError",
-                    "fused_scan cannot fuse a branch or an inner loop on a GPU.");
+                    "fused_scan cannot fuse a branch, an inner loop or a call on a GPU.");
       }
       if (stage.kind == Stage::Kind::kProduct) {
         add_product(values_[stage.values.back()]);

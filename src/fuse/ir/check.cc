@@ -1,5 +1,6 @@
 // What makes a program sound. The builder makes no other, but words may come from anywhere.
 #include <algorithm>
+#include <utility>
 
 #include "fuse/ir/program.h"
 #include "ranvier/error.h"
@@ -54,6 +55,37 @@ bool fits_regions(int id, const std::vector<Node>& nodes) {
          holds(node.operands[0], {Op::kCarry, DType::kBool, 1}, false);
 }
 
+/// Whether a routine's arrays are the node's operands and the results that follow it.
+bool fits_call(int id, const std::vector<Node>& nodes) {
+  const Node& node = nodes[id];
+  const Call& call = node.call;
+  const auto holds = [&](const Call::Array& array, int own) {
+    int64_t size = 1;
+    for (const int64_t extent : array.shape) {
+      if (extent < 0 || __builtin_mul_overflow(size, extent, &size)) return false;
+    }
+    return nodes[own].dtype == array.dtype && nodes[own].size == size;
+  };
+  const auto is_operand = [&](const Call::Array& array) {
+    return array.position >= 0 && array.position < std::ssize(node.operands) &&
+           holds(array, node.operands[array.position]);
+  };
+  const auto is_result = [&](const Call::Array& array) {
+    const int k = array.position;
+    return k >= 0 && k < node.count_results() && holds(array, id + 1 + k) &&
+           (std::cmp_greater_equal(k, call.changed) || holds(array, node.operands[k]));
+  };
+  if (call.changed > std::min(node.operands.size(), call.outputs.size())) return false;
+  for (int k = 0; k < node.count_results(); ++k) {
+    const int own = id + 1 + k;
+    if (own >= std::ssize(nodes) || nodes[own].op != Op::kResult || nodes[own].position != k) {
+      return false;
+    }
+  }
+  return std::ranges::all_of(call.inputs, is_operand) &&
+         std::ranges::all_of(call.outputs, is_result);
+}
+
 bool is_sound(int id, const std::vector<Node>& nodes) {
   const Node& node = nodes[id];
   const size_t count = node.operands.size();
@@ -68,9 +100,11 @@ bool is_sound(int id, const std::vector<Node>& nodes) {
   if (node.has_base() && !is(0, node.dtype, node.size)) return false;
   if (node.has_regions()) return fits_regions(id, nodes);
   switch (node.op) {
+    case Op::kCall:
+      return fits_call(id, nodes);
     case Op::kResult:
-      return count == 1 && node.operands[0] == id - 1 - node.position && operand(0).has_regions() &&
-             node.position < std::ssize(operand(0).regions[0].results);
+      return count == 1 && node.operands[0] == id - 1 - node.position &&
+             node.position < operand(0).count_results();
     case Op::kIota:
       return count == 0 && node.dtype == DType::kInt32 && node.places.size() == node.size;
     case Op::kMap:

@@ -51,6 +51,11 @@ void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
     out << "check of " << plan.values[stage.values[0]].requirement.name;
     return;
   }
+  if (stage.kind == Stage::Kind::kCall) {
+    const std::string& routine = plan.values[stage.purpose()].call.routine;
+    out << "call of " << routine.substr(0, routine.find('#'));
+    return;
+  }
   constexpr const char* kKinds[] = {"pass over ", "reduction of ", "scatter of "};
   std::set<int> read;
   size_t written = stage.clears.size();
@@ -92,10 +97,36 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
   }
 }
 
+/// A `while` is taken to run once, and a branch to take its first case.
+void add_work(const Plan& plan, double times, Summary& summary) {
+  const auto add = [&](int64_t& total, int64_t work) {
+    total +=
+        static_cast<int64_t>(std::min<double>(times * static_cast<double>(work), kMostElements));
+  };
+  for (const Stage& stage : plan.stages) {
+    if (!stage.varies) continue;
+    add(summary.stages, 1);
+    const Value& value = plan.values[stage.purpose()];
+    if (stage.is_generated()) {
+      add(summary.operations, stage.size * std::ssize(stage.values));
+    } else if (stage.kind == Stage::Kind::kRegions) {
+      const Plan& region = value.plans[0];
+      const int64_t runs =
+          std::max<int64_t>(value.length, 1) * (region.trials ? region.trials->groups : 1);
+      add_work(region, times * static_cast<double>(runs), summary);
+    } else {
+      const bool is_sparse =
+          value.op == Op::kProduct && value.product.matrix.format != Format::kDense;
+      add(is_sparse ? summary.sparse_terms : summary.other_work, work_of(value));
+    }
+  }
+}
+
 }  // namespace
 
 Summary summarize(const Plan& plan) {
   Summary summary{.groups = plan.trials ? plan.trials->groups : 1};
+  add_work(plan, 1, summary);
   int level = -1;
   for (const Stage& stage : plan.stages) {
     if (!stage.varies) continue;

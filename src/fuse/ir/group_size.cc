@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "fuse/ir/trials.h"
 
@@ -20,6 +21,8 @@ constexpr int64_t kGroupElements = 1024;
 constexpr int64_t kNeuronsPerEvent = 16;
 /// The terms of a dense product that cost as much as one operation on an element.
 constexpr int64_t kDenseTerms = 4;
+/// What a routine is taken to cost for each element of its inputs.
+constexpr double kRoutineOperations = 16;
 
 bool reads_whole_matrix(const Product& product) {
   return !is_sparse(product.by_row.reading) && !is_sparse(product.by_col.reading);
@@ -43,7 +46,9 @@ int64_t choose_groups(const Program& program, int64_t count) {
     if (node.op != Op::kProduct || product.batch == 1) continue;
     const bool is_dense = product.matrix.format == Format::kDense;
     if (is_dense && product.matrix.entries > kLargeMatrixEntries) return 1;
-    if (is_dense || reads_whole_matrix(product)) least = kTrialsPerMatrix;
+    if (!is_dense && !reads_whole_matrix(product)) continue;
+    // In a convolution, each trial has many vectors.
+    least = std::max(least, kTrialsPerMatrix / std::max<int64_t>(product.batch / count, 1));
   }
   const int64_t best = std::max(least, kGroupElements / widest);
   int64_t chosen = 1;
@@ -75,6 +80,10 @@ int64_t work_of(const Node& node) {
     work = static_cast<double>(entries) * static_cast<double>(product.batch * product.groups);
     work /= static_cast<double>((reads_whole_matrix(product) ? 1 : kNeuronsPerEvent) *
                                 (m.format == Format::kDense ? kDenseTerms : 1));
+  }
+  for (const Call::Array& input : node.call.inputs) {
+    work += kRoutineOperations *
+            std::accumulate(input.shape.begin(), input.shape.end(), 1.0, std::multiplies<double>());
   }
   for (const Program& region : node.regions) {
     work += static_cast<double>(work_of_step(region)) *

@@ -29,7 +29,7 @@ class Allocator {
     for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
       for (const int id : plan.stages[stage].values) {
         for (const Read& read : values_[id].reads) note(read, stage);
-        // A region writes all its results, read or not.
+        // A region or a call writes all its results, read or not.
         if (values_[id].op == Op::kResult) last_[plan.origin_of(id)] = {plan.stages[stage].level};
       }
     }

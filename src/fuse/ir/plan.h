@@ -45,15 +45,15 @@ struct Value : Node {
 };
 
 struct Stage {
-  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct, kCheck, kRegions };
+  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct, kCheck, kRegions, kCall };
 
   Kind kind = Kind::kPass;
   bool varies = false;
   int level = 0;
   /// How many elements it visits.
   int64_t size = 0;
-  /// In order. A node with regions is followed by its results. In the other kinds but a pass, the
-  /// last is the stage's purpose and the others feed only that.
+  /// In order. A node with regions, or a call, is followed by its results. In the other kinds but a
+  /// pass, the last is the stage's purpose and the others feed only that.
   std::vector<int> values;
   /// Values that it sets to zero as it reads them.
   std::vector<int> clears;
@@ -62,7 +62,7 @@ struct Stage {
 
   /// Whether its code is generated. The library holds that of the others.
   bool is_generated() const { return kind < Kind::kProduct; }
-  int purpose() const { return kind == Kind::kRegions ? values.front() : values.back(); }
+  int purpose() const { return kind >= Kind::kRegions ? values.front() : values.back(); }
 };
 
 /// An array in memory. The first slots are those of the program's arguments.
@@ -110,7 +110,7 @@ void assign_memory(Plan& plan);
 /// The per-synapse products that change a carry in place, if nothing else changes it.
 std::vector<int> sole_updates(const Plan& plan, size_t position);
 
-/// What one step costs, without its regions.
+/// What one step costs. Its regions count only in the last four numbers.
 struct Summary {
   int64_t groups = 1;  ///< Of trials. The other numbers are those of one.
   int64_t passes = 0;
@@ -119,6 +119,9 @@ struct Summary {
   int64_t counted_pushes = 0;
   int64_t accumulating_products = 0, skipping_products = 0;
   int64_t state_bytes = 0, spare_bytes = 0, output_bytes = 0;
+  int64_t stages = 0;
+  /// The `work_of` generated stages, of products with sparse matrices, and of all else.
+  int64_t operations = 0, sparse_terms = 0, other_work = 0;
 };
 
 Summary summarize(const Plan& plan);

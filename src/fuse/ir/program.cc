@@ -66,6 +66,8 @@ constexpr Function kFunctions[] = {
     {"atanh", 1, "f"},
     {"erf", 1, "f"},
     {"erfc", 1, "f"},
+    {"erf_inv", 1, "f"},
+    {"lgamma", 1, "f"},
     {"threefry_first", 4, "u"},
     {"threefry_second", 4, "u"},
 };
@@ -92,7 +94,12 @@ DType Node::sum_type() const {
 
 size_t Node::bases() const {
   if (has_regions()) return regions[0].carries().size();
+  if (op == Op::kCall) return call.changed;
   return has_base() ? 1 : 0;
+}
+
+int Node::count_results() const {
+  return static_cast<int>(has_regions() ? regions[0].results.size() : call.outputs.size());
 }
 
 int Program::count_arguments() const {
@@ -125,9 +132,8 @@ std::vector<bool> find_live(const Program& program, bool keeps_checks) {
   for (auto id = std::ssize(nodes) - 1; id >= 0; --id) {
     const Node& node = nodes[id];
     if (!is_live[id] && !node.is_argument() && !(keeps_checks && has_check(node))) continue;
-    // A region needs memory for all its results.
-    const auto results = node.has_regions() ? std::ssize(node.regions[0].results) : 0;
-    std::fill_n(is_live.begin() + id, 1 + results, true);
+    // A region or a call needs memory for all its results.
+    std::fill_n(is_live.begin() + id, 1 + node.count_results(), true);
     for (const int operand : node.operands) is_live[operand] = true;
   }
   return is_live;

@@ -4,7 +4,7 @@
 //
 // A branch or an inner loop holds its bodies as *regions*, which are programs too. Its operands are
 // its regions' arguments: first their carries, which all share, and then the others of each in
-// turn. It has several results, and is followed by one kResult for each.
+// turn. It has several results, as a call has, and is followed by one kResult for each.
 #pragma once
 
 #include <span>
@@ -17,7 +17,7 @@
 
 namespace ranvier::fuse {
 
-inline constexpr int kMostNodes = 20000;
+inline constexpr int kMostNodes = 500'000;
 inline constexpr int64_t kMostElements = int64_t{1} << 40;
 
 /// Each with its operands. Indices and shifts are int32, and a shift has one element.
@@ -40,7 +40,8 @@ enum class Op : uint8_t {
   kScan,    ///< (...): runs its region for `length` steps.
   kWhile,   ///< (...): runs its region as long as the first carry, one bool, is true.
   kBranch,  ///< (..., index): runs one step of the region at the clamped index.
-  kResult,  ///< (node): its result at `position`: a last carry, or a stacked output.
+  kCall,    ///< (...): runs a routine, on the CPU.
+  kResult,  ///< (node): its result at `position`. A region's are its carries, then its outputs.
 };
 
 struct Function {
@@ -57,6 +58,22 @@ std::span<const Function> functions();
 int function_named(std::string_view name);
 
 struct Program;
+
+/// How a routine of fuse/cpu/routines.h is called.
+struct Call {
+  /// One of the node's operands or results, as the routine sees it.
+  struct Array {
+    int position = 0;
+    DType dtype = DType::kNone;
+    std::vector<int64_t> shape;
+  };
+
+  std::string routine;
+  std::vector<int64_t> settings;
+  std::vector<Array> inputs, outputs;
+  /// So many of the first operands are changed in place, and become the first results.
+  size_t changed = 0;
+};
 
 struct Node {
   Op op = Op::kBlank;
@@ -79,9 +96,12 @@ struct Node {
   bool fails_as_nan = false;
   cpu::Requirement requirement;  ///< Of a check.
   std::vector<Program> regions;
+  Call call;
 
   bool is_argument() const { return op <= Op::kSliced; }
   bool has_regions() const { return op >= Op::kScan && op <= Op::kBranch; }
+  /// How many kResult nodes follow it.
+  int count_results() const;
   /// Whether an element needs only the same element of its local operands.
   bool is_pointwise() const { return op >= Op::kFill && op <= Op::kTake; }
   /// Whether an element follows from its position alone, with at most one load.
@@ -91,7 +111,7 @@ struct Node {
     return op == Op::kUpdate || op == Op::kScatter || (op == Op::kProduct && product.accumulate) ||
            (op == Op::kResult && operands.size() > 1);
   }
-  /// How many of the first operands it changes: its base, or its regions' carries.
+  /// How many of the first operands it changes: its base, or those that become its first results.
   size_t bases() const;
   /// Of a product.
   int operand_for(Field field) const {

@@ -68,6 +68,71 @@ Result keep_scalar(Rewriter& nodes, const Node& node) {
   return nodes.add(resized({Op::kView, node.dtype, 1, {nodes.add(scalar)}}, node.size));
 }
 
+/// Which element of a view lies at `place`, if its strides show that at once.
+std::optional<int64_t> element_at(const Places& places, int64_t place) {
+  int64_t rest = place - places.offset;
+  int64_t element = 0;
+  for (const auto [extent, stride] : places.axes) {
+    const int64_t digit = stride > 0 ? std::clamp<int64_t>(rest / stride, 0, extent - 1) : 0;
+    rest -= digit * stride;
+    element = element * extent + digit;
+  }
+  return rest == 0 ? std::optional(element) : std::nullopt;
+}
+
+/// Whether the strides fall so fast that `element_at` finds every element.
+bool is_row_major(const Places& places) {
+  int64_t reach = 0;
+  for (auto axis = places.axes.rbegin(); axis != places.axes.rend(); ++axis) {
+    if (axis->stride <= reach) return false;
+    reach += (axis->extent - 1) * axis->stride;
+  }
+  return true;
+}
+
+/// One element of a concatenation is read from its part. Keys of random numbers are made so.
+Result read_part(Rewriter& nodes, const Node& node) {
+  if (node.op != Op::kView || node.operands.size() > 1 || !is_uniform(node)) return {};
+  for (const Node* whole = &nodes[node.operands[0]];
+       whole->op == Op::kUpdate && whole->operands.size() == 2 && is_row_major(whole->places);
+       whole = &nodes[whole->operands[0]]) {
+    const std::optional<int64_t> element = element_at(whole->places, node.places.offset);
+    if (!element) continue;
+    if (nodes.is_changed(whole->operands[1])) return {};
+    return nodes.add(
+        resized({Op::kView, node.dtype, 1, {whole->operands[1]}, 0, {*element}}, node.size));
+  }
+  return {};
+}
+
+/// A negation moves into the sum that it is a term of, or into a scalar factor. That is exact.
+Result fold_negation(Rewriter& nodes, const Node& node) {
+  if (node.op != Op::kMap || node.operands.size() != 2 || !is_floating(node.dtype)) return {};
+  const std::string_view function = node.function_name();
+  for (const int side : {1, 0}) {
+    const Node& negation = nodes[node.operands[side]];
+    const int other = node.operands[1 - side];
+    if (negation.op != Op::kMap || negation.function_name() != "neg" ||
+        nodes.reads_changed(negation)) {
+      continue;
+    }
+    Node folded = node;
+    folded.operands[side] = negation.operands[0];
+    if (function == "add" || (function == "sub" && side == 1)) {
+      folded.function = function_named(function == "add" ? "sub" : "add");
+      folded.operands = {other, negation.operands[0]};
+      return nodes.add(std::move(folded));
+    }
+    if ((function == "mul" || function == "div") && node.size > 1 && is_uniform(nodes[other]) &&
+        !nodes.reads_changed(nodes[other])) {
+      folded.operands[1 - side] =
+          nodes.add({Op::kMap, node.dtype, node.size, {other}, negation.function});
+      return nodes.add(std::move(folded));
+    }
+  }
+  return {};
+}
+
 Result merge_equal(Rewriter& nodes, const Node& node) { return nodes.find_equal(node); }
 
 /// Adding zeros changes nothing but the sign of a zero.
@@ -85,7 +150,8 @@ Result drop_zeros(Rewriter& nodes, const Node& node) {
 std::span<const Rule> all_rules() {
   static const std::vector<Rule> rules = [] {
     std::vector<Rule> all{{"drop_whole_view", drop_whole_view}, {"index_uniform", index_uniform},
-                          {"join_views", join_views},           {"keep_scalar", keep_scalar},
+                          {"join_views", join_views},           {"read_part", read_part},
+                          {"keep_scalar", keep_scalar},         {"fold_negation", fold_negation},
                           {"drop_zeros", drop_zeros},           {"merge_equal", merge_equal}};
     all.insert(all.end(), product_rules().begin(), product_rules().end());
     return all;

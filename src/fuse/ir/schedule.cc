@@ -2,9 +2,11 @@
 //
 // Every value first gets the earliest level that its operands allow. Pointwise values then move as
 // late as their users allow, which brings them into their users' passes instead of through memory.
-// Values of one size and level share a pass. Nothing is computed twice, inlined views aside.
+// Values of one size and level share a pass, unless that grows long. Nothing is computed twice,
+// inlined views aside.
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <tuple>
 
 #include "fuse/ir/plan.h"
@@ -13,6 +15,9 @@ namespace ranvier::fuse {
 namespace {
 
 constexpr int kShared = -1;
+/// A CPU's pass with more operations is cut into its independent parts. Populations of one model
+/// then share their code, and the compiler's time for a function grows faster than its length.
+constexpr size_t kLongPass = 160;
 
 /// `user` must not run before the value, and unless `may_fuse`, not in the same level either.
 struct Edge {
@@ -27,6 +32,7 @@ bool needs_stage(const Value& value) { return value.op > Op::kBlank && !value.is
 Stage::Kind kind_of(const Value& value) {
   if (value.op == Op::kReduce) return Stage::Kind::kReduction;
   if (value.op == Op::kScatter) return Stage::Kind::kScatter;
+  if (value.op == Op::kCall) return Stage::Kind::kCall;
   if (value.op >= Op::kScan) return Stage::Kind::kRegions;
   if (value.op == Op::kCheck) return Stage::Kind::kCheck;
   return value.op == Op::kProduct ? Stage::Kind::kProduct : Stage::Kind::kPass;
@@ -39,7 +45,7 @@ int64_t visited_by(const Value& value, const std::vector<Value>& values) {
   return is_partial ? values[value.operands[1]].size : value.size;
 }
 
-/// The node whose stage computes a value: for a region's result, the node with that region.
+/// The node whose stage computes a value: for a result, its region's node or its call.
 int maker_of(int id, const std::vector<Value>& values) {
   return values[id].op == Op::kResult ? values[id].operands.back() : id;
 }
@@ -103,6 +109,36 @@ std::vector<int> find_levels(const std::vector<Value>& values, const Edges& edge
   return levels;
 }
 
+/// Values stay together if one reads the other. So do the readers of a carry or of a product, since
+/// only a single pass can overwrite or clear those as it reads them.
+std::vector<Stage> independent_parts(const Stage& pass, const std::vector<Value>& values) {
+  std::vector<size_t> leaders(pass.values.size());
+  std::iota(leaders.begin(), leaders.end(), 0);
+  const auto leader_of = [&](size_t k) {
+    while (leaders[k] != k) k = leaders[k] = leaders[leaders[k]];
+    return k;
+  };
+  std::map<int, size_t> holders;
+  for (size_t k = 0; k < leaders.size(); ++k) {
+    holders[pass.values[k]] = k;
+    for (const Read& read : values[pass.values[k]].reads) {
+      const Op op = values[read.value].op;
+      if (read.is_local && (op == Op::kCarry || op == Op::kProduct)) holders.emplace(read.value, k);
+      const auto holder = holders.find(read.value);
+      if (holder != holders.end()) leaders[leader_of(holder->second)] = leader_of(k);
+    }
+  }
+  std::map<size_t, Stage> parts;
+  for (size_t k = 0; k < leaders.size(); ++k) {
+    const Stage empty{pass.kind, pass.varies, pass.level, pass.size};
+    parts.try_emplace(leader_of(k), empty).first->second.values.push_back(pass.values[k]);
+  }
+  std::vector<Stage> list;
+  list.reserve(parts.size());
+  for (auto& [leader, part] : parts) list.push_back(std::move(part));
+  return list;
+}
+
 }  // namespace
 
 void schedule(Plan& plan) {
@@ -116,7 +152,7 @@ void schedule(Plan& plan) {
     if (!needs_stage(value)) continue;
     const int64_t size = visited_by(value, values);
     Stage& stage = stages[{value.varies, levels[id], owners[id], size}];
-    stage.kind = kind_of(value);
+    if (value.op != Op::kResult) stage.kind = kind_of(value);
     stage.varies = value.varies;
     stage.level = levels[id];
     stage.size = size;
@@ -129,8 +165,12 @@ void schedule(Plan& plan) {
     if (previous != std::pair(stage.varies, stage.level)) ++level;
     previous = {stage.varies, stage.level};
     stage.level = level;
-    for (const int id : stage.values) values[id].stage = static_cast<int>(plan.stages.size());
-    plan.stages.push_back(std::move(stage));
+    const bool is_cut = plan.backend == Backend::kCpu && stage.kind == Stage::Kind::kPass &&
+                        stage.values.size() > kLongPass;
+    for (Stage& part : is_cut ? independent_parts(stage, values) : std::vector{stage}) {
+      for (const int id : part.values) values[id].stage = static_cast<int>(plan.stages.size());
+      plan.stages.push_back(std::move(part));
+    }
   }
 }
 

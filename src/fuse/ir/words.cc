@@ -7,7 +7,7 @@ namespace ranvier::fuse {
 namespace {
 
 /// Raise it when a word changes its meaning, unless only the list of functions has changed.
-constexpr std::string_view kRevision = "2";
+constexpr std::string_view kRevision = "3";
 
 int64_t format() {
   static const int64_t number = [] {
@@ -40,6 +40,10 @@ struct Fields {
       for (auto& item : x) one(item);
     } else if constexpr (kIsSame<Plain, Axis>) {
       all(x.extent, x.stride);
+    } else if constexpr (kIsSame<Plain, Call::Array>) {
+      all(x.position, x.dtype, x.shape);
+    } else if constexpr (kIsSame<Plain, Call>) {
+      all(x.routine, x.settings, x.inputs, x.outputs, x.changed);
     } else if constexpr (kIsSame<Plain, Program>) {
       all(x.nodes, x.results, x.may_regroup_sums);
     } else if constexpr (kIsSame<Plain, Product>) {
@@ -54,6 +58,7 @@ struct Fields {
       all(x.function, x.places.offset, x.places.axes, x.length, x.inner, x.bits, x.position);
       if (x.op == Op::kProduct) all(x.product, x.fails_as_nan);
       if (x.op == Op::kCheck) all(x.requirement.name, x.requirement.rule, x.requirement.trial_size);
+      if (x.op == Op::kCall) all(x.call);
       if (x.has_regions()) all(x.reverse, x.regions);
     }
   }

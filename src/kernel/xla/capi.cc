@@ -111,6 +111,10 @@ RANVIER_EXPORT int ranvier_prepare_call(const Kernel* kernel, size_t args, size_
   });
 }
 
+RANVIER_EXPORT int ranvier_add_routine(const char* name, const Kernel* kernel) {
+  return guarded([&] { xla::add_routine(name, *kernel); });
+}
+
 RANVIER_EXPORT int ranvier_make_target(const Kernel* kernel, bool on_gpu, xla::NamedTarget** target,
                                        void** handler) {
   return guarded([&] {

@@ -12,6 +12,7 @@
 #include <unordered_map>
 
 #include "capi/status.h"
+#include "fuse/cpu/routines.h"
 #include "ranvier/error.h"
 #include "xla/call.h"
 
@@ -68,29 +69,26 @@ class KernelTable {
   std::unordered_map<int64_t, NativeKernel> kernels_;
 };
 
+std::mutex exclusive_pool;
+
 /// Never destroyed, since XLA's threads may still be running kernels when the process exits.
 KernelTable& table() {
   static auto* const instance = new KernelTable;
   return *instance;
 }
 
-void run(Call& call) {
-  const auto key = call.int64_array("kernel");
-  const int64_t inputs = call.arg_count();
-  // Any results beyond the limit only make XLA copy an input; no kernel takes them.
-  const int64_t count = std::min(inputs + call.ret_count(), kMaxArrays);
+/// `array_at(i)` gives the inputs, then the outputs.
+template <class ArrayAt>
+void execute(std::span<const int64_t> key, int64_t count, const ArrayAt& array_at) {
   if (key.size() != 1) {
     throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
   }
   const NativeKernel& kernel = table().find(key[0]);
 
   std::array<Array, kMaxArrays> arrays;
-  for (int64_t i = 0; i < count; ++i) {
-    const XLA_FFI_Buffer& buffer = i < inputs ? call.arg(i) : call.ret(i - inputs);
-    arrays[i] = {buffer.data, buffer.dims};
-  }
+  // Any results beyond the limit only make XLA copy an input; no kernel takes them.
+  for (int64_t i = 0; i < std::min(count, kMaxArrays); ++i) arrays[i] = array_at(i);
 
-  static std::mutex exclusive_pool;
   std::unique_lock turn(exclusive_pool, std::defer_lock);
   if (kernel.exclusive != 0) turn.lock();
   if (kernel.set_threads != nullptr) kernel.set_threads(kernel.threads);
@@ -106,10 +104,29 @@ void run(Call& call) {
   }
 }
 
+void run(Call& call) {
+  const int64_t inputs = call.arg_count();
+  execute(call.int64_array("kernel"), inputs + call.ret_count(), [&](int64_t i) {
+    const XLA_FFI_Buffer& buffer = i < inputs ? call.arg(i) : call.ret(i - inputs);
+    return Array{buffer.data, buffer.dims};
+  });
+}
+
+void run_in_loop(const fuse::Invocation& call) {
+  const int64_t inputs = std::ssize(call.inputs);
+  execute(call.settings, inputs + std::ssize(call.outputs), [&](int64_t i) {
+    const auto& array = i < inputs ? call.inputs[i] : call.outputs[i - inputs];
+    return Array{array.data, array.shape.data()};
+  });
+}
+
 }  // namespace
 
 RANVIER_EXPORT int ranvier_add_native_kernel(int64_t key, const void* kernel) {
-  return capi::guarded([&] { table().add(key, *static_cast<const NativeKernel*>(kernel)); });
+  return capi::guarded([&] {
+    table().add(key, *static_cast<const NativeKernel*>(kernel));
+    fuse::add_routine("a Numba kernel", run_in_loop);
+  });
 }
 
 RANVIER_EXPORT XLA_FFI_Error* ranvier_native_kernel(XLA_FFI_CallFrame* frame) {

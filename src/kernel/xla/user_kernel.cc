@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "fuse/cpu/routines.h"
 #include "ranvier/kernel/tensor.h"
 #include "toolchain/text.h"
 #include "xla/call.h"
@@ -17,19 +18,23 @@ using jit::Kernel;
 /// Calls made through a module's own functions carry all their attributes here, already encoded.
 constexpr std::string_view kEncodedAttributes = "ranvier_attributes";
 
-RanvierBuffer view(const Kernel& kernel, const XLA_FFI_Buffer& buffer, const char* role,
+fuse::Invocation::Array array_of(const XLA_FFI_Buffer& buffer) {
+  return {buffer.data, {buffer.dims, static_cast<size_t>(buffer.rank)}, dtype_of(buffer.dtype)};
+}
+
+RanvierBuffer view(const Kernel& kernel, const fuse::Invocation::Array& array, const char* role,
                    size_t index) {
-  const DType type = dtype_of(buffer.dtype);
-  if (type == DType::kNone) {
+  const auto rank = static_cast<int32_t>(array.shape.size());
+  if (array.dtype == DType::kNone) {
     kernel.reject(
         {"cannot take the dtype of ", role, " ", std::to_string(index),
          ". Use bool, an integer or float of whole bytes other than float8, or a complex type."});
   }
-  if (buffer.rank > kernel::kMaxDim) {
+  if (rank > kernel::kMaxDim) {
     kernel.reject({"takes arrays of rank up to 8, but ", role, " ", std::to_string(index),
-                   " has rank ", std::to_string(buffer.rank), ". Reshape it."});
+                   " has rank ", std::to_string(rank), ". Reshape it."});
   }
-  return {buffer.data, buffer.dims, static_cast<int32_t>(buffer.rank), static_cast<uint8_t>(type)};
+  return {array.data, array.shape.data(), rank, static_cast<uint8_t>(array.dtype)};
 }
 
 uint64_t encode(const Kernel& kernel, size_t index, const XLA_FFI_Scalar& scalar) {
@@ -87,9 +92,9 @@ void execute(Call& call, const Kernel& kernel, bool on_gpu) {
   kernel.check_counts(args, rets);
   RanvierBuffer buffers[jit::kMostParameters];
   for (size_t i = 0; i < args; ++i)
-    buffers[i] = view(kernel, call.arg(static_cast<int64_t>(i)), "input", i);
+    buffers[i] = view(kernel, array_of(call.arg(static_cast<int64_t>(i))), "input", i);
   for (size_t i = 0; i < rets; ++i) {
-    buffers[args + i] = view(kernel, call.ret(static_cast<int64_t>(i)), "output", i);
+    buffers[args + i] = view(kernel, array_of(call.ret(static_cast<int64_t>(i))), "output", i);
   }
   uint64_t words[jit::kMostParameters];
   kernel.run({buffers, args}, {buffers + args, rets}, read_attributes(call, kernel, words),
@@ -193,6 +198,22 @@ void attach(const Kernel& kernel) {
   if (record == nullptr || record->handle != nullptr) return;
   record->state = const_cast<Kernel*>(&kernel);
   record->handle = serve_kernel;
+}
+
+void add_routine(const std::string& name, const Kernel& kernel) {
+  fuse::add_routine(name, [&kernel](const fuse::Invocation& call) {
+    const size_t args = call.inputs.size();
+    const size_t rets = call.outputs.size();
+    kernel.check_counts(args, rets);
+    if (!kernel.takes_attributes(call.settings.size())) kernel.reject({"got other attributes."});
+    RanvierBuffer buffers[jit::kMostParameters];
+    for (size_t i = 0; i < args; ++i) buffers[i] = view(kernel, call.inputs[i], "input", i);
+    for (size_t i = 0; i < rets; ++i)
+      buffers[args + i] = view(kernel, call.outputs[i], "output", i);
+    kernel.run({buffers, args}, {buffers + args, rets},
+               {reinterpret_cast<const uint64_t*>(call.settings.data()), call.settings.size()},
+               call.executor, nullptr);
+  });
 }
 
 NamedTarget::NamedTarget(const Kernel& kernel, bool on_gpu)

@@ -10,6 +10,9 @@ namespace ranvier::xla {
 /// Makes the kernel's be_<name> an XLA handler.
 void attach(const jit::Kernel& kernel);
 
+/// Lets fused loops call a kernel for the CPU. Their settings are its encoded attributes.
+void add_routine(const std::string& name, const jit::Kernel& kernel);
+
 /// What a target's name stands for. XLA binds a name to one address for good and does not tell a
 /// handler by which name it was called, so each name gets an address of its own, which leads here.
 class NamedTarget {

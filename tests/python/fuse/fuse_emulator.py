@@ -15,7 +15,7 @@ from fuse_support import is_equal, python_scan
 from ranvier._fuse import loop
 from ranvier._fuse.program import Target
 from ranvier._fuse.replay import replay
-from ranvier._fuse.translate import Role, by_role
+from ranvier._fuse.roles import Role, by_role
 
 ROOT = Path(__file__).resolve().parents[3]
 

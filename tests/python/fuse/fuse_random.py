@@ -26,6 +26,32 @@ def is_float(x):
     return x.dtype in (np.float32, np.float64)
 
 
+def random_convolution(random):
+    """A function of an array and a kernel, and their shapes."""
+    rank, groups = random.integers(1, 3), int(random.choice([1, 1, 2]))
+    by_batch = groups > 1 and random.integers(3) == 0
+    features, batch = int(random.choice([1, 3, 8])), int(random.integers(1, 4))
+    x = [batch * groups, features] if by_batch else [batch, features * groups]
+    kernel = [int(random.choice([1, 5, 16])) * groups, features]
+    x, kernel = x + [*random.integers(5, 12, rank)], kernel + [*random.integers(1, 4, rank)]
+    orders = [tuple(map(int, random.permutation(rank + 2))) for _ in range(3)]
+    steps, *dilations = random.choice([1, 1, 2], (3, rank)).tolist()
+    padding = random.integers(-1, 3, (rank, 2)).tolist()
+    options = *dilations, lax.ConvDimensionNumbers(*orders), *((1, groups) if by_batch else (groups, 1))
+    shapes = [tuple(map(int, np.take(*own))) for own in zip((x, kernel), map(np.argsort, orders[:2]), strict=True)]
+    return lambda x, w: lax.conv_general_dilated(x, w, steps, padding, *options), *shapes
+
+
+def random_pooling(random, shape, is_dilated):
+    """A function of a float32 array. No window lies in the padding alone, unless it is dilated."""
+    window = [int(random.integers(1, min(n, 4) + 1)) for n in shape]
+    steps = window if random.integers(2) else random.integers(1, 4, len(shape)).tolist()
+    padding = [random.integers(min(n, 2), size=2).tolist() for n in window]
+    dilations = random.integers(1, 3, (2, len(shape))).tolist() if is_dilated else ()
+    start, fold = [(0, lax.add), (-np.inf, lax.max), (np.inf, lax.min)][random.integers(3)]
+    return lambda x: lax.reduce_window(x, np.float32(start), fold, window, steps, padding, *dilations)
+
+
 class Step:
     """Draws operations on a growing pool of values. It draws the same whenever it is traced."""
 

@@ -13,6 +13,7 @@ import pytest
 from fuse_support import assert_same, check, fused_scan
 from fused_plans import costs
 from jax import lax
+from jax.experimental import io_callback
 
 import ranvier as rv
 from ranvier import explain
@@ -171,19 +172,18 @@ def test_inside_shard_map():
 @pytest.mark.parametrize(
     ("words", "function"),
     [
-        ("`sort`", lambda x: jnp.sort(x)),
-        ("`sort`", lambda x: lax.cond(x[0] > 0, lambda: jnp.sort(x), lambda: x)),
-        ("`debug_", lambda x: jax.debug.print("{}", x)),
+        ("`jnp.i0`, which needs `bessel_i0e`", lambda x: jnp.i0(x)),
+        ("`jnp.i0`", lambda x: lax.cond(x[0] > 0, lambda: jnp.i0(x), lambda: x)),
+        ("`pure_callback`", lambda x: jax.pure_callback(np.sin, jax.typeof(x), x)),
         ("`mul` on float16", lambda x: x.astype(jnp.float16) * 2),
         ("of type complex64", lambda x: x.astype(jnp.complex64)),
-        ("`random_seed`", lambda x: jax.random.key(x[0].astype(int))),
         ("with a function to apply", lambda x: x.at[1].apply(jnp.sin)),
         ("the limit is 2\\*\\*40", lambda x: jnp.broadcast_to(x, (2**20, 2**20, 3)).sum()),
     ],
 )
 def test_a_refusal_names_the_operation_and_the_line(words, function):
     line = f"{os.path.basename(__file__)}:{inspect.getsourcelines(function)[1]}"
-    jnp.sort(jnp.ones(3))  # An earlier use must not be the one that is blamed.
+    jnp.i0(jnp.ones(3))  # An earlier use must not be the one that is blamed.
     with pytest.raises(rv.UnsupportedOperationError, match=f"{words}.*{line}.*fallback=True"):
         fused_scan(lambda c, _: (c, function(c)), jnp.ones(3), length=2)
 
@@ -192,10 +192,9 @@ def test_fallback_says_so_once_and_keeps_effects():
     seen = []
 
     def step(c, _):
-        jax.debug.callback(lambda x: seen.append(int(x)), c, ordered=True)
-        return c + 1, c
+        return io_callback(lambda x: seen.append(int(x)) or x + 1, jax.typeof(c), c, ordered=True), c
 
-    with pytest.warns(rv.PerformanceWarning, match="runs lax.scan instead.*debug_callback"):
+    with pytest.warns(rv.PerformanceWarning, match="runs lax.scan instead.*io_callback"):
         assert fused_scan(step, 0, length=3, fallback=True)[0] == 3
     with warnings.catch_warnings(action="error"):
         jax.jit(lambda: fused_scan(step, 5, length=2, fallback=True))()

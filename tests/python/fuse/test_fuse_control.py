@@ -98,6 +98,6 @@ def test_a_gpu_declines_them():
     def step(c, _):
         return lax.cond(c > 0, jnp.sin, jnp.cos, c), None
 
-    with pytest.raises(rv.UnsupportedOperationError, match="a branch or an inner loop on a GPU"):
+    with pytest.raises(rv.UnsupportedOperationError, match=r"On a GPU.*`lax.cond`"):
         program_of(lambda: lax.scan(step, 1.0, length=2)).gpu_plan()
     assert rv.explain(step, 1.0)

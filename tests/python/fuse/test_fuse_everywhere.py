@@ -63,15 +63,15 @@ def test_loops_in_other_calls_and_arguments_that_are_no_arrays():
 
 def test_a_loop_that_cannot_be_fused_runs_as_it_is_and_says_why_once():
     def loss(x):
-        sorted_sum, _ = lax.scan(lambda c, _: (jnp.sort(c * x), None), x, length=2)
-        return lax.scan(lambda c, _: (c * x, None), sorted_sum, length=2)[0].sum()
+        first, _ = lax.scan(lambda c, _: (jnp.i0(c * x / 4), None), x, length=2)
+        return lax.scan(lambda c, _: (c * x, None), first, length=2)[0].sum()
 
     x = jnp.array([2.0, -1, 0.5])
     with warnings.catch_warnings(record=True, action="always") as said:
         ours = rv.fuse(jax.grad(loss))(x), jax.grad(rv.fuse(loss))(x)
     assert_close(ours, (jax.grad(loss)(x),) * 2)
     assert len(said) == 1
-    assert "`sort`" in str(said[0].message)
+    assert "`jnp.i0`" in str(said[0].message)
     assert "test_fuse_everywhere.py" in str(said[0].message)
 
 

@@ -1,6 +1,7 @@
 """Each elementwise function, at the edges of its types."""
 
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -157,6 +158,40 @@ def test_elementary_functions_are_within_their_bounds():
         error = np.abs(found[normal] - wanted[normal]) / np.spacing(np.abs(rounded[normal]))
         assert error.max() <= bound, (name, x[normal][error.argmax()], y[normal][error.argmax()])
         assert np.all(np.abs(found[finite & ~normal]) <= 2 * tiny), name
+
+
+def test_vectorised_functions_of_float64_are_within_their_bounds():
+    bounds = {"exp": 2, "expm1": 2, "log": 2, "log1p": 2, "tanh": 4}
+    random = np.random.default_rng(0)
+    anything = random.choice([-1, 1], 30000) * 2.0 ** random.uniform(-1020, 1023.9, 30000)
+    usual = random.normal(0, 1, 90000) * random.choice([1e-5, 0.3, 3, 400], 90000)
+    x = np.r_[edges("float64"), anything, usual, 1 + usual[:9000], 709.78, 709.79, -708.3]
+    with jax.enable_x64():
+        ours = apply_once(fused_scan, lambda x: {n: getattr(lax, n)(x) for n in bounds}, x)
+    for name, bound in bounds.items():
+        with np.errstate(all="ignore"):
+            wanted = getattr(np, name)(x.astype(np.longdouble))
+            found, rounded = np.asarray(ours[name]), wanted.astype(float)
+        normal = np.isfinite(rounded) & (np.abs(rounded) >= np.finfo(float).tiny)
+        exact = ~np.isfinite(rounded) | (rounded == 0)
+        np.testing.assert_array_equal(found[exact], rounded[exact], err_msg=name)
+        np.testing.assert_array_equal(np.signbit(found[x == 0]), np.signbit(rounded[x == 0]))
+        error = np.abs(found[normal] - wanted[normal]) / np.spacing(np.abs(rounded[normal]))
+        assert error.max() <= bound, (name, x[normal][error.argmax()])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-13)])
+def test_special_functions_against_the_standard_library(dtype, tolerance):
+    u = np.r_[np.linspace(-0.999, 0.999, 501), 1 - 2.0 ** -np.arange(2, 24), 1, -1, 2].astype(dtype)
+    x = np.r_[np.arange(-9.9, 30, 0.25), 1e-5, 1e6, 1, 2, 0, -3, np.inf, np.nan].astype(dtype)
+    with jax.enable_x64():
+        ours = apply_once(fused_scan, lambda u, x: (lax.erf_inv(u), lax.lgamma(x)), u, x)
+    inverse, logs = (y.tolist() for y in ours)
+    np.testing.assert_allclose([math.erf(y) for y in inverse[:-3]], u[:-3], rtol=tolerance)
+    wanted = [math.lgamma(y) for y in x[:-4].tolist()]
+    np.testing.assert_allclose(logs[:-4], wanted, rtol=tolerance, atol=tolerance)
+    np.testing.assert_array_equal(inverse[-3:], [np.inf, -np.inf, np.nan])
+    np.testing.assert_array_equal(logs[-4:], [np.inf, np.inf, np.inf, np.nan])
 
 
 def test_elementary_functions_of_float64():

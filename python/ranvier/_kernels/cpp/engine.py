@@ -26,6 +26,7 @@ open_module = native.function("ranvier_open_module", _Text, _List, _Pointer)
 prepare_call = native.function(
     "ranvier_prepare_call", _Pointer, _Size, _Size, _List, _List, _Pointer
 )
+add_routine = native.function("ranvier_add_routine", _Text, _Pointer)
 make_target = native.function("ranvier_make_target", _Pointer, ctypes.c_bool, _Pointer, _Pointer)
 check_replacement = native.function("ranvier_check_replacement", _Pointer, _Pointer)
 replace_target = native.function("ranvier_replace_target", _Pointer, _Pointer)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._kernels.cpp import engine
-from ranvier._runtime import cuda, native, trials
+from ranvier._runtime import cuda, native, routines, trials
 from ranvier._runtime.errors import KernelError
 
 
@@ -52,12 +52,7 @@ class CompiledFunction:
             )
         leaves, tree = jax.tree.flatten(outs)
         results = [self._result_type(leaf) for leaf in leaves]
-        words = np.zeros(len(attributes), np.int64)
-        values = [self._spell(name, value).encode() for name, value in attributes.items()]
-        names = engine.c_list(engine.encode_each(attributes, "attributes"))
-        engine.prepare_call(
-            self.kernel, len(inputs), len(results), names, engine.c_list(values), words.ctypes.data
-        )
+        words = self._encode(len(inputs), len(results), attributes)
         call = jax.ffi.ffi_call(
             _own_target(self),
             results,
@@ -68,6 +63,27 @@ class CompiledFunction:
         args = list(map(jnp.asarray, inputs))
         run = functools.partial(call, **encoded)
         return jax.tree.unflatten(tree, trials.split(run, args, name=self.name))
+
+    def _encode(self, inputs: int, outputs: int, attributes: Mapping[str, Any]) -> np.ndarray:
+        """Checks a call, and gives its attributes in the kernel's order."""
+        words = np.zeros(len(attributes), np.int64)
+        values = [self._spell(name, value).encode() for name, value in attributes.items()]
+        names = engine.c_list(engine.encode_each(attributes, "attributes"))
+        engine.prepare_call(
+            self.kernel, inputs, outputs, names, engine.c_list(values), words.ctypes.data
+        )
+        return words
+
+    def _as_routine(self, inputs: int, outputs: int, attributes: Mapping[str, Any]) -> Any:
+        """A `routines.Prepare`."""
+        name = f"the kernel {self.name}#{_own_target(self)}"
+        engine.add_routine(name.encode(), self.kernel)
+        words = attributes.get("ranvier_attributes")
+        return name, self._encode(inputs, outputs, attributes) if words is None else words
+
+    def _offer_to_loops(self, target: str) -> None:
+        if self.platform == "cpu":
+            routines.BY_TARGET[target] = self._as_routine
 
     def __deepcopy__(self, memo: Any) -> "CompiledFunction":
         return self
@@ -121,6 +137,7 @@ def _own_target(function: CompiledFunction) -> str:
         name += "+"
     capsule = jax.ffi.pycapsule(engine.Handler(function.entry))
     jax.ffi.register_ffi_target(name, capsule, platform=function.platform)
+    function._offer_to_loops(name)
     return name
 
 

@@ -83,6 +83,8 @@ def register_all(
         for live, function in stale:
             engine.replace_target(live.address, function.kernel)
             live.function, live.content_id = function, content_id
+        for name in functions if platform == "cpu" else ():
+            _targets[name, platform].function._offer_to_loops(name)
     if stale:
         # JAX keeps the programs behind eager calls too, and each is tied to the older code.
         jax.clear_caches()

@@ -4,6 +4,7 @@ Such a kernel is compiled when the call is lowered, since only then are its arra
 `vmap` may have added an axis.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -44,24 +45,31 @@ def located(function: Any) -> str:
     return f"{name} ({code.co_filename}:{code.co_firstlineno})" if code else name
 
 
-def _lower(ctx: Any, *operands: Any, kernel: ForeignKernel, aliases: Aliases, **_: Any) -> Any:
-    if lowering_platform(ctx) != kernel.platform:
+def _trace(
+    platform: str, *ins: Any, kernel: ForeignKernel, outs: Avals, aliases: Aliases, **_: Any
+) -> Sequence[Any]:
+    if platform != kernel.platform:
         raise KernelNotAvailableError(
             f"{kernel.name} runs on the {kernel.platform}, but this program is for the "
-            f"{lowering_platform(ctx)}. Move its inputs with jax.device_put, or give an "
+            f"{platform}. Move its inputs with jax.device_put, or give an "
             "XLACustomKernel a kernel for each platform."
         )
-    outs = tuple(ShapedArray(out.shape, out.dtype) for out in ctx.avals_out)
+    outs = flatten_outs(outs, kernel.name)[0]
     for source, target in aliases:
-        if not (0 <= source < len(operands) and 0 <= target < len(outs)) or (
-            describe([ctx.avals_in[source]]) != describe([outs[target]])
+        if not (0 <= source < len(ins) and 0 <= target < len(outs)) or (
+            describe([ins[source]]) != describe([outs[target]])
         ):
             raise ValueError(
-                f"{kernel.name}: input {source} of {describe(ctx.avals_in)} cannot be output "
+                f"{kernel.name}: input {source} of {describe(ins)} cannot be output "
                 f"{target} of {describe(outs)}. Aliased arrays need the same shape and dtype."
             )
-    with keeping_types((*ctx.avals_in, *outs)):
-        return mlir.lower_fun(lambda *ins: kernel.emit(ins, outs, dict(aliases)))(ctx, *operands)
+    return kernel.emit(ins, outs, dict(aliases))
+
+
+def _lower(ctx: Any, *operands: Any, **params: Any) -> Any:
+    with keeping_types((*ctx.avals_in, *ctx.avals_out)):
+        trace = functools.partial(_trace, lowering_platform(ctx), **params)
+        return mlir.lower_fun(trace)(ctx, *operands)
 
 
 def _batch(args: Sequence[Any], axes: Sequence[int | None], **params: Any) -> tuple[Any, Any]:
@@ -86,6 +94,7 @@ def _refuse_derivative(*_: Any, kernel: ForeignKernel, **params: Any) -> None:
 
 
 _foreign_p = KernelPrimitive("foreign_kernel")
+_foreign_p.trace_on_cpu = functools.partial(_trace, "cpu")
 mlir.register_lowering(_foreign_p, _lower)
 batching.primitive_batchers[_foreign_p] = trials.split_rule("A kernel", _batch)
 ad.primitive_jvps[_foreign_p] = ad.primitive_transposes[_foreign_p] = _refuse_derivative

@@ -9,9 +9,12 @@ import numpy as np
 
 from ranvier._kernels.languages.copies import with_copies
 from ranvier._kernels.languages.foreign import foreign_function, located
-from ranvier._runtime import native
+from ranvier._runtime import native, routines
 from ranvier._runtime.packages import require
 from ranvier._runtime.primitive import Avals
+
+_TARGET = "ranvier_native_kernel"
+routines.BY_TARGET[_TARGET] = lambda _, __, attributes: ("a Numba kernel", attributes["kernel"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +31,7 @@ class _NumbaKernel:
 
         key, unproven = register_kernel(self.dispatcher, self.name, ins, outs, aliases)
         results, aliases = with_copies(ins, outs, aliases, unproven)
-        target = native.ffi_target("ranvier_native_kernel", "cpu")
+        target = native.ffi_target(_TARGET, "cpu")
         call = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
         return call(*ins, kernel=np.array([key], np.int64))[: len(outs)]
 

@@ -12,6 +12,9 @@ from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
 import ranvier as _ranvier
+from ranvier._fuse.everywhere import fuse_scripts as _fuse_scripts
+
+_fuse_scripts(_os.environ.get("RANVIER_FUSE") != "0")
 
 # The release of brainevent whose interface Ranvier has. Packages compare it with their minimum.
 __version__ = "0.4.2"

@@ -1,0 +1,79 @@
+"""Which loops of an unchanged script are fused, and when.
+
+A script must not take over 1.2 times as long for it, even with nothing in the cache. So a loop is
+built at once only if its first call repays that, or if the script's start has left room. Any other
+runs as `lax.scan` until its calls add up to several builds. No clock and no cache is asked, so a
+script gives the same numbers in every run.
+"""
+
+import atexit
+import functools
+import sys
+from typing import Any
+
+from ranvier._fuse import costs
+from ranvier._fuse.program import Program
+from ranvier._fuse.sources import line_of
+
+# The share of its time that a script may lose.
+_LOSS = 0.2
+# The least seconds that a script takes to import JAX, and to import brainstate and trace a model.
+_START, _START_WITH_BRAINSTATE = 0.7, 3.0
+# A loop must be at least so much faster fused. One shorter than that is not built on credit.
+_LEAST_GAIN = 1.15
+_LEAST_SECONDS = 0.03
+
+_lost_seconds = 0.0
+_left: dict[str, str] = {}
+_waiting: dict[str, list[Program]] = {}
+
+
+@functools.cache
+def say_left(line: str, reason: str) -> None:
+    """Not a warning, which a script may have made an error."""
+    print(f"Ranvier left the loop at {line} unfused: {reason}", file=sys.stderr)
+
+
+def leave(line: str, reason: str) -> None:
+    """For a loop that loses little by it. All of those share one line, when the script ends."""
+    _left[line] = reason
+
+
+@atexit.register
+def _report() -> None:
+    for line, programs in _waiting.items():
+        if not any(program.is_built() for program in programs):
+            _left[line] = "too short to repay its build"
+    if _left:
+        loops = "; ".join(f"{line} ({reason})" for line, reason in _left.items())
+        print(f"Ranvier left these loops unfused: {loops}.", file=sys.stderr)
+
+
+def would_gain(loop: Any) -> bool:
+    own = costs.of(loop.program)
+    if own.unfused_step < _LEAST_GAIN * own.fused_step:
+        leave(line_of(loop.equation), "its products are as fast in lax.scan")
+        return False
+    return True
+
+
+def build_now(loop: Any) -> bool:
+    global _lost_seconds
+    own = costs.of(loop.program)
+    saved = own.unfused_build + loop.length * (own.unfused_step - own.fused_step)
+    loss = own.fused_build - saved
+    room = _LOSS * (_START_WITH_BRAINSTATE if "brainstate" in sys.modules else _START)
+    is_long = loop.length * own.unfused_step >= _LEAST_SECONDS
+    if loop.program.is_built() or loss <= 0:
+        return True
+    if is_long and _lost_seconds + loss <= room:
+        _lost_seconds += loss
+        return True
+    _waiting.setdefault(line_of(loop.equation), []).append(Program(loop.program.words, ()))
+    return False
+
+
+def repayment(loop: Any) -> tuple[int, int]:
+    """In nanoseconds: what one call takes unfused, and after how much of that the loop is built."""
+    own = costs.of(loop.program)
+    return int(1e9 * loop.length * own.unfused_step), int(1e9 * own.fused_build / _LOSS)

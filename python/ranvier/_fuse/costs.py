@@ -1,0 +1,37 @@
+"""What a loop would cost, fused and not, by its plan alone.
+
+The numbers are fitted to the models of benchmarks/scripts on two cores of a Zen 3. They are low for
+XLA and high for Ranvier, so that a loop in doubt is left alone.
+"""
+
+import dataclasses
+import functools
+
+from ranvier._fuse.program import Program
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """In seconds."""
+
+    unfused_step: float
+    fused_step: float
+    unfused_build: float  # XLA's, of the step.
+    fused_build: float
+    scratch_bytes: int
+
+
+@functools.lru_cache(maxsize=16)
+def of(program: Program) -> Costs:
+    plan = program.cpu_plan()
+    counts, groups = plan.counts, plan.counts["groups"]
+    operations, stages = counts["operations"] * groups, counts["stages"]
+    products = (0.3 * counts["sparse_terms"] + 0.1 * counts["other_work"]) * groups
+    statements = plan.source.count("\n")
+    return Costs(
+        unfused_step=1e-9 * (0.1 * operations + 300 * stages + products + 1),
+        fused_step=1e-9 * (0.03 * operations + 30 * stages * groups + products + 1),
+        unfused_build=0.05 + 0.001 * statements,
+        fused_build=0.3 + 0.002 * statements,
+        scratch_bytes=counts["scratch_bytes"],
+    )

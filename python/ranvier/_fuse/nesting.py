@@ -1,0 +1,103 @@
+"""The rules of the primitives that hold a jaxpr, or may be defined by one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from ranvier._fuse.graph import Graph, Value
+from ranvier._fuse.roles import by_role, roles_of
+from ranvier._fuse.sources import is_users
+from ranvier._product import lowering, plain
+from ranvier._product.spec import ENGINE_ARRAYS, Spec
+
+# Takes a jaxpr and its arguments, adds its equations to the graph, and gives its results.
+Inline = Callable[[Any, Sequence[Value]], list[Value]]
+
+# A loop of JAX's own with at most so many steps, such as a bisection, is written out. It then fits
+# in one pass, on a GPU too.
+_MOST_UNROLLED = 32
+
+
+def _is_plain_matmul(spec: Spec, arrays: dict[str, Value]) -> bool:
+    return spec.dtype == spec.sum_dtype and all(x.dtype == spec.dtype for x in arrays.values())
+
+
+def _product(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    spec: Spec = equation.params["spec"]
+    spec, arrays = spec.reshaped(dict(zip(spec.names, operands, strict=True)), graph.reshape)
+    operands = list(arrays.values())
+    if lowering.is_matrix_product(spec) and not _is_plain_matmul(spec, arrays):
+        types = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in arrays.items()}
+        return inline(jax.make_jaxpr(lambda named: plain.product(spec, named))(types), operands)
+    read = [arrays[name] for name in ("initial", *ENGINE_ARRAYS) if name in arrays]
+    signature = lowering.signature(spec, arrays).tolist()
+    return graph.call("product", signature, read, spec.result_shape, spec.in_shards)
+
+
+def _cond(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    for case in equation.params["branches"]:
+        graph.call("open_case")
+        graph.call("close", inline(case, operands[1:]))
+    return graph.call("add_branch", operands[0], len(equation.params["branches"]))
+
+
+def _while(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    params = equation.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+    def with_condition(state: list[Value]) -> list[Value]:
+        return inline(params["cond_jaxpr"], operands[:first] + state) + state
+
+    def body(state: list[Value]) -> list[Value]:
+        return inline(params["body_jaxpr"], operands[first:second] + state)
+
+    init = with_condition(operands[second:])
+    if not init[0].shape:
+        _, *state = graph.call("open_body", init, [])
+        graph.call("close", with_condition(body(state)))
+        return graph.call("add_while")[1:]
+
+    # Under vmap each trial has its own condition, and keeps its state once that fails.
+    def with_any(arrays: list[Value]) -> list[Value]:
+        return [graph.reduce("bit_or", arrays[0], range(len(arrays[0].shape))), *arrays]
+
+    _, goes_on, *state = graph.call("open_body", with_any(init), [])
+    axes = range(len(goes_on.shape))
+    kept = [
+        graph.choose(graph.broadcast_along(goes_on, old.shape, axes), [old, new])
+        for old, new in zip(state, body(state), strict=True)
+    ]
+    graph.call("close", with_any(with_condition(kept)))
+    return graph.call("add_while")[2:]
+
+
+def _scan(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    scan = equation.params["loop"].equation if "loop" in equation.params else equation
+    constants, init, xs = by_role(roles_of(scan), operands)
+    body, steps = scan.params["jaxpr"], scan.params["length"]
+    is_plain = not xs and len(scan.outvars) == len(init)
+    if is_plain and steps <= _MOST_UNROLLED and not is_users(body):
+        for _ in range(steps):
+            init = inline(body, constants + init)
+        return init
+    own = graph.call("open_body", init, xs)
+    graph.call("close", inline(body, constants + own))
+    return graph.call("add_scan", steps, scan.params["reverse"])
+
+
+def if_any(graph: Graph, wanted: Value, out: Any, compute: Callable[[], list[Value]]) -> list[Value]:
+    """Computes one array only if any of its elements is wanted, and else gives zeros."""
+    is_wanted = graph.reduce("bit_or", wanted, range(len(wanted.shape)))
+    for case in (lambda: [graph.zeros(out.dtype, out.shape)], compute):
+        graph.call("open_case")
+        graph.call("close", case())
+    return graph.call("add_branch", is_wanted, 2)
+
+
+NESTING = {
+    "ranvier_product": _product,
+    "cond": _cond,
+    "while": _while,
+    **dict.fromkeys(("scan", "ranvier_fused_scan"), _scan),
+}
