@@ -23,7 +23,7 @@ ROWS = {
     "B4": ["dense"],
     "B5": ["plasticity"],
     "B6": ["gradient"],
-    "C": ["build", "numba_call"],
+    "C": ["build", "numba_call", "populations"],
     "D": ["fused", "brian", "microcircuit"],
     "E": ["recurrent"],
     "F": ["layout"],
@@ -31,6 +31,7 @@ ROWS = {
     "S": ["sharded"],
     "T": ["training"],
     "TW": ["training_sweep"],
+    "U": ["scripts"],
     "W": ["sweep"],
 }
 OPTIONAL = ("numba", "pyarrow")

@@ -5,6 +5,9 @@
 // whether they run in reverse, and whether Ctrl-C may stop them. The call's results are the
 // program's, then its scratch memory. A call thus holds all that decides its code, and an exported
 // one is built when first run.
+//
+// XLA is slow to compile a call with thousands of operands. So the arguments that the attribute
+// "packed" lists, which are numbers, lie in the last operand, with eight bytes for each.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -12,6 +15,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "capi/status.h"
 #include "fuse/cpu/emit.h"
@@ -105,11 +109,7 @@ struct Run {
     steps = settings[0];
     reverse = settings[1] != 0;
     may_stop = settings[2] != 0;
-    for (const fuse::Node& value : program.nodes) {
-      if (!value.is_argument()) break;
-      const int64_t k = std::ssize(arguments);
-      arguments.push_back(take(call.arg(k), value, value.op == fuse::Op::kSliced, "argument", k));
-    }
+    take_arguments(call, program);
     for (int64_t k = 0; k < std::ssize(program.results); ++k) {
       const bool is_stacked = k >= std::ssize(carries);
       results.push_back(
@@ -119,7 +119,8 @@ struct Run {
       const int own = carries[k];
       for (int other = 0; other < std::ssize(arguments) && program.nodes[own].size > 0; ++other) {
         if (other == own || arguments[other] != results[k]) continue;
-        if (element_count(call.arg(other)) == 0) continue;
+        const fuse::Node& value = program.nodes[other];
+        if (value.size == 0 || (value.op == fuse::Op::kSliced && steps == 0)) continue;
         refuse(concat("result ", k, " has the memory of argument ", other));
       }
     }
@@ -134,6 +135,24 @@ struct Run {
   [[noreturn]] static void refuse(const std::string& cause) {
     throw InvalidArgument(concat("fused_scan: the call does not match its program: ", cause,
                                  ". Trace and lower the function again."));
+  }
+
+  void take_arguments(const Call& call, const fuse::Program& program) {
+    Words packed = call.int64_array("packed");
+    const XLA_FFI_Buffer& numbers = call.arg(call.arg_count() - 1);
+    if (element_count(numbers) != 8 * std::ssize(packed)) refuse("its numbers are malformed");
+    auto* number = static_cast<std::byte*>(numbers.data);
+    int64_t next = 0;
+    for (int64_t k = 0; k < std::ssize(program.nodes) && program.nodes[k].is_argument(); ++k) {
+      const fuse::Node& value = program.nodes[k];
+      if (packed.empty() || packed[0] != k || value.op != fuse::Op::kConstant || value.size != 1) {
+        const bool is_sliced = value.op == fuse::Op::kSliced;
+        arguments.push_back(take(call.arg(next++), value, is_sliced, "argument", k));
+        continue;
+      }
+      arguments.push_back(std::exchange(number, number + 8));
+      packed = packed.subspan(1);
+    }
   }
 
   void* take(const XLA_FFI_Buffer& buffer, const fuse::Node& value, bool is_stacked,

@@ -8,7 +8,7 @@ from ranvier._fuse import loop
 def program_of(function, *args):
     """Of the one `lax.scan` in a function."""
     (scan,) = loop.scans_of(loop.trace(function, *args)[0].jaxpr)
-    return loop.Loop.of(scan, False).program
+    return loop.Loop.of(scan, loop.Mode(False)).program
 
 
 def costs(step, init, xs=None):

@@ -29,24 +29,31 @@ void for_each_run(int64_t begin, int64_t end, const Visit& visit) {
   }
 }
 
+/// The rest is a run of its own, or its scalars would hold registers during the strips.
+template <class Strip, class Model, class Each>
+void in_strips(int64_t first, int64_t count, const Model& model, const Each& each) {
+  const int64_t whole = count - count % Strip::kLanes;
+  const auto strips = [&](const auto& visit) {
+    for (int64_t j = 0; j < whole; j += Strip::kLanes) visit(Strip(j));
+  };
+  const auto rest = [&](const auto& visit) { visit(PlainStrip<false>{count - whole}); };
+  model(first, strips, each);
+  if (whole < count) model(first + whole, rest, each);
+}
+
 /// For elements of which none touches what another writes.
-template <int64_t kRun, bool kWidens, class Model, class Each>
+template <int64_t kRun, Strips kStrips, class Model, class Each>
 void for_each_strip(int64_t begin, int64_t end, const Model& model, const Each& each) {
   for_each_run<kRun>(begin, end, [&](int64_t first, int64_t count) {
+    if constexpr (kStrips == Strips::kDeep) {
+      in_strips<DeepStrip>(first, count, model, each);
 #ifdef __AVX2__
-    if constexpr (kWidens) {
-      // The rest is a run of its own, or its scalars would hold registers during the strips.
-      const int64_t whole = count - count % WideStrip::kLanes;
-      const auto wide = [&](const auto& visit) {
-        for (int64_t j = 0; j < whole; j += WideStrip::kLanes) visit(WideStrip(j));
-      };
-      const auto rest = [&](const auto& visit) { visit(PlainStrip<false>{count - whole}); };
-      model(first, wide, each);
-      if (whole < count) model(first + whole, rest, each);
-      return;
-    }
+    } else if constexpr (kStrips == Strips::kWide) {
+      in_strips<WideStrip>(first, count, model, each);
 #endif
-    model(first, [&](const auto& visit) { visit(PlainStrip<true>{count}); }, each);
+    } else {
+      model(first, [&](const auto& visit) { visit(PlainStrip<true>{count}); }, each);
+    }
   });
 }
 
@@ -54,9 +61,9 @@ inline constexpr auto kEach = [](const auto& strip, int64_t /*first*/, const aut
   strip.each(element);
 };
 
-template <int64_t kRun, bool kWidens, class Model>
+template <int64_t kRun, Strips kStrips, class Model>
 void pass(int64_t begin, int64_t end, const Model& model) {
-  for_each_strip<kRun, kWidens>(begin, end, model, kEach);
+  for_each_strip<kRun, kStrips>(begin, end, model, kEach);
 }
 
 template <int64_t kRun, class Model>
@@ -75,8 +82,8 @@ constexpr int64_t lanes_for(int64_t length) {
 
 /// Folds the middle axis of (outer, length, kInner) elements, for the results `begin` to `end`.
 /// With `kHasPartials` the lanes hold parts of one result, and otherwise one result each.
-template <int64_t kRun, bool kWidens, int64_t kLanes, int64_t kInner, bool kHasPartials, class Sum,
-          class T, class Combine, class Model>
+template <int64_t kRun, Strips kStrips, int64_t kLanes, int64_t kInner, bool kHasPartials,
+          class Sum, class T, class Combine, class Model>
 void reduce(int64_t begin, int64_t end, int64_t length, T* results, Sum identity,
             const Combine& combine, const Model& model) {
   Sum lanes[kLanes];
@@ -85,7 +92,7 @@ void reduce(int64_t begin, int64_t end, int64_t length, T* results, Sum identity
       Sum* sums = lanes + (first - start);
       strip.each([&](int64_t j) { sums[j] = combine(sums[j], static_cast<Sum>(element(j))); });
     };
-    for_each_strip<kRun, kWidens>(start, start + size, model, each);
+    for_each_strip<kRun, kStrips>(start, start + size, model, each);
   };
   for (int64_t at = begin; at < end;) {
     for (Sum& lane : lanes) lane = identity;

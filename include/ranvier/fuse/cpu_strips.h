@@ -43,6 +43,42 @@ struct PlainStrip {
   }
 };
 
+enum class Strips : uint8_t { kPlain, kWide, kDeep };
+
+/// For a long chain of operations, each waiting for the last. The processor cannot look far enough
+/// ahead to overlap two vectors of it. So this strip is four vectors long, and stores a byte for
+/// each element, which makes the compiler interleave them. BrainPy's COBA takes 13 us instead of 20
+/// on Zen 3.
+class DeepStrip {
+ public:
+#ifdef __AVX512F__
+  static constexpr int kLanes = 64;
+#else
+  static constexpr int kLanes = 32;
+#endif
+
+  explicit DeepStrip(int64_t begin) : begin_(begin) {}
+
+  int64_t begin() const { return begin_; }
+  const uint8_t* read(const uint8_t* bytes) const { return bytes; }
+  uint8_t* write(uint8_t* bytes, bool /*is_wanted*/) const { return bytes; }
+
+  template <class Element>
+  void each(const Element& element) const {
+    uint8_t marks[kLanes];
+    RANVIER_INDEPENDENT
+#pragma GCC unroll 1
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      element(begin_ + lane);
+      marks[lane] = static_cast<uint8_t>(lane);
+    }
+    asm volatile("" : : "m"(marks));
+  }
+
+ private:
+  int64_t begin_;
+};
+
 #ifdef __AVX2__
 /// The conversions are in assembly, since GCC makes several instructions of each and the header of
 /// the intrinsics would double the time of a build. Memory operands would keep the lanes on the

@@ -13,14 +13,12 @@ from typing import Any
 
 from ranvier._fuse import costs
 from ranvier._fuse.program import Program
-from ranvier._fuse.sources import line_of
 
 # The share of its time that a script may lose.
 _LOSS = 0.2
 # The least seconds that a script takes to import JAX, and to import brainstate and trace a model.
 _START, _START_WITH_BRAINSTATE = 0.7, 3.0
-# A loop must be at least so much faster fused. One shorter than that is not built on credit.
-_LEAST_GAIN = 1.15
+# A shorter loop leaves that room to others.
 _LEAST_SECONDS = 0.03
 
 _lost_seconds = 0.0
@@ -49,27 +47,20 @@ def _report() -> None:
         print(f"Ranvier left these loops unfused: {loops}.", file=sys.stderr)
 
 
-def would_gain(loop: Any) -> bool:
-    own = costs.of(loop.program)
-    if own.unfused_step < _LEAST_GAIN * own.fused_step:
-        leave(line_of(loop.equation), "its products are as fast in lax.scan")
-        return False
-    return True
-
-
 def build_now(loop: Any) -> bool:
     global _lost_seconds
     own = costs.of(loop.program)
-    saved = own.unfused_build + loop.length * (own.unfused_step - own.fused_step)
-    loss = own.fused_build - saved
-    room = _LOSS * (_START_WITH_BRAINSTATE if "brainstate" in sys.modules else _START)
-    is_long = loop.length * own.unfused_step >= _LEAST_SECONDS
+    run = loop.length * own.unfused_step
+    loss = own.fused_build + loop.length * own.fused_step - (own.unfused_build + run)
     if loop.program.is_built() or loss <= 0:
         return True
-    if is_long and _lost_seconds + loss <= room:
+    # Tracing a step takes about as long as XLA's build of it.
+    loss -= _LOSS * (2 * own.unfused_build + run)
+    room = _LOSS * (_START_WITH_BRAINSTATE if "brainstate" in sys.modules else _START)
+    if run >= _LEAST_SECONDS and _lost_seconds + loss <= room:
         _lost_seconds += loss
         return True
-    _waiting.setdefault(line_of(loop.equation), []).append(Program(loop.program.words, ()))
+    _waiting.setdefault(loop.mode.unasked_at, []).append(Program(loop.program.words, ()))
     return False
 
 

@@ -1,7 +1,7 @@
 """What a loop would cost, fused and not, by its plan alone.
 
-The numbers are fitted to the models of benchmarks/scripts on two cores of a Zen 3. They are low for
-XLA and high for Ranvier, so that a loop in doubt is left alone.
+The numbers are fitted to the models of benchmarks/scripts on two cores of a Zen 3. They are mostly
+low for XLA, so that a loop in doubt is left alone.
 """
 
 import dataclasses
@@ -29,9 +29,9 @@ def of(program: Program) -> Costs:
     products = (0.3 * counts["sparse_terms"] + 0.1 * counts["other_work"]) * groups
     statements = plan.source.count("\n")
     return Costs(
-        unfused_step=1e-9 * (0.1 * operations + 300 * stages + products + 1),
+        unfused_step=1e-9 * (0.07 * operations + 1000 * stages + 1.2 * products + 1),
         fused_step=1e-9 * (0.03 * operations + 30 * stages * groups + products + 1),
-        unfused_build=0.05 + 0.001 * statements,
-        fused_build=0.3 + 0.002 * statements,
+        unfused_build=0.0005 * statements,
+        fused_build=0.15 + 0.001 * statements,
         scratch_bytes=counts["scratch_bytes"],
     )

@@ -19,7 +19,7 @@ _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
 
 # The loops of these are steps of a model, whatever is in them.
-_SIMULATORS = ("brainstate", "brainpy")
+_SIMULATORS = ("brainstate.transform.", "brainpy.")
 # With fewer steps or smaller arrays there is nothing to gain: XLA makes one kernel of a small loop.
 _LEAST_STEPS, _LEAST_ELEMENTS = 8, 32
 
@@ -48,29 +48,32 @@ def _survey(body: Any) -> tuple[bool, bool, int]:
     )
 
 
-def _is_of_a_model(caller: FrameType | None, body: Any, steps: int) -> bool:
-    if caller is None:
-        return False
-    has_product, has_gradient, largest = _survey(body)
-    package = caller.f_globals.get("__name__", "").partition(".")[0]
-    # A loop over batches gains nothing beyond what the loops in it do.
-    if has_gradient or not (has_product or package in _SIMULATORS):
-        return False
-    if steps < _LEAST_STEPS or largest < _LEAST_ELEMENTS:
-        automatic.leave(sources.present_line(), "too small to gain")
-        return False
-    return True
-
-
 @functools.lru_cache(maxsize=64)
-def _automatic(bind: Callable[..., Any], params: tuple[Any, ...], avals: tuple[Any, ...]) -> Any:
-    """The jaxpr with which to replace a `scan`, or None. Nothing that fails here fails a script."""
+def _trace_fused(bind: Callable[..., Any], params: Any, avals: Any, line: str) -> Any:
+    """Nothing that fails here may fail a script."""
+    scan, mode = functools.partial(bind, **dict(params)), loop.Mode(True, unasked_at=line)
     try:
-        scan = functools.partial(bind, **dict(params))
-        return loop.trace(lambda *args: loop.call_fused(scan, args, loop.Mode.AUTOMATIC), *avals)[0]
+        return loop.trace(lambda *args: loop.call_fused(scan, args, mode), *avals)[0]
     except Exception as error:
-        automatic.say_left(sources.present_line(), repr(error).partition("\\n")[0])
+        automatic.say_left(line, repr(error).partition("\\n")[0])
         return None
+
+
+def _replacement(bind: Callable[..., Any], args: Any, params: dict[str, Any]) -> Any:
+    """The jaxpr to evaluate in the place of a script's `scan`, or None."""
+    caller = _caller_of_scan(sys._getframe(2))
+    if caller is None or not sources.is_users(params["jaxpr"]):
+        return None
+    has_product, has_gradient, largest = _survey(params["jaxpr"])
+    is_of_a_simulator = caller.f_globals.get("__name__", "").startswith(_SIMULATORS)
+    # A loop over batches gains nothing beyond what the loops in it do.
+    if has_gradient or not (has_product or is_of_a_simulator):
+        return None
+    line = sources.users_line(caller)
+    if params["length"] < _LEAST_STEPS or largest < _LEAST_ELEMENTS:
+        automatic.leave(line, "too small to gain")
+        return None
+    return _trace_fused(bind, tuple(params.items()), tuple(map(jax.typeof, args)), line)
 
 
 @functools.cache
@@ -79,13 +82,10 @@ def _watch_scans() -> None:
     bind = scan_p.bind
 
     def bind_or_fuse(*args: Any, **params: Any) -> Any:
-        body = params["jaxpr"]
-        if loop.fuses_scans.value and sources.is_users(body):
-            return loop.call_fused(functools.partial(bind, **params), args, loop.Mode.FALLBACK)
-        if _fuses_scripts and _is_of_a_model(_caller_of_scan(sys._getframe(1)), body, params["length"]):
-            fused = _automatic(bind, tuple(params.items()), tuple(map(jax.typeof, args)))
-            if fused is not None:
-                return jax.core.eval_jaxpr(fused.jaxpr, fused.consts, *args)
+        if loop.fuses_scans.value and sources.is_users(params["jaxpr"]):
+            return loop.call_fused(functools.partial(bind, **params), args, loop.Mode(True))
+        if _fuses_scripts and (fused := _replacement(bind, args, params)) is not None:
+            return jax.core.eval_jaxpr(fused.jaxpr, fused.consts, *args)
         return bind(*args, **params)
 
     scan_p.bind = bind_or_fuse  # type: ignore[method-assign]

@@ -4,7 +4,6 @@ Each rule applies JAX's own to the `scan`, and fuses the result again.
 """
 
 import dataclasses
-import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +16,6 @@ from ranvier._fuse import automatic, callbacks, checks, costs, keys
 from ranvier._fuse.program import Program
 from ranvier._fuse.replay import replay
 from ranvier._fuse.roles import Role, by_role, roles_of
-from ranvier._fuse.sources import line_of
 from ranvier._fuse.translate import ShardedBatchError, translate
 from ranvier._runtime import backends, placement, trials
 from ranvier._runtime.errors import (
@@ -35,12 +33,13 @@ CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError
 fuses_scans = jax.make_user_context(False)
 
 
-class Mode(enum.IntEnum):
-    """How much the user wants the loop fused."""
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How much the user wants a loop fused."""
 
-    STRICT = 0  # If it cannot be, that is an error.
-    FALLBACK = 1  # If it cannot be, `lax.scan` runs, with a warning.
-    AUTOMATIC = 2  # Only if that pays; see automatic.py.
+    may_fall_back: bool
+    # Where a script has the loop, if nobody asked to fuse it. It then is only if that pays.
+    unasked_at: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Loop:
 
     @property
     def mode_of_derivatives(self) -> Mode:
-        return max(self.mode, Mode.FALLBACK)
+        return dataclasses.replace(self.mode, may_fall_back=True)
 
     @functools.cached_property
     def program(self) -> Program:
@@ -82,12 +81,12 @@ class Loop:
 
     def decline(self, error: Exception, args: Sequence[Any]) -> Any:
         """Falls back if that is allowed, and raises `error` if not."""
-        if self.mode == Mode.STRICT and not isinstance(error, ShardedBatchError):
+        if not (self.mode.may_fall_back or isinstance(error, ShardedBatchError)):
             remedy = "Pass fallback=True to run lax.scan where the loop cannot be fused."
             error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
             raise error
-        if self.mode == Mode.AUTOMATIC:
-            automatic.say_left(line_of(self.equation), str(error.args[0]).partition("\n")[0])
+        if self.mode.unasked_at:
+            automatic.say_left(self.mode.unasked_at, str(error.args[0]).partition("\n")[0])
         else:
             backends._say_once(f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}")
         return self.as_scan(*args)
@@ -167,8 +166,6 @@ def bind(loop: Loop, args: Sequence[Any]) -> Any:
         must_wait = checks.must_wait(quiet)
     except UnsupportedOperationError as error:
         return loop.decline(error, args)
-    if loop.mode == Mode.AUTOMATIC and not loop.is_derivative and not automatic.would_gain(quiet):
-        return loop.as_scan(*args)
     if quiet is not loop:
         fused = functools.partial(call_fused, mode=loop.mode, is_derivative=loop.is_derivative)
         with fuses_scans(False):

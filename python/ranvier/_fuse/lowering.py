@@ -12,13 +12,15 @@ import numpy as np
 from jax.interpreters import mlir
 
 from ranvier._fuse import automatic, costs, shares
-from ranvier._fuse.loop import CANNOT_FUSE, Loop, Mode, loop_p
+from ranvier._fuse.loop import CANNOT_FUSE, Loop, loop_p
 from ranvier._fuse.program import Program
 from ranvier._fuse.roles import Role, by_role
-from ranvier._fuse.sources import line_of
 from ranvier._runtime import native, placement
 from ranvier._runtime.jax_private import lower_with_devices
 from ranvier._runtime.memory import device_memory
+
+# Only the largest carries are aliased: XLA took 39 s to compile a call with 1,200 aliases.
+_MOST_ALIASES = 32
 
 # It runs no Python code, in which the KeyboardInterrupt itself would be raised and lost.
 _HANDLER_OF_SIGINT = ctypes.CFUNCTYPE(ctypes.py_object)(
@@ -34,8 +36,10 @@ def _aliases(args: Sequence[Any], carries: Sequence[int]) -> dict[int, int]:
     carry that could equal an operand which is only read keeps memory of its own.
     """
     kinds = [(x.size, x.dtype) for x in map(jax.typeof, args)]
-    only_read = {kind for k, kind in enumerate(kinds) if k not in carries}
-    return {k: result for result, k in enumerate(carries) if kinds[k] not in only_read}
+    carried = set(carries)
+    only_read = {kind for k, kind in enumerate(kinds) if k not in carried}
+    free = [(k, result) for result, k in enumerate(carries) if kinds[k] not in only_read]
+    return dict(sorted(free, key=lambda pair: -kinds[pair[0]][0])[:_MOST_ALIASES])
 
 
 def check_room(needed: int) -> None:
@@ -64,9 +68,14 @@ def _call(
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
     types.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
     settings = np.array([loop.length, loop.reverse, may_stop], np.int64)
+    packed = {k: x for k, x in enumerate(args) if isinstance(x, np.ndarray) and x.size == 1}
+    numbers = np.frombuffer(b"".join(x.tobytes().ljust(8, b"\0") for x in packed.values()), np.uint8)
+    places = {k: place for place, k in enumerate(k for k in range(len(args)) if k not in packed)}
+    operands = [*(args[k] for k in places), numbers]
+    attributes = {"program": program.words, "loop": settings, "packed": np.array([*packed], np.int64)}
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
-        call = jax.ffi.ffi_call(target, types, input_output_aliases=_aliases(args, carries))
-        return call(*args, program=program.words, loop=settings)[:-1]
+        aliases = _aliases(operands, [places[k] for k in carries])
+        return jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, **attributes)[:-1]
 
 
 def _alone(platform: str | None, *args: Any, loop: Loop, may_stop: bool) -> Any:
@@ -77,7 +86,7 @@ def _alone(platform: str | None, *args: Any, loop: Loop, may_stop: bool) -> Any:
         operands = (*args, *program.constants)
         return list(_call(prepared, loop, program, operands, carries, loop.results, may_stop))
 
-    if loop.mode == Mode.AUTOMATIC and not automatic.build_now(loop):
+    if loop.mode.unasked_at and not automatic.build_now(loop):
         if platform != "cpu":
             return loop.as_scan(*args)
         target = native.ffi_target("ranvier_cpu_build_when_repaid", "cpu")
@@ -117,8 +126,8 @@ def _lower(platform: str | None, ctx: Any, *operands: Any, loop: Loop) -> Any:
     context = ctx.module_context
     # A device that stopped by itself would leave the others waiting.
     is_alone = getattr(context.axis_context, "num_devices", None) == 1
-    if loop.mode == Mode.AUTOMATIC and (not is_alone or context.lowering_parameters.for_export):
-        automatic.leave(line_of(loop.equation), "it is exported, or runs on several devices")
+    if loop.mode.unasked_at and (not is_alone or context.lowering_parameters.for_export):
+        automatic.leave(loop.mode.unasked_at, "it is exported, or runs on several devices")
         return mlir.lower_fun(loop.as_scan)(ctx, *operands)
     _stop_on_interrupt(_HANDLER_OF_SIGINT, _signal.default_int_handler)
     rule = placement.lowering(*(functools.partial(f, platform) for f in (_alone, _spread)))

@@ -52,5 +52,5 @@ def explain(step: Step, init: Any, xs: Any = None, length: int | None = None) ->
     if length is None and not jax.tree.leaves(xs):
         length = 2
     closed, _ = loop.trace(functools.partial(jax.lax.scan, step, length=length), init, xs)
-    own = loop.Loop.of(loop.scans_of(closed.jaxpr)[0], loop.Mode.STRICT)
+    own = loop.Loop.of(loop.scans_of(closed.jaxpr)[0], loop.Mode(may_fall_back=False))
     return loop.without_callbacks(own).program.describe()

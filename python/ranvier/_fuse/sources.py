@@ -4,11 +4,12 @@ import linecache
 import os
 import re
 import sysconfig
+import traceback
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import jax
-from jax.extend import source_info_util
 
 from ranvier._runtime.jax_private import frames_of
 
@@ -38,16 +39,12 @@ def _users_frame(sources: Sequence[Any]) -> Any:
     return next((x for x in frames if not x.file_name.startswith(_INSTALLED)), [*frames, None][0])
 
 
-def _line(frame: Any) -> str:
-    return f"{frame.file_name}:{frame.start_line}" if frame else "an unknown line"
-
-
-def line_of(equation: Any) -> str:
-    return _line(_users_frame([equation.source_info]))
-
-
-def present_line() -> str:
-    return _line(_users_frame([source_info_util.current()]))
+def users_line(frame: FrameType) -> str:
+    """Of the innermost of that frame and its callers that is the user's, or else of that frame."""
+    stack = list(traceback.walk_stack(frame))
+    own = (x for x in stack if not x[0].f_code.co_filename.startswith((RANVIER, *_INSTALLED)))
+    found, line = next(own, stack[0])
+    return f"{found.f_code.co_filename}:{line}"
 
 
 def blame(equations: Sequence[Any], cause: str = "") -> str:
@@ -59,4 +56,4 @@ def blame(equations: Sequence[Any], cause: str = "") -> str:
     if (frame := _users_frame([x.source_info for x in outer])) is None:
         return what
     call = f"`{callee}`, which needs " if (callee := _callee(frame)) else ""
-    return f"{call}{what}, at {_line(frame)}"
+    return f"{call}{what}, at {frame.file_name}:{frame.start_line}"

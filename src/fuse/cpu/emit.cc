@@ -34,11 +34,33 @@ struct Model {
   /// Whether elements have 4 bytes or more, and whether any have fewer even in a wide strip.
   bool has_wide = false;
   bool has_narrow = false;
-
-  bool widens() const {
-    return has_wide && !has_narrow && !per_strip.empty() && run >= kWidenedRun;
-  }
 };
+
+/// About how many cycles pass until the result of a function is there.
+int64_t latency_of(const Value& value) {
+  const std::string_view name = value.function_name();
+  if (value.op != Op::kMap) return 0;
+  if (toolchain::is_one_of(name, "div sqrt rsqrt")) return 12;
+  const bool is_series = name.starts_with("exp") || name.starts_with("log") ||
+                         name.starts_with("threefry") ||
+                         toolchain::is_one_of(name, "tanh sin cos pow erf_inv lgamma");
+  return is_series ? 60 : is_floating(value.dtype) ? 3 : 1;
+}
+
+const char* choose_strips(const Plan& plan, const Stage& stage, const Model& model) {
+  std::map<int, int64_t> ready;
+  int64_t longest = 0;
+  for (const int id : stage.values) {
+    int64_t start = 0;
+    for (const int operand : plan.values[id].operands) start = std::max(start, ready[operand]);
+    longest = std::max(longest, ready[id] = start + latency_of(plan.values[id]));
+  }
+  if (stage.kind == Stage::Kind::kPass && longest >= kDeepCycles && model.run >= kDeepRun) {
+    return "Strips::kDeep";
+  }
+  const bool widens = model.has_wide && !model.has_narrow && !model.per_strip.empty();
+  return widens && model.run >= kWidenedRun ? "Strips::kWide" : "Strips::kPlain";
+}
 
 class Writer final : Statements {
  public:
@@ -193,10 +215,11 @@ class Writer final : Statements {
 };
 
 /// The body of a stage's function.
-std::string body_of(const Model& model, const Stage& stage, const Value& last) {
+std::string body_of(const Plan& plan, const Stage& stage, const Model& model) {
+  const Value& last = plan.values[stage.purpose()];
   const bool is_one_run = model.run == stage.size && stage.size >= kSharedCodeElements;
   const std::string run = to_string(is_one_run ? kMostElements : model.run);
-  const std::string strips = run + (model.widens() ? ", true" : ", false");
+  const std::string strips = cat({run, ", ", choose_strips(plan, stage, model)});
   std::string loop = cat({"in_order<", run, ">(begin, end"});
   if (stage.kind == Stage::Kind::kReduction) {
     const bool has_partials = last.inner == 1 && !last.folds_in_order();
@@ -220,11 +243,11 @@ std::string signature(size_t function) {
 
 void add_stages(const Plan& plan, std::map<std::string, size_t>& bodies, CpuSource& source) {
   for (const Stage& stage : plan.stages) {
-    const Value& purpose = plan.values[stage.purpose()];
-    for (const Plan& region : purpose.plans) add_stages(region, bodies, source);
+    for (const Plan& region : plan.values[stage.purpose()].plans)
+      add_stages(region, bodies, source);
     if (!stage.is_generated()) continue;
     Model model = Writer(plan, stage).model();
-    const auto [entry, is_new] = bodies.try_emplace(body_of(model, stage, purpose), bodies.size());
+    const auto [entry, is_new] = bodies.try_emplace(body_of(plan, stage, model), bodies.size());
     source.uses.push_back({entry->second, std::move(model.numbers)});
     if (!is_new) continue;
     source.functions.push_back(

@@ -38,6 +38,10 @@ inline constexpr int kPatientSpins = 8192;
 
 /// A pass takes wide strips only if its runs have at least this many elements.
 inline constexpr int64_t kWidenedRun = 16;
+/// It takes deep strips if its longest chain of operations has this many cycles, and its runs have
+/// that many elements.
+inline constexpr int64_t kDeepCycles = 120;
+inline constexpr int64_t kDeepRun = 1024;
 
 /// A group of trials prefetches the next step's slices if they fit in its cache, and those of all
 /// steps and groups do not. Row T1 then takes 48 ms instead of 65 on Zen 3; row T2 would lose 5%.

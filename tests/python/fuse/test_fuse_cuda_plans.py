@@ -161,10 +161,11 @@ def test_the_handler_checks_its_buffers(change, words):
     sound = {"given": jnp.ones((3, 5)), "result": (3, 5), "scratch": scratch, "steps": 3}
 
     def call(given, result, scratch, steps, edit=np.asarray):
-        attributes = {"program": edit(program.words), "loop": np.array([steps, 0])}
+        attributes = {"program": edit(program.words), "loop": np.array([steps, 0, 0])}
+        attributes["packed"] = np.zeros(0, np.int64)
         results = Shape(result, np.float32), Shape((scratch,), np.uint8)
         with jax.enable_x64():
-            return jax.ffi.ffi_call(target, results)(given, **attributes)[0]
+            return jax.ffi.ffi_call(target, results)(given, np.zeros(0, np.uint8), **attributes)[0]
 
     with pytest.raises(Exception, match=words):
         jax.block_until_ready(call(**sound | change))
