@@ -31,7 +31,7 @@ ROWS = {
     "S": ["sharded"],
     "T": ["training"],
     "TW": ["training_sweep"],
-    "U": ["scripts"],
+    "U": ["scripts", "models"],
     "W": ["sweep"],
 }
 OPTIONAL = ("numba", "pyarrow")

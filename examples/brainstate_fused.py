@@ -1,9 +1,10 @@
 """A BrainPy and brainstate network, unchanged, stepped by `fused_scan`.
 
     pip install brainpy
-    ranvier run examples/brainstate_fused.py
+    ranvier run --no-fuse examples/brainstate_fused.py
 
-`ranvier run` makes the two libraries use Ranvier's matrices, which a fused loop needs.
+`ranvier run` makes the two libraries use Ranvier's matrices, which a fused loop needs. Without
+`--no-fuse` it fuses their own loop too.
 """
 
 import sys

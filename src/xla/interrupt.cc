@@ -1,8 +1,9 @@
 // Python acts on a signal only between its own instructions. So a handler here notes SIGINT, and
 // passes it on. A loop stops only if Python will raise KeyboardInterrupt: a program with a handler
-// of its own, which perhaps saves the results, keeps them.
+// of its own, which perhaps saves the results, keeps them. So does one whose loop is about to end.
 #include "xla/interrupt.h"
 
+#include <chrono>
 #include <csignal>
 #include <mutex>
 
@@ -11,7 +12,13 @@
 namespace ranvier::xla {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+/// A program that runs in short calls, and saves its state on Ctrl-C, must find that state whole.
+constexpr std::chrono::milliseconds kGrace{500};
+
 std::atomic<bool> is_interrupted;
+std::atomic<Clock::time_point> interrupted_at;
 std::atomic<void (*)(int)> next_handler;
 
 /// Python's handler of the moment, and the one that raises KeyboardInterrupt.
@@ -22,6 +29,7 @@ void note(int signal) {
   // The next handler may be one that passes the signal on to this one.
   static std::atomic_flag is_inside;
   if (is_inside.test_and_set()) return;
+  if (!is_interrupted) interrupted_at = Clock::now();
   is_interrupted = true;
   next_handler.load()(signal);
   is_inside.clear();
@@ -42,6 +50,7 @@ void watch() {
 }
 
 bool is_granted() {
+  if (Clock::now() < interrupted_at.load() + kGrace) return false;
   if (python_handler.load()() == raising_handler) return true;
   is_interrupted = false;
   return false;

@@ -31,7 +31,8 @@ def programs_of(build, count, operations):
         # Arrays of one size share passes, which are what takes time to compile.
         shapes = random_shapes(build, is_large=k < 2 and not batch)
         seed = build * count + k
-        step, constants, init, xs = random_loop(seed, batch, steps, shapes, operations)
+        beyond = "cpu" if build % 2 else None
+        step, constants, init, xs = random_loop(seed, batch, steps, shapes, operations, beyond)
         step = functools.partial(step, constants)
         programs.append((jax.vmap(step, (0, None)) if batch else step, init, xs))
     return programs

@@ -16,7 +16,7 @@ namespace ranvier::fuse {
 struct Stop {
   /// A signal handler may set it.
   const std::atomic<bool>* is_asked = nullptr;
-  /// Called only then. If it denies the request, it clears the flag.
+  /// Called after each step while the flag is set.
   bool (*is_granted)() = nullptr;
 };
 

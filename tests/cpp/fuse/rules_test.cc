@@ -75,6 +75,29 @@ TEST_F(Rules, keep_scalar) {
   }
 }
 
+TEST_F(Rules, read_part) {
+  const Array pairs = reshape(stack({argument({3}), argument({3})}, 1), {6});
+  const Program program = rewritten({slice(pairs, 4, 5), slice(pairs, 3, 4), slice(pairs, 2, 4)});
+  EXPECT_EQ(result(program, 0).operands, std::vector{0});
+  EXPECT_EQ(result(program, 0).places.offset, 2);
+  EXPECT_EQ(result(program, 1).operands, std::vector{1});
+  EXPECT_EQ(result(program, 1).places.offset, 1);
+  EXPECT_EQ(program.nodes[result(program, 2).operands[0]].op, Op::kUpdate);
+}
+
+TEST_F(Rules, fold_negation) {
+  const Array x = argument({3});
+  const Array y = argument({3});
+  const Program program = rewritten({-x + y, x - -y, -x / argument({}), -x - y, -x * y});
+  EXPECT_EQ(result(program, 0).function_name(), "sub");
+  EXPECT_EQ(result(program, 0).operands, (std::vector{1, 0}));
+  EXPECT_EQ(result(program, 1).function_name(), "add");
+  EXPECT_EQ(result(program, 1).operands, (std::vector{0, 1}));
+  EXPECT_EQ(result(program, 2).operands[0], 0);
+  EXPECT_NE(result(program, 3).operands[0], 0);
+  EXPECT_NE(result(program, 4).operands[0], 0);
+}
+
 TEST_F(Rules, drop_zeros) {
   const Array x = argument({3});
   const Program program = rewritten(

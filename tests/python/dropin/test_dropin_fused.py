@@ -9,7 +9,8 @@ pytestmark = [pytest.mark.slow, needs("brainstate", "brainpy", "braintools")]
 
 
 def test_the_fused_network_matches_its_own_loop():
-    output = succeed("-m", "ranvier", "run", HERE.parents[2] / "examples/brainstate_fused.py")
+    example = HERE.parents[2] / "examples/brainstate_fused.py"
+    output = succeed("-m", "ranvier", "run", "--no-fuse", example)
     own, fused = map(float, re.findall(r"([\d.]+) Hz", output))
     assert 15 < own < 35 and fused == pytest.approx(own, rel=0.1)
     steps, spikes = map(int, re.findall(r"identical for (\d+) steps, which hold (\d+)", output)[0])

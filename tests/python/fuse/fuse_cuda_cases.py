@@ -42,8 +42,8 @@ def integers(seed, bound, *shape):
     return jnp.asarray(np.random.default_rng(seed).integers(bound, size=shape), np.int32)
 
 
-def random_step(seed, batch=()):
-    step, constants, init, xs = random_loop(seed, batch)
+def random_step(seed, batch=(), **options):
+    step, constants, init, xs = random_loop(seed, batch, **options)
     step = functools.partial(step, constants)
     if batch:
         step = jax.vmap(step, (0, None))

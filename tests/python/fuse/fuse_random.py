@@ -55,7 +55,8 @@ def random_pooling(random, shape, is_dilated):
 class Step:
     """Draws operations on a growing pool of values. It draws the same whenever it is traced."""
 
-    def __init__(self, seed, others, carries, most):
+    def __init__(self, seed, others, carries, most, beyond=None):
+        self.beyond = beyond
         self.random, self.pool, self.most = np.random.default_rng(seed), [*others, *carries], most
         # The carries, after the products that have changed them in place.
         self.carries, self.updated = carries, list(carries)
@@ -264,12 +265,74 @@ class Step:
         change = self.pick([self.deliver, self.enqueue])
         return self.in_place(change, lambda x: x.ndim == 2 and len(x) > 1)
 
+    def draw(self, x):
+        key = jax.random.fold_in(jax.random.key(self.below(9)), self.like((), np.int32))
+        keys = jax.random.split(key, 3)
+        key = self.pick([key, keys[self.below(3)], keys[self.like((), np.uint8) % 3]])
+        choices = [
+            lambda: jax.random.bits(key, x.shape, self.pick([np.uint8, np.uint32])),
+            lambda: jnp.floor(jax.random.uniform(key, x.shape, np.float32) * 16),
+            lambda: jax.random.bernoulli(key, (x.astype(np.int8) & 3).astype(np.float32) / 4),
+            lambda: jax.random.randint(key, x.shape, -3, self.like((), np.int8), np.int32),
+            lambda: jax.random.normal(key, x.shape, np.float32) > 0,
+            lambda: jax.random.exponential(key, x.shape, np.float32) < 1 / 1024,
+        ]
+        means = (x.astype(np.int8) & 3).astype(np.float32).ravel()[:70]
+        return self.pick(choices + [lambda: jax.random.poisson(key, means)] * (self.beyond == "cpu"))()
+
+    def look_up(self, x):
+        knots = np.arange(-8, 9, 2, dtype=np.float32)
+        if self.below(2):
+            return jnp.searchsorted(knots, x.astype(np.float32), self.pick(["left", "right"]))
+        return jnp.interp(x.astype(np.int8), knots, self.small(knots.shape, np.float32) * 2).astype(np.float32)
+
+    def slide(self, x):
+        if self.below(2):
+            return random_pooling(self.random, x.shape, False)(x.astype(np.int8).astype(np.float32))
+        function, *shapes = random_convolution(self.random)
+        return function(*(self.small(shape, np.float32) for shape in shapes))
+
+    def order(self, x):
+        axis = self.below(x.ndim)
+        running = self.pick([lax.cummax, lax.cummin, lax.cumsum])
+        return self.pick(
+            [
+                lambda: jnp.sort(x, axis),
+                lambda: jnp.argsort(x, axis, descending=bool(self.below(2))),
+                lambda: lax.top_k(x.astype(np.int32), 1 + self.below(x.shape[-1]))[self.below(2)],
+                lambda: running(self.small(x.shape, np.float32), axis, bool(self.below(2))),
+            ]
+        )()
+
+    def solve(self, x):
+        """With ones on the diagonal and zeros above it, every number on the way is whole."""
+        lower, right = (self.small(x.shape, np.float32) % 2 for _ in "ab")
+        ones = jnp.ones_like(lower)
+        return lax.linalg.tridiagonal_solve(lower, ones, ones - 1, right[..., None])[..., 0]
+
+    def control(self, x):
+        """Its bodies use the step's other values."""
+        y, index = self.like(x.shape, x.dtype), self.index((), 3)
+        bodies = [lambda x: jnp.maximum(x, y), lambda x: jnp.flip(x), lambda x: x, lambda _: y]
+        first, second = self.pick(bodies), self.pick(bodies)
+        return self.pick(
+            [
+                lambda: lax.switch(index, [first, second, self.pick(bodies)], x),
+                lambda: lax.fori_loop(0, index, lambda _, x: first(second(x)), x),
+                lambda: lax.scan(lambda x, _: (first(x), second(x)), x, length=2)[self.below(2)],
+            ]
+        )()
+
     def grow(self):
         x = self.any()
         moves = [self.move, self.window, self.window, self.indexed]
         rare = self.pick([self.pack] * 3 + [self.noise])
         others = [self.fold, self.product, self.pick([rare, self.plasticity]), self.delays]
         kinds = [self.elementwise] * 4 + [self.narrow] + (moves + others) * (x.ndim > 0)
+        if self.beyond and self.below(2) and x.size <= MOST_ELEMENTS:
+            kinds = [self.draw, self.look_up] + [self.slide] * (x.ndim > 0)
+            on_cpu = [self.control] + [self.order, self.order, self.solve] * (x.ndim > 0)
+            kinds += on_cpu * (self.beyond == "cpu")
         kind = self.pick(kinds)
         y = kind(x.astype(np.int8) if x.dtype in HALVES and kind not in moves else x)
         if is_float(y) and self.below(8):
@@ -293,8 +356,12 @@ def random_shapes(seed, is_large=False):
     return [choices[k] for k in np.random.default_rng([seed, 1]).integers(len(choices), size=3)]
 
 
-def random_loop(seed, batch=(), steps=5, shapes=None, operations=19):
-    """A step that takes its constants first, and its constants, first carry and xs."""
+def random_loop(seed, batch=(), steps=5, shapes=None, operations=19, beyond=None):
+    """A step that takes its constants first, and its constants, first carry and xs.
+
+    `beyond` is "cpu" or "gpu", for the random numbers, tables, windows, routines and control flow
+    which that device fuses.
+    """
     random, shapes = np.random.default_rng(seed), shapes or random_shapes(seed)
     most = MOST_ELEMENTS if shapes[0] in SHAPES else MOST_LARGE_ELEMENTS
     dtypes = DTYPES + WIDE_DTYPES * jax.enable_x64.value
@@ -304,7 +371,7 @@ def random_loop(seed, batch=(), steps=5, shapes=None, operations=19):
         return [jax.device_put(x.astype(dtypes[random.integers(len(dtypes))])) for x in drawn]
 
     def step(constants, carry, x):
-        drawing = Step(seed, [*constants, *x], carry, most)
+        drawing = Step(seed, [*constants, *x], carry, most, beyond)
         for _ in range(drawing.random.integers(operations // 4 + 1, operations + 1)):
             drawing.grow()
         outputs = [drawing.any() for _ in range(drawing.below(3))] + drawing.pool[-1:]

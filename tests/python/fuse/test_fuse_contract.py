@@ -240,6 +240,27 @@ def test_plans_need_only_shapes():
     assert str(10**9) in explain(*loop)
 
 
+def test_populations_of_one_model_share_their_code():
+    def step(state, _):
+        state = [jnp.where(v > k, -v, v * 2 + v[0] + k) for k, v in enumerate(state)]
+        return state, [v.sum() for v in state]
+
+    def populations(sizes):
+        return [jnp.arange(float(n)) % 7 for n in sizes]
+
+    for sizes in (range(300, 340), [300] * 60):
+        assert costs(step, populations(sizes))["functions"] <= 6
+    check(step, populations([*range(300, 310), *[300] * 45]), length=3)
+
+
+def test_an_expression_that_is_traced_twice_is_computed_once():
+    def step(v, _, other=0.5):
+        return jnp.exp(v - 0.5), jnp.exp(v - other) > 1
+
+    twice, apart = (costs(lambda *x, y=y: step(*x, y), jnp.ones(99)) for y in (0.5, 0.25))
+    assert apart["operations"] - twice["operations"] == 2 * 99
+
+
 def test_a_step_traced_in_64_bit_mode_keeps_its_types_after_that_ends():
     def run(scan, x):
         with jax.enable_x64():

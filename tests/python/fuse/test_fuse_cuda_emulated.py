@@ -53,6 +53,12 @@ def test_case(name, mode):
     check_emulated(*CASES[name](), modes=[mode])
 
 
+@pytest.mark.parametrize("seed", seeds(2, 20))
+def test_random_step_as_libraries_write_them(seed):
+    case = random_step(6000 + seed, (3,) if seed % 5 == 4 else (), operations=10, beyond="gpu")
+    check_emulated(*case, modes=[list(MODES)[seed % 3]])
+
+
 @pytest.mark.parametrize("seed", seeds(3, 45))
 def test_random_step(seed):
     batch = (3,) if seed % 5 == 4 else ()

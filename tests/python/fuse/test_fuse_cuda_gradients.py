@@ -144,6 +144,6 @@ def test_a_gradient_that_a_gpu_cannot_fuse_falls_back_with_one_warning(lower):
     with warnings.catch_warnings(record=True, action="always") as said:
         text, programs = lower(loss, 0.5)
     assert [x.category for x in said] == [rv.PerformanceWarning]
-    assert "inner loop on a GPU" in str(said[0].message)
+    assert "On a GPU, fused_scan cannot fuse `lax.fori_loop`" in str(said[0].message)
     assert not programs
     assert "stablehlo.while" in text

@@ -151,14 +151,14 @@ def test_a_custom_vjp_and_what_it_cannot_fuse():
     def clipped(x, cotangent):
         return jnp.clip(cotangent * x, 0.2, 1)
 
-    def in_order(x, cotangent):
-        return jnp.sort(cotangent * x)
+    def odd(x, cotangent):
+        return jnp.i0(cotangent * x / 9)
 
     with native_loops() as plans:
         assert_close(gradient_with(fused_scan, clipped), gradient_with(lax.scan, clipped))
     assert len(plans) == 2
-    with pytest.warns(rv.PerformanceWarning, match="derivative of a fused loop.*`sort`"):
-        assert_close(gradient_with(fused_scan, in_order), gradient_with(lax.scan, in_order))
+    with pytest.warns(rv.PerformanceWarning, match="derivative of a fused loop.*`jnp.i0`"):
+        assert_close(gradient_with(fused_scan, odd), gradient_with(lax.scan, odd))
 
 
 def test_loops_with_nothing_to_differentiate():

@@ -36,7 +36,7 @@ for loop in [
 
 seen = []
 signal.signal(signal.SIGINT, lambda *_: seen.append(1))
-print(interrupted(compiled(step, jnp.zeros(9, int), 10**8))[0])
+print(interrupted(compiled(step, jnp.zeros(9, int), 2 * 10**8))[0])
 while not seen:
     pass
 """
@@ -44,4 +44,4 @@ while not seen:
 
 def test_each_kind_of_loop_stops_and_the_next_one_runs():
     run = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=300)
-    assert (run.returncode, run.stdout) == (0, "stopped 5.0\n" * 4 + "100000000\n"), run.stderr
+    assert (run.returncode, run.stdout) == (0, "stopped 5.0\n" * 4 + "200000000\n"), run.stderr

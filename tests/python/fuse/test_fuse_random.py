@@ -21,6 +21,15 @@ def test_random_step(seed):
         check(functools.partial(step, constants), init, xs, reverse=seed % 4 == 0)
 
 
+@pytest.mark.parametrize("seed", seeds(5, 80))
+def test_random_step_as_libraries_write_them(seed):
+    batch = [(), (), (3,), (), (32,)][seed % 5]
+    with jax.enable_x64(seed % 3 == 2):
+        step, constants, init, xs = random_loop(5000 + seed, batch, operations=12, beyond="cpu")
+        step = functools.partial(step, constants)
+        check(jax.vmap(step, (0, None)) if batch else step, init, xs, reverse=seed % 4 == 0)
+
+
 @pytest.mark.parametrize("seed", seeds(3, 60))
 def test_random_step_under_vmap(seed):
     step, constants, init, xs = random_loop(1000 + seed, batch=(3,))
