@@ -22,7 +22,10 @@ def _network(count: int) -> tuple[Any, Any, Any]:
     matrices = [
         [
             ranvier.FixedNumPerPre(
-                (np.float32(1 / 64), random.integers(size, size=(sizes[k], FAN_OUT), dtype=np.int32)),
+                (
+                    np.float32(1 / 64),
+                    random.integers(size, size=(sizes[k], FAN_OUT), dtype=np.int32),
+                ),
                 shape=(sizes[k], size),
             )
             for k in own

@@ -1,4 +1,4 @@
-"""Networks in BrainPy's `dyn` classes. Each runs for two seconds of model time."""
+"""Networks in BrainPy's `dyn` classes. Each runs for a second of model time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +8,15 @@ import brainpy.math as bm
 import numpy as np
 import script
 
-EXCITATORY, NEURONS, DURATION = 3200, 4000, 2000.0
+EXCITATORY, NEURONS, DURATION = 3200, 4000, 1000.0
 Simulate = Callable[[], Any]
 
 
 def _lif(size: int = NEURONS) -> Any:
     start = bp.init.Normal(-55, 2)
-    return bp.dyn.LifRef(size, V_rest=-60, V_th=-50, V_reset=-60, tau=20, tau_ref=5, V_initializer=start)
+    return bp.dyn.LifRef(
+        size, V_rest=-60, V_th=-50, V_reset=-60, tau=20, tau_ref=5, V_initializer=start
+    )
 
 
 def _stored(sources: int, weight: float, seed: int) -> Any:
@@ -103,7 +105,9 @@ def adex_with_noise(seed: int) -> Simulate:
 def izhikevich_with_poisson_counts(seed: int) -> Simulate:
     bm.random.seed(seed)
     cells = bp.dyn.Izhikevich(NEURONS, V_initializer=bp.init.Uniform(-70, -60))
-    return _for_loop(Balanced(cells, seed, lambda: 8.0 * bm.random.poisson(0.8, NEURONS), (0.004, 0.04)))
+    return _for_loop(
+        Balanced(cells, seed, lambda: 8.0 * bm.random.poisson(0.8, NEURONS), (0.004, 0.04))
+    )
 
 
 def hodgkin_huxley(seed: int) -> Simulate:

@@ -12,7 +12,9 @@ from braincell.filter import AllRegion, RootLocation, branch_in
 
 def cable(_: int) -> Callable[[], Any]:
     """Its result is the soma's voltage."""
-    soma = braincell.Branch.from_lengths(lengths=[20.0] * u.um, radii=[10.0, 10.0] * u.um, type="soma")
+    soma = braincell.Branch.from_lengths(
+        lengths=[20.0] * u.um, radii=[10.0, 10.0] * u.um, type="soma"
+    )
     shape = braincell.Morphology.from_root(soma, name="soma")
     shape.soma.dendrite = braincell.Branch.from_lengths(
         lengths=[600.0] * u.um, radii=[1.5, 0.5] * u.um, type="dendrite"

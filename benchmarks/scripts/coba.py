@@ -27,7 +27,9 @@ class Network(brainstate.nn.Module):
             V_initializer=braintools.init.Normal(-55 * u.mV, 2 * u.mV),
         )
         self.excite = self._projection(EXCITATORY, 0.6 * u.siemens, 5 * u.ms, 0 * u.mV)
-        self.inhibit = self._projection(NEURONS - EXCITATORY, 6.7 * u.siemens, 10 * u.ms, -80 * u.mV)
+        self.inhibit = self._projection(
+            NEURONS - EXCITATORY, 6.7 * u.siemens, 10 * u.ms, -80 * u.mV
+        )
 
     def _projection(self, sources: int, weight: Any, tau: Any, reversal: Any) -> Any:
         return brainpy.state.AlignPostProj(

@@ -20,7 +20,15 @@ def brunel(seed: int) -> Callable[[], Any]:
         sim.connect(background, cells, weight=15.0 * u.pA, delay=1.5 * u.ms)
         for sources, count, weight in ((excitatory, 80, 15.0), (inhibitory, 20, -75.0)):
             rule = brainspike.fixed_indegree(count)
-            sim.connect(sources, cells, rule=rule, weight=weight * u.pA, delay=1.5 * u.ms, comm="sparse", seed=seed)
+            sim.connect(
+                sources,
+                cells,
+                rule=rule,
+                weight=weight * u.pA,
+                delay=1.5 * u.ms,
+                comm="sparse",
+                seed=seed,
+            )
     sim.connect(excitatory, recorder)
     return lambda: sim.simulate(2000 * u.ms).spikes(recorder) > 0
 

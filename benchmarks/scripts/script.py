@@ -1,6 +1,6 @@
 """What the scripts of this folder share. They are written as users write them, for brainevent.
 
-    python benchmarks/scripts/brainpy_models.py MODEL RESULT.npz [SEED]
+python benchmarks/scripts/brainpy_models.py MODEL RESULT.npz [SEED]
 """
 
 import sys
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-# Takes a seed, and gives the function that simulates. That returns an array with a row for each step.
+# Takes a seed, and gives the function that simulates. Its result has a row for each step.
 Model = Callable[[int], Callable[[], Any]]
 
 

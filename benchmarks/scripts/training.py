@@ -18,8 +18,12 @@ class Classifier(brainstate.nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.into = brainstate.nn.Linear(INPUTS, HIDDEN, braintools.init.KaimingNormal(scale=7.0))
-        self.synapses = brainpy.state.Expon(HIDDEN, tau=5 * u.ms, g_initializer=braintools.init.Constant(0 * u.mA))
-        self.cells = brainpy.state.LIF(HIDDEN, tau=10 * u.ms, spk_fun=braintools.surrogate.ReluGrad())
+        self.synapses = brainpy.state.Expon(
+            HIDDEN, tau=5 * u.ms, g_initializer=braintools.init.Constant(0 * u.mA)
+        )
+        self.cells = brainpy.state.LIF(
+            HIDDEN, tau=10 * u.ms, spk_fun=braintools.surrogate.ReluGrad()
+        )
         self.out = brainstate.nn.Linear(HIDDEN, CLASSES)
 
     def update(self, spikes: Any) -> Any:

@@ -78,6 +78,7 @@ def _note(closed: Any, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         name, params = equation.primitive.name, equation.params
         if not _holds_any(equation):
             return None
+        results: list[Any]
         if _is_noted_whole(equation):
             results, own = [], jax.lax.stop_gradient(operands)
         elif name in _CALLS:
@@ -100,7 +101,11 @@ def _note(closed: Any, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
 
 
 def _call_each_step(body: Any, notes: Any, steps: int, reverse: bool) -> None:
-    jax.lax.scan(lambda _, own: (None, _call(body, own)), None, notes, steps, reverse)
+    def step(_: None, own: Any) -> tuple[None, None]:
+        _call(body, own)
+        return None, None
+
+    jax.lax.scan(step, None, notes, steps, reverse)
 
 
 def _call(closed: Any, notes: Sequence[Any]) -> None:

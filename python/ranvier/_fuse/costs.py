@@ -28,10 +28,12 @@ def of(program: Program) -> Costs:
     operations, stages = counts["operations"] * groups, counts["stages"]
     products = (0.3 * counts["sparse_terms"] + 0.1 * counts["other_work"]) * groups
     statements = plan.source.count("\n")
+    # The compiler writes these out four times.
+    deep = sum(text.count("\n") for text in plan.source.split("void stage_") if "kDeep" in text)
     return Costs(
         unfused_step=1e-9 * (0.07 * operations + 1000 * stages + 1.2 * products + 1),
         fused_step=1e-9 * (0.03 * operations + 30 * stages * groups + products + 1),
         unfused_build=0.0005 * statements,
-        fused_build=0.15 + 0.001 * statements,
+        fused_build=0.15 + 0.001 * (statements + deep),
         scratch_bytes=counts["scratch_bytes"],
     )

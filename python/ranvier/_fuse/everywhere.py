@@ -22,6 +22,8 @@ _Result = TypeVar("_Result")
 _SIMULATORS = ("brainstate.transform.", "brainpy.")
 # With fewer steps or smaller arrays there is nothing to gain: XLA makes one kernel of a small loop.
 _LEAST_STEPS, _LEAST_ELEMENTS = 8, 32
+# Libraries have shorter loops for their own ends, which are not worth a word.
+_NOTABLE_STEPS = 100
 
 _fuses_scripts = False
 
@@ -71,7 +73,8 @@ def _replacement(bind: Callable[..., Any], args: Any, params: dict[str, Any]) ->
         return None
     line = sources.users_line(caller)
     if params["length"] < _LEAST_STEPS or largest < _LEAST_ELEMENTS:
-        automatic.leave(line, "too small to gain")
+        if has_product or params["length"] >= _NOTABLE_STEPS:
+            automatic.leave(line, "too small to gain")
         return None
     return _trace_fused(bind, tuple(params.items()), tuple(map(jax.typeof, args)), line)
 

@@ -10,8 +10,8 @@ from ranvier._fuse import flat
 from ranvier._fuse.flat import Var
 from ranvier._fuse.loop import Loop
 from ranvier._fuse.replay import replay
-from ranvier._fuse.rules import RULES
 from ranvier._fuse.roles import Role, by_role
+from ranvier._fuse.rules import RULES
 from ranvier._runtime.trials import of_some
 
 

@@ -1,4 +1,4 @@
-"""The primitive that stands in for a `scan` equation, and its rules but for derivatives and lowering.
+"""The primitive that stands in for a `scan`, and its rules but for derivatives and lowering.
 
 Each rule applies JAX's own to the `scan`, and fuses the result again.
 """
@@ -88,7 +88,9 @@ class Loop:
         if self.mode.unasked_at:
             automatic.say_left(self.mode.unasked_at, str(error.args[0]).partition("\n")[0])
         else:
-            backends._say_once(f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}")
+            backends._say_once(
+                f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}"
+            )
         return self.as_scan(*args)
 
     def __repr__(self) -> str:
@@ -137,7 +139,7 @@ def _bind_words(loop: Loop, args: Sequence[Any]) -> Any:
     def scan(constants: Any, init: Any, xs: Any) -> Any:
         def step(carry: Any, x: Any) -> Any:
             typed = jax.tree.map(keys.typed, [constants, carry, x], avals)
-            results = replay(loop.step, loop.step.consts, sum(typed, []), lambda *_: None)
+            results = replay(loop.step, loop.step.consts, jax.tree.leaves(typed), lambda *_: None)
             words = list(map(keys.words, results))
             return words[: len(init)], words[len(init) :]
 

@@ -1,6 +1,6 @@
 """A fused loop as a call of XLA's."""
 
-import _signal  # type: ignore[import-not-found]
+import _signal
 import ctypes
 import functools
 import math
@@ -69,13 +69,21 @@ def _call(
     types.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
     settings = np.array([loop.length, loop.reverse, may_stop], np.int64)
     packed = {k: x for k, x in enumerate(args) if isinstance(x, np.ndarray) and x.size == 1}
-    numbers = np.frombuffer(b"".join(x.tobytes().ljust(8, b"\0") for x in packed.values()), np.uint8)
+    numbers = np.frombuffer(
+        b"".join(x.tobytes().ljust(8, b"\0") for x in packed.values()), np.uint8
+    )
     places = {k: place for place, k in enumerate(k for k in range(len(args)) if k not in packed)}
     operands = [*(args[k] for k in places), numbers]
-    attributes = {"program": program.words, "loop": settings, "packed": np.array([*packed], np.int64)}
+    attributes = {
+        "program": program.words,
+        "loop": settings,
+        "packed": np.array([*packed], np.int64),
+    }
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
         aliases = _aliases(operands, [places[k] for k in carries])
-        return jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(*operands, **attributes)[:-1]
+        return jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(
+            *operands, **attributes
+        )[:-1]
 
 
 def _alone(platform: str | None, *args: Any, loop: Loop, may_stop: bool) -> Any:

@@ -86,10 +86,12 @@ def _scan(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) ->
     return graph.call("add_scan", steps, scan.params["reverse"])
 
 
-def if_any(graph: Graph, wanted: Value, out: Any, compute: Callable[[], list[Value]]) -> list[Value]:
-    """Computes one array only if any of its elements is wanted, and else gives zeros."""
+def if_any(
+    graph: Graph, wanted: Value, outs: Any, compute: Callable[[], list[Value]]
+) -> list[Value]:
+    """Computes arrays only if any element is wanted, and else gives zeros."""
     is_wanted = graph.reduce("bit_or", wanted, range(len(wanted.shape)))
-    for case in (lambda: [graph.zeros(out.dtype, out.shape)], compute):
+    for case in (lambda: [graph.zeros(out.dtype, out.shape) for out in outs], compute):
         graph.call("open_case")
         graph.call("close", case())
     return graph.call("add_branch", is_wanted, 2)

@@ -14,8 +14,10 @@ from ranvier._fuse.flat import Var
 from ranvier._fuse.linearized import Linearized
 from ranvier._fuse.rules import RULES
 
-_COSTLY = ("dot_general", "reduce_", "arg", "scatter", "dynamic_update", "threefry", "optimization")
-_COSTLY += ("conv_", "select_and", "sort", "top_k", "cum", "tridiagonal", "ffi_call", "erf_inv")
+_COSTLY = (
+    *("dot_general", "reduce_", "arg", "scatter", "dynamic_update", "threefry", "optimization"),
+    *("conv_", "select_and", "sort", "top_k", "cum", "tridiagonal", "ffi_call", "erf_inv"),
+)
 
 
 def _is_cheap(var: Var) -> bool:

@@ -185,7 +185,9 @@ def _checked_mode(mode: Any) -> Any:
 
 def _gather(graph: Graph, out: Any, x: Value, indices: Value, **params: Any) -> Value:
     fills = _checked_mode(params["mode"]) == _Mode.FILL_OR_DROP
-    if fills and jax.dtypes.issubdtype(getattr(params["fill_value"], "dtype", int), jax.dtypes.prng_key):
+    if fills and jax.dtypes.issubdtype(
+        getattr(params["fill_value"], "dtype", int), jax.dtypes.prng_key
+    ):
         raise Refusal("of keys with mode='fill' (pass mode='clip')")
     fill = graph.known(np.asarray(params["fill_value"], x.dtype), x.dtype) if fills else None
     return graph.gather(x, indices, out.shape, *params["dimension_numbers"], fill)
@@ -228,13 +230,19 @@ RULES: dict[str, Rule] = {
     "dot_general": _dot,
     # Windows.
     "conv_general_dilated": _convolve,
-    **{f"reduce_window_{x}": functools.partial(_pool, _REDUCTIONS[x]) for x in ("sum", "max", "min")},
+    **{
+        f"reduce_window_{x}": functools.partial(_pool, _REDUCTIONS[x])
+        for x in ("sum", "max", "min")
+    },
     "select_and_gather_add": functools.partial(_at_extremes, "pool_at"),
     "select_and_scatter_add": functools.partial(_at_extremes, "unpool_at"),
     # Routines.
     "sort": lambda g, out, *arrays, **p: g.call("sort", arrays, p["dimension"], p["num_keys"]),
     "top_k": lambda g, out, x, k, axis, **_: g.call("top_k", x, axis, k),
-    **{f"cum{x}": functools.partial(_cumulate, _REDUCTIONS[x]) for x in ("sum", "prod", "max", "min")},
+    **{
+        f"cum{x}": functools.partial(_cumulate, _REDUCTIONS[x])
+        for x in ("sum", "prod", "max", "min")
+    },
     "tridiagonal_solve": _solve_tridiagonal,
     "ffi_call": _call_kernel,
     # Shapes.

@@ -15,7 +15,10 @@ from ranvier._runtime.jax_private import frames_of
 
 JAX = os.path.dirname(jax.__file__) + os.sep
 RANVIER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INSTALLED = (*(sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib")), "<frozen")
+_INSTALLED = (
+    *(sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib")),
+    "<frozen",
+)
 
 
 def is_users(body: Any) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ranvier._fuse import keys
+from ranvier._fuse import keys, uses
 from ranvier._fuse.definitions import definition
 from ranvier._fuse.graph import Graph, Refusal, Value
 from ranvier._fuse.nesting import NESTING, if_any
 from ranvier._fuse.program import Program
-from ranvier._fuse.replay import CALLS, nested_equations
+from ranvier._fuse.replay import CALLS
 from ranvier._fuse.roles import Role
 from ranvier._fuse.rules import RULES
 from ranvier._fuse.sources import blame
@@ -26,36 +26,6 @@ class ShardedBatchError(UnsupportedOperationError):
 def _is_of_sharded_batch(equation: Any) -> bool:
     is_mapped = equation.primitive.name == "shard_map"
     return is_mapped and any(any(x.aval.sharding.spec) for x in equation.invars)
-
-
-def _live(jaxpr: Any) -> tuple[list[Any], dict[Any, list[Any]]]:
-    """The equations that XLA would run, and each variable's users. None stands for a result."""
-    users: dict[Any, list[Any]] = {x: [None] for x in jaxpr.outvars if not hasattr(x, "val")}
-    live = []
-    for equation in reversed(jaxpr.eqns):
-        if equation.effects or not users.keys().isdisjoint(equation.outvars):
-            live.append(equation)
-            for x in equation.invars:
-                if not hasattr(x, "val"):
-                    users.setdefault(x, []).append(equation)
-    return live[::-1], users
-
-
-def _choice_of(equation: Any, users: dict[Any, list[Any]]) -> Any:
-    """The `select_n` that alone uses the result of a call with a `while` in it, if there is one.
-
-    JAX draws from some distributions by two methods, and then chooses one for each element.
-    """
-    if equation.primitive.name != "jit" or len(equation.outvars) != 1 or equation.effects:
-        return None
-    user, *others = users[equation.outvars[0]]
-    if others or user is None or user.primitive.name != "select_n":
-        return None
-    which = user.invars[0]
-    if hasattr(which, "val") or which.aval.dtype != bool or keys.is_key(user.outvars[0].aval):
-        return None
-    inner = nested_equations(equation.params["jaxpr"])
-    return user if any(x.primitive.name == "while" for x in inner) else None
 
 
 def _signature(equation: Any, known: dict[Any, Value]) -> Hashable:
@@ -91,11 +61,11 @@ class _Translator:
         known = dict(zip(jaxpr.invars, args, strict=True))
         for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
             known[var] = self._constant(value, var.aval)
-        equations, users = _live(jaxpr)
+        equations, users = uses.live(jaxpr)
         for equation in equations:
             self.stack.append(equation)
             try:
-                results = self._translate(equation, known, _choice_of(equation, users))
+                results = self._translate(equation, known, uses.choice_of(equation, users))
             except Refusal as refusal:
                 is_sharded = _is_of_sharded_batch(equation)
                 raise (ShardedBatchError if is_sharded else UnsupportedOperationError)(
@@ -127,11 +97,10 @@ class _Translator:
         def apply() -> list[Value]:
             return self._apply(equation, self._read(equation.invars, known))
 
-        if choice is not None and choice.invars[0] in known:
-            wanted, out = known[choice.invars[0]], equation.outvars[0]
-            if out is choice.invars[1]:
-                wanted = self.graph.map("bit_not", wanted)
-            return if_any(self.graph, wanted, out.aval, apply)
+        if choice is not None and choice[0] in known:
+            wanted = known[choice[0]] if choice[1] else self.graph.map("bit_not", known[choice[0]])
+            outs = [keys.type_of_words(x.aval) for x in equation.outvars]
+            return if_any(self.graph, wanted, outs, apply)
         if (signature := _signature(equation, known)) is None:
             return apply()
         key = self.graph.region, signature

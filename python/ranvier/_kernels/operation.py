@@ -54,7 +54,9 @@ class Operation:
         return jax.tree.unflatten(tree, self.primitive.call(ins, outs=avals, **kwargs))
 
     def _trace(self, platform: str, /, *ins: Any, **params: Any) -> Sequence[Any]:
-        return self._backends.trace(platform, ins, flatten_outs(params["outs"], self.name)[0], params)
+        return self._backends.trace(
+            platform, ins, flatten_outs(params["outs"], self.name)[0], params
+        )
 
     def _lower(self, platform: str | None, ctx: Any, *operands: Any, **params: Any) -> Any:
         params["outs"] = tuple(ctx.avals_out)

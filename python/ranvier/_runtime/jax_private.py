@@ -16,7 +16,13 @@ else:
     # The same class. Importing jax.extend also imports Pallas, which slows `import ranvier`.
     Primitive = type(jax.lax.sin_p)
 
-__all__ = ["Primitive", "frames_of", "is_being_linearized", "lower_with_devices", "random_definition"]
+__all__ = [
+    "Primitive",
+    "frames_of",
+    "is_being_linearized",
+    "lower_with_devices",
+    "random_definition",
+]
 
 
 def lower_with_devices(primitive: Primitive) -> None:
@@ -41,7 +47,9 @@ def random_definition(equation: Any, key: Any) -> Callable[..., Any] | None:
     if key is None or params.pop("out_sharding", None) is not None:
         return None
     if name == "random_poisson" and (draw := getattr(samplers, "_poisson_impl_local", None)):
-        return lambda words, mean: draw(jax.random.wrap_key_data(words, dtype=key.dtype), mean, **params)
+        return lambda words, mean: draw(
+            jax.random.wrap_key_data(words, dtype=key.dtype), mean, **params
+        )
     if (function := getattr(prng, f"{name}_impl_base", None)) is None:
         return None
     if name == "random_seed":

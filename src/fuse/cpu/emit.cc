@@ -41,10 +41,7 @@ int64_t latency_of(const Value& value) {
   const std::string_view name = value.function_name();
   if (value.op != Op::kMap) return 0;
   if (toolchain::is_one_of(name, "div sqrt rsqrt")) return 12;
-  const bool is_series = name.starts_with("exp") || name.starts_with("log") ||
-                         name.starts_with("threefry") ||
-                         toolchain::is_one_of(name, "tanh sin cos pow erf_inv lgamma");
-  return is_series ? 60 : is_floating(value.dtype) ? 3 : 1;
+  return value.is_series() ? 60 : is_floating(value.dtype) ? 3 : 1;
 }
 
 const char* choose_strips(const Plan& plan, const Stage& stage, const Model& model) {

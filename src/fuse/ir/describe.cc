@@ -97,7 +97,11 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
   }
 }
 
-/// A `while` is taken to run once, and a branch to take its first case.
+/// What a `while` is taken to run, and a series to cost.
+constexpr int64_t kLikelyTurns = 4;
+constexpr int64_t kSeriesOperations = 20;
+
+/// A branch counts as its first case, or as the one with a `while`, which XLA may run regardless.
 void add_work(const Plan& plan, double times, Summary& summary) {
   const auto add = [&](int64_t& total, int64_t work) {
     total +=
@@ -108,11 +112,17 @@ void add_work(const Plan& plan, double times, Summary& summary) {
     add(summary.stages, 1);
     const Value& value = plan.values[stage.purpose()];
     if (stage.is_generated()) {
-      add(summary.operations, stage.size * std::ssize(stage.values));
+      for (const int id : stage.values) {
+        add(summary.operations, stage.size * (plan.values[id].is_series() ? kSeriesOperations : 1));
+      }
     } else if (stage.kind == Stage::Kind::kRegions) {
-      const Plan& region = value.plans[0];
-      const int64_t runs =
-          std::max<int64_t>(value.length, 1) * (region.trials ? region.trials->groups : 1);
+      const auto repeating = std::ranges::find_if(value.plans, [](const Plan& region) {
+        return std::ranges::count(region.values, Op::kWhile, &Node::op) > 0;
+      });
+      const Plan& region = repeating == value.plans.end() ? value.plans[0] : *repeating;
+      const int64_t turns =
+          value.op == Op::kWhile ? kLikelyTurns : std::max<int64_t>(value.length, 1);
+      const int64_t runs = turns * (region.trials ? region.trials->groups : 1);
       add_work(region, times * static_cast<double>(runs), summary);
     } else {
       const bool is_sparse =

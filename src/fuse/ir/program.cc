@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "toolchain/text.h"
+
 namespace ranvier::fuse {
 namespace {
 
@@ -90,6 +92,13 @@ DType Node::sum_type() const {
   const bool rounds = function_name() == "add" || function_name() == "mul";
   if (dtype == DType::kFloat32 && rounds) return DType::kFloat64;
   return dtype == DType::kBool ? DType::kUInt8 : dtype;
+}
+
+bool Node::is_series() const {
+  const std::string_view name = function_name();
+  return op == Op::kMap &&
+         (name.starts_with("exp") || name.starts_with("log") || name.starts_with("threefry") ||
+          toolchain::is_one_of(name, "tanh sin cos pow erf_inv lgamma"));
 }
 
 size_t Node::bases() const {

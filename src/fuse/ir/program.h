@@ -124,6 +124,8 @@ struct Node {
   /// Of a reduction. A product of floats keeps the order of its factors: partial products could
   /// reach zero and infinity where no running product does, and would then give NaN.
   bool folds_in_order() const { return is_floating(dtype) && function_name() == "mul"; }
+  /// Whether it is a function that takes some tens of instructions, such as `exp`.
+  bool is_series() const;
   std::string_view function_name() const { return functions()[function].name; }
   int64_t bytes() const { return size * size_of(dtype); }
 };

@@ -97,7 +97,9 @@ def loop_of(function, *args):
     head = closed.jaxpr.replace(eqns=before, outvars=scan.invars)
     operands = jax.core.eval_jaxpr(head, closed.consts, *jax.tree.leaves(args))
     dtypes = [var.aval.dtype for var in scan.invars]
-    return loop.Loop.of(scan, loop.Mode(False)), [np.asarray(*x) for x in zip(operands, dtypes, strict=True)]
+    return loop.Loop.of(scan, loop.Mode(False)), [
+        np.asarray(*x) for x in zip(operands, dtypes, strict=True)
+    ]
 
 
 def in_python(fused, operands):

@@ -33,12 +33,19 @@ def random_convolution(random):
     features, batch = int(random.choice([1, 3, 8])), int(random.integers(1, 4))
     x = [batch * groups, features] if by_batch else [batch, features * groups]
     kernel = [int(random.choice([1, 5, 16])) * groups, features]
-    x, kernel = x + [*random.integers(5, 12, rank)], kernel + [*random.integers(1, 4, rank)]
+    x, kernel = [*x, *random.integers(5, 12, rank)], [*kernel, *random.integers(1, 4, rank)]
     orders = [tuple(map(int, random.permutation(rank + 2))) for _ in range(3)]
     steps, *dilations = random.choice([1, 1, 2], (3, rank)).tolist()
     padding = random.integers(-1, 3, (rank, 2)).tolist()
-    options = *dilations, lax.ConvDimensionNumbers(*orders), *((1, groups) if by_batch else (groups, 1))
-    shapes = [tuple(map(int, np.take(*own))) for own in zip((x, kernel), map(np.argsort, orders[:2]), strict=True)]
+    options = (
+        *dilations,
+        lax.ConvDimensionNumbers(*orders),
+        *((1, groups) if by_batch else (groups, 1)),
+    )
+    shapes = [
+        tuple(map(int, np.take(*own)))
+        for own in zip((x, kernel), map(np.argsort, orders[:2]), strict=True)
+    ]
     return lambda x, w: lax.conv_general_dilated(x, w, steps, padding, *options), *shapes
 
 
@@ -49,7 +56,9 @@ def random_pooling(random, shape, is_dilated):
     padding = [random.integers(min(n, 2), size=2).tolist() for n in window]
     dilations = random.integers(1, 3, (2, len(shape))).tolist() if is_dilated else ()
     start, fold = [(0, lax.add), (-np.inf, lax.max), (np.inf, lax.min)][random.integers(3)]
-    return lambda x: lax.reduce_window(x, np.float32(start), fold, window, steps, padding, *dilations)
+    return lambda x: lax.reduce_window(
+        x, np.float32(start), fold, window, steps, padding, *dilations
+    )
 
 
 class Step:
@@ -278,13 +287,17 @@ class Step:
             lambda: jax.random.exponential(key, x.shape, np.float32) < 1 / 1024,
         ]
         means = (x.astype(np.int8) & 3).astype(np.float32).ravel()[:70]
-        return self.pick(choices + [lambda: jax.random.poisson(key, means)] * (self.beyond == "cpu"))()
+        return self.pick(
+            choices + [lambda: jax.random.poisson(key, means)] * (self.beyond == "cpu")
+        )()
 
     def look_up(self, x):
         knots = np.arange(-8, 9, 2, dtype=np.float32)
         if self.below(2):
             return jnp.searchsorted(knots, x.astype(np.float32), self.pick(["left", "right"]))
-        return jnp.interp(x.astype(np.int8), knots, self.small(knots.shape, np.float32) * 2).astype(np.float32)
+        return jnp.interp(x.astype(np.int8), knots, self.small(knots.shape, np.float32) * 2).astype(
+            np.float32
+        )
 
     def slide(self, x):
         if self.below(2):

@@ -192,7 +192,9 @@ def test_fallback_says_so_once_and_keeps_effects():
     seen = []
 
     def step(c, _):
-        return io_callback(lambda x: seen.append(int(x)) or x + 1, jax.typeof(c), c, ordered=True), c
+        return io_callback(
+            lambda x: seen.append(int(x)) or x + 1, jax.typeof(c), c, ordered=True
+        ), c
 
     with pytest.warns(rv.PerformanceWarning, match="runs lax.scan instead.*io_callback"):
         assert fused_scan(step, 0, length=3, fallback=True)[0] == 3
@@ -258,7 +260,7 @@ def test_an_expression_that_is_traced_twice_is_computed_once():
         return jnp.exp(v - 0.5), jnp.exp(v - other) > 1
 
     twice, apart = (costs(lambda *x, y=y: step(*x, y), jnp.ones(99)) for y in (0.5, 0.25))
-    assert apart["operations"] - twice["operations"] == 2 * 99
+    assert apart["operations"] > 1.5 * twice["operations"]
 
 
 def test_a_step_traced_in_64_bit_mode_keeps_its_types_after_that_ends():

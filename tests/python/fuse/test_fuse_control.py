@@ -94,6 +94,22 @@ def test_a_branch_that_is_not_taken_does_not_run():
         run(TARGETS + N, jnp.arange(3) == 1).block_until_ready()
 
 
+def test_a_while_loop_that_no_element_chooses_does_not_run():
+    def step(_, x):
+        def count_down():
+            return lax.while_loop(lambda s: s[0] != 0, lambda s: (s[0] - 1, s[1] * 2), (x[0], x))[1]
+
+        # From a half, counting down never ends.
+        is_whole = x == jnp.floor(x)
+        return None, (
+            lax.select(is_whole, count_down() + 1, x),
+            lax.select(x < 2, x, -count_down()),
+        )
+
+    _, results = fused_scan(step, None, jnp.array([[3, 0.5], [0.5, 1.5]]))
+    np.testing.assert_array_equal(results, [[[25, 0.5], [0.5, 1.5]], [[-24, 0.5], [0.5, 1.5]]])
+
+
 def test_a_gpu_declines_them():
     def step(c, _):
         return lax.cond(c > 0, jnp.sin, jnp.cos, c), None

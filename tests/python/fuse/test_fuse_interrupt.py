@@ -43,5 +43,7 @@ while not seen:
 
 
 def test_each_kind_of_loop_stops_and_the_next_one_runs():
-    run = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=300)
+    run = subprocess.run(
+        [sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=300
+    )
     assert (run.returncode, run.stdout) == (0, "stopped 5.0\n" * 4 + "200000000\n"), run.stderr
