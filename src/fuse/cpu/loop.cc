@@ -1,5 +1,7 @@
 #include "fuse/cpu/loop.h"
 
+#include <sys/mman.h>
+
 #include <cfenv>
 
 #include "fuse/cpu/groups.h"
@@ -36,6 +38,15 @@ class FlushedSubnormals {
   std::fenv_t before_{};
 };
 
+/// A stacked output is new memory, and a fault for each of its pages takes longer than a small
+/// network's step. NumPy asks for the same, from the same size on.
+void ask_for_huge_pages(void* memory, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  }
+}
+
 }  // namespace
 
 size_t scratch_bytes_of(const Plan& plan) { return lay_out(plan).total_bytes + kCacheLine; }
@@ -52,6 +63,12 @@ size_t CpuLoop::least_scratch_bytes() const {
 
 void CpuLoop::run(const Buffers& buffers, std::span<std::byte> scratch, int64_t steps, bool reverse,
                   cpu::Executor* executor, Stop stop) const {
+  const int64_t groups = plan_->trials ? plan_->trials->groups : 1;
+  for (size_t k = plan_->carries.size(); k < plan_->results.size(); ++k) {
+    const bool is_cut = plan_->trials && plan_->trials->results[k] == Form::kOwn;
+    const int64_t slice = plan_->values[plan_->results[k]].bytes() * (is_cut ? groups : 1);
+    ask_for_huge_pages(buffers.results[k], steps * slice);
+  }
   const FlushedSubnormals flushed;
   const size_t bytes = scratch.size() - kCacheLine;
   std::byte* aligned = cpu::detail::Resources{scratch}.take<std::byte>(static_cast<int64_t>(bytes));

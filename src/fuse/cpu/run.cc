@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <map>
 
 #include "fuse/cpu/groups.h"
 #include "ranvier/cpu/rows.h"
@@ -46,6 +47,7 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
     if (task.stage->kind == Stage::Kind::kRegions) set_up_regions(task, code.stages[k]);
     if (task.stage->kind == Stage::Kind::kCall) set_up_call(task);
   }
+  share_alike();
   for (Task& task : tasks_) {
     if (task.value->is_counted) set_up_tally(task);
   }
@@ -61,8 +63,25 @@ void Run::set_up_loop(Task& task) {
   const Stage& stage = *task.stage;
   task.count = stage.kind == Stage::Kind::kReduction ? task.value->size : stage.size;
   if (stage.kind == Stage::Kind::kScatter) return;
-  const int64_t work = stage.size * (std::ssize(stage.values) + kOperationsPerVisit);
+  int64_t work = stage.size * kOperationsPerVisit;
+  for (const int id : stage.values) work += stage.size * plan_.values[id].operations();
   task.shares = threads_.plan_shares(task.count, work, stage.varies);
+}
+
+/// Passes of one size mostly touch the same arrays. If a light one ran on one thread beside a
+/// shared one, those arrays would cross between the caches twice in every step.
+void Run::share_alike() {
+  const auto is_pass = [](const Task& task) {
+    return task.stage->kind == Stage::Kind::kPass && task.stage->varies;
+  };
+  std::map<int64_t, int64_t> most;
+  for (const Task& task : tasks_) {
+    if (is_pass(task) && task.shares > 1)
+      most[task.count] = std::max(most[task.count], task.shares);
+  }
+  for (Task& task : tasks_) {
+    if (is_pass(task) && most.contains(task.count)) task.shares = most[task.count];
+  }
 }
 
 void Run::set_up_product(Task& task) const {

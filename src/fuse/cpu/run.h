@@ -81,6 +81,7 @@ class alignas(64) Run {
   };
 
   void set_up_loop(Task& task);
+  void share_alike();
   void set_up_product(Task& task) const;
   void set_up_tally(Task& task);
   void set_up_regions(Task& task, const Code::OfStage& code) const;

@@ -97,9 +97,8 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
   }
 }
 
-/// What a `while` is taken to run, and a series to cost.
+/// How often a `while` is taken to run.
 constexpr int64_t kLikelyTurns = 4;
-constexpr int64_t kSeriesOperations = 20;
 
 /// A branch counts as its first case, or as the one with a `while`, which XLA may run regardless.
 void add_work(const Plan& plan, double times, Summary& summary) {
@@ -113,7 +112,7 @@ void add_work(const Plan& plan, double times, Summary& summary) {
     const Value& value = plan.values[stage.purpose()];
     if (stage.is_generated()) {
       for (const int id : stage.values) {
-        add(summary.operations, stage.size * (plan.values[id].is_series() ? kSeriesOperations : 1));
+        add(summary.operations, stage.size * plan.values[id].operations());
       }
     } else if (stage.kind == Stage::Kind::kRegions) {
       const auto repeating = std::ranges::find_if(value.plans, [](const Plan& region) {
