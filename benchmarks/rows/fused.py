@@ -15,7 +15,7 @@ from benchmarks.rows import coba as in_scan
 import ranvier
 from ranvier.models._networks import coba
 
-SIZES = [(4000, 5000, harness.Targets(30, 50, 8, 15)), (400_000, 300, harness.Targets(5, 10, 4, 8))]
+SIZES = [(4000, 5000, harness.Targets(40, 75, 8, 15)), (400_000, 300, harness.Targets(7, 15, 4, 8))]
 
 _FIRST_RESULT = """
 import time, jax, ranvier

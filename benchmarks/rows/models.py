@@ -1,8 +1,10 @@
 """Row U: whole scripts on a cold cache, under `ranvier run` with and without `--no-fuse`."""
 
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from benchmarks import harness
 from benchmarks.rows import scripts
 
@@ -20,7 +22,10 @@ MODELS = {
 
 
 def compare(script: str, model: str) -> dict[str, Any]:
-    ours, theirs = (scripts.run(x, script, model) for x in (scripts.FUSED, scripts.UNFUSED))
+    with tempfile.TemporaryDirectory() as cache:
+        launchers = scripts.FUSED, scripts.UNFUSED, scripts.FUSED
+        ours, theirs, again = (scripts.run(x, script, model, cache=cache) for x in launchers)
+    np.testing.assert_array_equal(again.result, ours.result)
     if any(cause in ours.stderr for cause in ("left the loop", "too short")):
         raise AssertionError(f"{model} was not fused: {ours.stderr.splitlines()[-1]}")
     steps = scripts.steps_alike(ours.result, theirs.result)
@@ -31,6 +36,10 @@ def compare(script: str, model: str) -> dict[str, Any]:
         "peer": theirs.seconds,
         "peer_configuration": "--no-fuse",
         "bar": 1 / 1.2,
+        "simulation_seconds": {
+            name: round(run.calls[0], 2)
+            for name, run in (("unfused", theirs), ("cold", ours), ("cached", again))
+        },
     }
 
 

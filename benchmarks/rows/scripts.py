@@ -25,14 +25,17 @@ class Run(NamedTuple):
     stderr: str
 
 
-def run(launcher: tuple[str, ...], script: str, model: str, seed: int = 0) -> Run:
-    """With nothing in Ranvier's cache."""
+def run(launcher: tuple[str, ...], script: str, model: str, seed: int = 0, cache: str = "") -> Run:
+    """With that folder as Ranvier's cache, or else an empty one."""
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder) / "result.npz"
         command = [sys.executable, *launcher, FOLDER / f"{script}.py", model, saved, str(seed)]
         start = time.perf_counter()
         ended = subprocess.run(
-            command, env=os.environ | {"RANVIER_CACHE_DIR": folder}, capture_output=True, text=True
+            command,
+            env=os.environ | {"RANVIER_CACHE_DIR": cache or folder},
+            capture_output=True,
+            text=True,
         )
         seconds = time.perf_counter() - start
         if ended.returncode:

@@ -2,8 +2,8 @@
 //
 // Each is within 2 units in the last place (tanh of a double within 4) wherever argument and result
 // are normal numbers. They use only operations that IEEE 754 rounds exactly, so every processor
-// gives the same bits if the compiler contracts none. Most of float's work in double, where short
-// series are accurate enough.
+// gives the same bits if the compiler contracts none. Some of float's work in double, where short
+// series are accurate enough. Coefficients in decimals are minimax fits.
 #pragma once
 
 #include "ranvier/core/portability.h"
@@ -233,16 +233,51 @@ RANVIER_HOST_DEVICE float exp2(float x) {
   return static_cast<float>(detail::Exponential(x * detail::kLn2).value());
 }
 
+RANVIER_HOST_DEVICE float log(float x) { return detail::logarithm_plus(x, 0.0F); }
+RANVIER_HOST_DEVICE float log1p(float x) { return detail::logarithm_of_one_plus(x); }
+
 RANVIER_HOST_DEVICE float tanh(float x) {
-  const double e = detail::Exponential(2.0 * x).minus_one();
-  return detail::with_sign(static_cast<float>(e / (e + 2)), x);
+  const float size = detail::with_sign(x, 1);
+  const float z = x * x;
+  const float near = size + size * z *
+                                detail::polynomial(z, -0.333332807F, 0.133314416F, -0.0537397154F,
+                                                   0.020639088F, -0.00570498733F);
+  const float far = 1 - 2 / (exp(2 * size) + 1);
+  return detail::with_sign(size < 0.625F ? near : far, x);
 }
 
-RANVIER_HOST_DEVICE float log(float x) { return static_cast<float>(detail::logarithm(x)); }
+RANVIER_HOST_DEVICE float sinh(float x) {
+  const double e = detail::Exponential(detail::with_sign(x, 1)).minus_one();
+  return detail::with_sign(static_cast<float>((e + e / (e + 1)) / 2), x);
+}
 
-RANVIER_HOST_DEVICE float log1p(float x) {
-  const auto result = static_cast<float>(detail::logarithm(1.0 + x));
-  return x * x < 0x1p-50F ? x : result;
+RANVIER_HOST_DEVICE float cosh(float x) {
+  const double e = detail::Exponential(x).value();
+  return static_cast<float>((e + 1 / e) / 2);
+}
+
+RANVIER_HOST_DEVICE float atan(float x) {
+  const float size = detail::with_sign(x, 1);
+  const float t = size > 1 ? 1 / size : size;
+  const float z = t * t;
+  const float angle =
+      t + t * z *
+              detail::polynomial(z, -0.333331525F, 0.199937731F, -0.142110556F, 0.106660046F,
+                                 -0.0755221471F, 0.0432118624F, -0.0163679291F, 0.00292069232F);
+  return detail::with_sign(size > 1 ? 1.57079637F - (angle + 4.371139e-8F) : angle, x);
+}
+
+RANVIER_HOST_DEVICE float erf(float x) {
+  const float size = detail::limit(detail::with_sign(x, 1), 4.0F);
+  const float excess =
+      detail::polynomial(size * size, 0.128379166F, -0.37612626F, 0.112835854F, -0.0268538129F,
+                         0.00518832868F, -0.000801020069F, 7.85388256e-05F);
+  // The product of a tiny size and the excess would be flushed to zero.
+  const float near = size < 0x1p-60F ? size * 1.12837917F : size + size * excess;
+  const float far =
+      1 - exp(detail::polynomial(size - 1, -1.84960556F, -2.6389668F, -0.843117595F, -0.0415034965F,
+                                 0.00989546068F, -0.0018293832F, 0.000186379213F));
+  return detail::with_sign(size < 1 ? near : far, x);
 }
 
 RANVIER_HOST_DEVICE float sin(float x) { return x == 0 ? x : detail::turned_sine(x, 0); }

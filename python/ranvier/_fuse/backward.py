@@ -15,15 +15,6 @@ _PRODUCTS = ("ranvier_product", "dot_general")
 _SUMS_AND_SHAPES = ("add", "add_any", "reshape", "squeeze", "transpose", "convert_element_type")
 
 
-def transpose(outputs: Any, inputs: Any, known: Mapping[Var, Any], cotangents: Any) -> Any:
-    """The cotangents of a pytree of tangents, from those of another that follows from it."""
-
-    def linear(tangents: Any) -> Any:
-        return flat.evaluate(outputs, {**known, **flat.assign(inputs, tangents)})
-
-    return jax.linear_transpose(linear, flat.avals_of(inputs))(cotangents)[0]
-
-
 class BackwardStep:
     """Cotangents are held in dicts, by the number of their result or argument.
 
@@ -54,7 +45,7 @@ class BackwardStep:
         def pull_back(residuals: Any, of_carries: Any, of_outputs: Any) -> Any:
             cotangents = {k: (of_carries if k < count else of_outputs)[k] for k in live}
             known = flat.assign(self.residuals, residuals)
-            return transpose(results, (self.summed, carries, slices), known, cotangents)
+            return flat.transpose(results, (self.summed, carries, slices), known, cotangents)
 
         outputs = {k: var for k, var in results.items() if k >= count}
         self._inputs, self._results, ops = flat.trace(

@@ -16,6 +16,7 @@ from ranvier._fuse.replay import nested_equations, rebind, replay
 from ranvier._fuse.roles import by_role, roles_of
 from ranvier._fuse.sources import blame
 from ranvier._runtime.errors import UnsupportedOperationError
+from ranvier._runtime.jax_private import jaxprs_in_params
 
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback")
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr"}
@@ -36,7 +37,7 @@ def are_in(closed: Any) -> bool:
 
 
 def _holds_any(equation: Any) -> bool:
-    inner = jax.extend.core.jaxprs_in_params(equation.params) if equation.effects else ()
+    inner = jaxprs_in_params(equation.params) if equation.effects else ()
     return _is_callback(equation) or any(map(are_in, inner))
 
 

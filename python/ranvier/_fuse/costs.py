@@ -32,8 +32,13 @@ def of(program: Program) -> Costs:
     deep = sum(text.count("\n") for text in plan.source.split("void stage_") if "kDeep" in text)
     return Costs(
         unfused_step=1e-9 * (0.07 * operations + 1000 * stages + 1.2 * products + 1),
-        fused_step=1e-9 * (0.03 * operations + 30 * stages * groups + products + 1),
+        fused_step=1e-9 * ((0.03 * counts["additions"] + 30 * stages) * groups + products + 1),
         unfused_build=0.0005 * statements,
         fused_build=0.15 + 0.001 * (statements + deep),
         scratch_bytes=counts["scratch_bytes"],
     )
+
+
+def rough_step(elements: int) -> float:
+    """Seconds of an unfused step whose equations make so many elements, with no plan at hand."""
+    return 1e-9 * (0.07 * elements + 2000)

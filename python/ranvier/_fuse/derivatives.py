@@ -6,6 +6,7 @@ forward pass stored. Those two passes are made of inlined equations and of bools
 differentiated again, so second derivatives take their rules from JAX's own passes, each fused.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,8 +16,9 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.interpreters import ad, batching, mlir
 
 from ranvier._fuse.gradient import Gradient
-from ranvier._fuse.loop import Loop, call_fused, loop_p
+from ranvier._fuse.loop import Loop, call_fused, joined, loop_p, map_apart
 from ranvier._runtime import placement
+from ranvier._runtime.errors import UnsupportedOperationError
 from ranvier._runtime.jax_private import Primitive, is_being_linearized, lower_with_devices
 from ranvier._runtime.trials import of_some
 
@@ -110,6 +112,13 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, loop: Loop) -> tupl
     if loop.length == 0:
         return jax.jvp(of_some(loop.as_scan, primals, moving), [primals[k] for k in moving], given)
     own = _derivative_of(loop, moving)
+    if own.gradient.step.has_effects:
+        error = UnsupportedOperationError(
+            "fused_scan cannot fuse a callback in a custom derivative."
+        )
+        declined = dataclasses.replace(loop, mode=loop.mode_of_derivatives, is_derivative=True)
+        scan = of_some(lambda *args: declined.decline(error, args), primals, moving)
+        return jax.jvp(scan, [primals[k] for k in moving], given)
     if own.results and any(map(is_being_linearized, given)):
         results, kept = own.forward(list(primals))
     else:
@@ -156,7 +165,7 @@ def _tangent_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any)
 
 
 def _tangent_batch(args: Sequence[Any], axes: Sequence[Any], *, own: _Derivative, tree: Any) -> Any:
-    return jax.vmap(own.tangents, tuple(axes))(*args), [0] * len(own.results)
+    return joined(*map_apart(own.tangents, axes, *args))
 
 
 def _tangent_types(*avals: Any, own: _Derivative, tree: Any) -> list[Any]:

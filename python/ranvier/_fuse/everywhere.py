@@ -39,14 +39,14 @@ def _caller_of_scan(frame: FrameType | None) -> FrameType | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _survey(body: Any) -> tuple[bool, bool, int]:
-    """Whether it has a product, and a fused gradient; and the size of its largest array."""
+def _survey(body: Any) -> tuple[bool, bool, list[int]]:
+    """Whether it has a product, and a fused gradient; and the sizes of the arrays that it makes."""
     equations = list(nested_equations(body))
     loops = (x.params["loop"] for x in equations if x.primitive is loop.loop_p)
     return (
         any(x.primitive.name == "ranvier_product" for x in equations),
         any(own.is_derivative for own in loops),
-        max((getattr(y.aval, "size", 0) for x in equations for y in x.outvars), default=0),
+        [getattr(y.aval, "size", 0) for x in equations for y in x.outvars],
     )
 
 
@@ -66,15 +66,17 @@ def _replacement(bind: Callable[..., Any], args: Any, params: dict[str, Any]) ->
     caller = _caller_of_scan(sys._getframe(2))
     if caller is None or not sources.is_users(params["jaxpr"]):
         return None
-    has_product, has_gradient, largest = _survey(params["jaxpr"])
+    has_product, has_gradient, sizes = _survey(params["jaxpr"])
     is_of_a_simulator = caller.f_globals.get("__name__", "").startswith(_SIMULATORS)
     # A loop over batches gains nothing beyond what the loops in it do.
     if has_gradient or not (has_product or is_of_a_simulator):
         return None
     line = sources.users_line(caller)
-    if params["length"] < _LEAST_STEPS or largest < _LEAST_ELEMENTS:
+    if params["length"] < _LEAST_STEPS or max(sizes, default=0) < _LEAST_ELEMENTS:
         if has_product or params["length"] >= _NOTABLE_STEPS:
             automatic.leave(line, "too small to gain")
+        return None
+    if not automatic.is_worth_weighing(line, params["length"], sum(sizes)):
         return None
     return _trace_fused(bind, tuple(params.items()), tuple(map(jax.typeof, args)), line)
 

@@ -97,6 +97,15 @@ def evaluate(wanted: Any, known: Mapping[Var, Any]) -> Any:
     return jax.tree.map(values.__getitem__, wanted)
 
 
+def transpose(outputs: Any, inputs: Any, known: Mapping[Var, Any], cotangents: Any) -> Any:
+    """The cotangents of a pytree of tangents, from those of another that follows from it."""
+
+    def linear(tangents: Any) -> Any:
+        return evaluate(outputs, {**known, **assign(inputs, tangents)})
+
+    return jax.linear_transpose(linear, avals_of(inputs))(cotangents)[0]
+
+
 def assign(variables: Any, values: Any) -> dict[Var, Any]:
     """From two pytrees with as many leaves."""
     return dict(zip(jax.tree.leaves(variables), jax.tree.leaves(values), strict=True))

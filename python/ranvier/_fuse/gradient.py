@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from ranvier._fuse import flat
-from ranvier._fuse.backward import BackwardStep, transpose, zeros
+from ranvier._fuse.backward import BackwardStep, zeros
 from ranvier._fuse.chunks import even_length, over_chunks
 from ranvier._fuse.linearized import Linearized
 from ranvier._fuse.loop import Loop, call_fused
@@ -151,7 +151,7 @@ class Gradient:
             )
         fixed = flat.assign(own.constants, constants)
         weights = {k: var for k, var in own.tangents.items() if k < len(constants)}
-        found = transpose(back.summed, weights, fixed, state[0]) if back.summed else {}
+        found = flat.transpose(back.summed, weights, fixed, state[0]) if back.summed else {}
         found |= {len(constants) + k: x for k, x in back.of_carries(state[1], fixed).items()}
         return {
             k: x if jax.typeof(args[k]).weak_type else x.astype(x.dtype)

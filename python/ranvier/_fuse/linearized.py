@@ -15,6 +15,22 @@ from ranvier._fuse.rules import RULES
 from ranvier._runtime.trials import of_some
 
 
+def _transposes_with_effects(op: flat.Op, linear: set[Var]) -> bool:
+    tangents = [x for x in dict.fromkeys(op.inputs) if x in linear]
+    others = [x for x in op.inputs if x not in linear]
+    outputs = [x for x in op.outputs if x.aval.dtype != jax.dtypes.float0]
+
+    def pull_back(values: Any, cotangents: Any) -> Any:
+        return flat.transpose(outputs, tangents, flat.assign(others, values), cotangents)
+
+    if not tangents:
+        return False
+    try:
+        return bool(jax.make_jaxpr(pull_back)(*flat.avals_of((others, outputs))).effects)
+    except Exception:  # Forward mode needs no transpose, and reverse mode will say why it has none.
+        return False
+
+
 class Linearized:
     """Arguments and results are numbered as the loop's. One that has a tangent is *moving*."""
 
@@ -36,6 +52,10 @@ class Linearized:
         sources += [x for op in opaque for x in op.outputs if x in self.linear]
         # All that may differ between steps.
         self.varying = flat.descendants(self.ops, sources)
+        # No value depends on a callback in a custom derivative, so both passes would leave it out.
+        self.has_effects = any(op.equation.effects for op in self.ops) or any(
+            _transposes_with_effects(op, self.linear) for op in opaque
+        )
 
     def _trace(self, loop: Loop, moving: Sequence[int]) -> None:
         floats = [k for k, x in enumerate(loop.results) if jnp.issubdtype(x.dtype, jnp.inexact)]

@@ -5,6 +5,7 @@ Each rule applies JAX's own to the `scan`, and fuses the result again.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from ranvier._runtime.errors import (
     KernelToolchainError,
     UnsupportedOperationError,
 )
-from ranvier._runtime.jax_private import Primitive
+from ranvier._runtime.jax_private import Primitive, checkify_rules
 
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
@@ -40,6 +41,8 @@ class Mode:
     may_fall_back: bool
     # Where a script has the loop, if nobody asked to fuse it. It then is only if that pays.
     unasked_at: str = ""
+    # Of the whole loop, if this is a chunk of it.
+    steps: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +71,12 @@ class Loop:
         return "The derivative of a fused loop" if self.is_derivative else "fused_scan"
 
     @property
+    def mode_of_chunks(self) -> Mode:
+        return dataclasses.replace(self.mode, steps=max(self.mode.steps, self.length))
+
+    @property
     def mode_of_derivatives(self) -> Mode:
-        return dataclasses.replace(self.mode, may_fall_back=True)
+        return dataclasses.replace(self.mode_of_chunks, may_fall_back=True)
 
     @functools.cached_property
     def program(self) -> Program:
@@ -86,7 +93,8 @@ class Loop:
             error.args = (f"{error.args[0]} {remedy}", *error.args[1:])
             raise error
         if self.mode.unasked_at:
-            automatic.say_left(self.mode.unasked_at, str(error.args[0]).partition("\n")[0])
+            reason = str(error.args[0]).partition("\n")[0].replace("fused_scan", "it", 1)
+            automatic.say_left(self.mode.unasked_at, reason)
         else:
             backends._say_once(
                 f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}"
@@ -169,7 +177,14 @@ def bind(loop: Loop, args: Sequence[Any]) -> Any:
     except UnsupportedOperationError as error:
         return loop.decline(error, args)
     if quiet is not loop:
-        fused = functools.partial(call_fused, mode=loop.mode, is_derivative=loop.is_derivative)
+        # Its chunks would slow a short loop even if they were never built.
+        if loop.mode.unasked_at and not (
+            automatic.may_gain(quiet) and automatic.build_now(quiet, counts_as_call=True)
+        ):
+            return loop.as_scan(*args)
+        fused = functools.partial(
+            call_fused, mode=loop.mode_of_chunks, is_derivative=loop.is_derivative
+        )
         with fuses_scans(False):
             return callbacks.between_chunks(loop, args, quiet, costs.of(program).fused_step, fused)
     if any(keys.is_key(x.aval) for x in (*loop.equation.invars, *loop.equation.outvars)):
@@ -197,19 +212,66 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     )
 
 
-def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
-    def mapped(*args: Any) -> Any:
-        scan = jax.vmap(loop.as_scan, tuple(axes))
-        return call_fused(scan, args, loop.mode, loop.is_derivative)
+def map_apart(function: Callable[..., Any], axes: Sequence[Any], *args: Any) -> tuple[Any, Any]:
+    """`vmap`. Gives the results that differ between trials, and the shared, each by position."""
 
-    out_axes = [0] * len(loop.results)
-    dims = map(trials.mapped_along, (axes, out_axes))
-    return trials.split(mapped, args, *dims, name=loop.name, is_loop=True), out_axes
+    def apart(*args: Any) -> Any:
+        results = dict(enumerate(function(*args)))
+        own = {k: y for k, y in results.items() if getattr(y, "batch_dim", None) is not None}
+        return own, {k: y for k, y in results.items() if k not in own}
+
+    return jax.vmap(apart, tuple(axes), (0, None))(*args)
+
+
+def joined(own: dict[int, Any], shared: dict[int, Any]) -> tuple[list[Any], list[int | None]]:
+    """What a batching rule gives."""
+    results = sorted((own | shared).items())
+    return [y for _, y in results], [None if k in shared else 0 for k, _ in results]
+
+
+def _shared_results(loop: Loop, args: Sequence[Any], axes: Sequence[Any]) -> dict[int, Any]:
+    """From a loop of their own, which every device runs."""
+    shared = jax.eval_shape(functools.partial(map_apart, loop.as_scan, axes), *args)[1]
+    types = [x.aval for x in loop.equation.invars]
+    closed, _ = trace(loop.as_scan, *types)
+    jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, [k in shared for k in range(len(loop.results))])
+    if not shared or any(axis is not None for axis in itertools.compress(axes, needed)):
+        return {}
+    scan = functools.partial(jax.core.eval_jaxpr, jaxpr, closed.consts)
+    given = list(itertools.compress(args, needed))
+    return dict(zip(shared, call_fused(scan, given, loop.mode, loop.is_derivative), strict=True))
+
+
+def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
+    fused = functools.partial(call_fused, mode=loop.mode, is_derivative=loop.is_derivative)
+    if loop.mode.unasked_at or jax.device_count() == 1:
+        return joined(*fused(functools.partial(map_apart, loop.as_scan, axes), args))
+
+    def mapped(*args: Any) -> Any:
+        return fused(jax.vmap(loop.as_scan, tuple(axes)), args)
+
+    dims = map(trials.mapped_along, (axes, [0] * len(loop.results)))
+    results = trials.split(mapped, args, *dims, name=loop.name, is_loop=True)
+    return joined(dict(enumerate(results)), _shared_results(loop, args, axes))
+
+
+def _checked(*given: Any, loop: Loop) -> Any:
+    """For `checkify`, whose checks become a part of the step. Later releases pass more first."""
+    rule = checkify_rules()[loop.equation.primitive]
+    count = len(given) - len(loop.roles)
+    *more, error, enabled = given[:count]
+
+    def scan(error: Any, *args: Any) -> Any:
+        return rule(*more, error, enabled, *args, **loop.equation.params)
+
+    return call_fused(scan, (error, *given[count:]), loop.mode_of_derivatives, loop.is_derivative)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _compiled(loop: Loop, *args: Any) -> Any:
-    return loop_p.bind(*args, loop=loop)
+    # To find where a NaN came from, JAX calls this again without `jit`.
+    is_debugged = args and not isinstance(args[0], jax.core.Tracer)
+    return loop.as_scan(*args) if is_debugged else loop_p.bind(*args, loop=loop)
 
 
 def _run_eagerly(*args: Any, loop: Loop) -> Any:
@@ -223,3 +285,4 @@ loop_p.def_impl(_run_eagerly)
 loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
 pe.dce_rules[loop_p] = _drop_unused
 batching.primitive_batchers[loop_p] = _batch
+checkify_rules()[loop_p] = _checked

@@ -94,6 +94,8 @@ def _alone(platform: str | None, *args: Any, loop: Loop, may_stop: bool) -> Any:
         operands = (*args, *program.constants)
         return list(_call(prepared, loop, program, operands, carries, loop.results, may_stop))
 
+    if loop.mode.unasked_at and not automatic.may_gain(loop):
+        return loop.as_scan(*args)
     if loop.mode.unasked_at and not automatic.build_now(loop):
         if platform != "cpu":
             return loop.as_scan(*args)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jax.extend import source_info_util
-from jax.extend.core import jaxprs_in_params
+from ranvier._runtime.jax_private import jaxprs_in_params, user_context
 
 # Takes an equation and its operands. Gives its results, or None to leave the equation as it is.
 Replace = Callable[[Any, list[Any]], Sequence[Any] | None]
@@ -30,7 +29,7 @@ def nested_equations(closed: Any) -> Iterator[Any]:
 def rebind(equation: Any, operands: Sequence[Any]) -> list[Any]:
     """The equation keeps the user's line, for errors."""
     primitive = equation.primitive
-    with source_info_util.user_context(equation.source_info.traceback), equation.ctx.manager:
+    with user_context(equation.source_info.traceback), equation.ctx.manager:
         bound = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return bound if primitive.multiple_results else [bound]
 

@@ -24,6 +24,7 @@ _SAME_NAME = (
     *("abs", "sign", "exp", "exp2", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos"),
     *("sqrt", "rsqrt", "cbrt", "floor", "ceil", "is_finite", "tan", "asin", "acos", "atan"),
     *("atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc", "erf_inv", "lgamma"),
+    "nextafter",
 )
 _FUNCTIONS = {name: name for name in _SAME_NAME} | {"add_any": "add"}
 _FUNCTIONS |= {name: f"bit_{name}" for name in ("and", "or", "xor", "not")}

@@ -69,7 +69,8 @@ class _Translator:
             except Refusal as refusal:
                 is_sharded = _is_of_sharded_batch(equation)
                 raise (ShardedBatchError if is_sharded else UnsupportedOperationError)(
-                    f"fused_scan cannot fuse {blame(self.stack, str(refusal))}."
+                    f"fused_scan cannot fuse {blame(self.stack, str(refusal))}. Move it out of "
+                    "the loop, or write it with other operations."
                 ) from None
             if self.graph.needs_cpu and not self.cpu_only:
                 self.cpu_only = blame(self.stack)

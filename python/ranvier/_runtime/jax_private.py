@@ -5,23 +5,29 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
-from jax._src import dispatch, source_info_util
+from jax._src import checkify, dispatch, source_info_util
+from jax._src.core import jaxprs_in_params
 from jax._src.interpreters import partial_eval
 from jax._src.random import core as samplers
 from jax._src.random import prng
+from jax._src.source_info_util import user_context
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
 else:
-    # The same class. Importing jax.extend also imports Pallas, which slows `import ranvier`.
+    # The same class, as `jaxprs_in_params` and `user_context` are the same functions. Importing
+    # jax.extend also imports Pallas, which slows `import ranvier`.
     Primitive = type(jax.lax.sin_p)
 
 __all__ = [
     "Primitive",
+    "checkify_rules",
     "frames_of",
     "is_being_linearized",
+    "jaxprs_in_params",
     "lower_with_devices",
     "random_definition",
+    "user_context",
 ]
 
 
@@ -29,6 +35,11 @@ def lower_with_devices(primitive: Primitive) -> None:
     """Lets a lowering use `custom_partitioning`. Without this, sharded trials are gathered."""
     if hasattr(dispatch, "prim_requires_devices_during_lowering"):
         dispatch.prim_requires_devices_during_lowering.add(primitive)
+
+
+def checkify_rules() -> dict[Any, Callable[..., Any]]:
+    """By primitive. `checkify` does not look into one that has none."""
+    return checkify.error_checks
 
 
 def frames_of(source_info: Any) -> list[Any]:

@@ -12,10 +12,12 @@ namespace {
 
 /// A window of at most so many elements is folded within one pass.
 constexpr int64_t kSmallWindow = 9;
+/// A convolution's group with fewer outputs does not fill a vector.
+constexpr int64_t kNarrowGroup = 8;
 
 /// Where the windows lie in the padded array.
 struct Geometry {
-  Geometry(const Shape& shape, const Sliding& given) : sliding(given) {
+  Geometry(const Shape& shape, Sliding given) : sliding(std::move(given)) {
     for (size_t k = 0; k < shape.size(); ++k) {
       gaps.push_back(sliding.array_dilation.at(k) - 1);
       padded.push_back(sliding.before.at(k) + shape[k] +
@@ -66,7 +68,7 @@ struct Geometry {
     return reshape(per_window, {folded()[0], 1, folded()[2]});
   }
 
-  const Sliding& sliding;
+  Sliding sliding;
   Axes gaps;
   Shape padded, counts;
   Axes between, within;  ///< Strides: from one window to the next, and inside one.
@@ -75,9 +77,11 @@ struct Geometry {
 
 Axes inner_axes(const Axes& all) { return {all.begin() + 1, all.end() - 1}; }
 
-/// With one more axis before the others, and one after them, along which nothing slides.
+Axes without_last_two(const Axes& all) { return {all.begin(), all.end() - 2}; }
+
+/// With one more axis before the others, and two after them, along which nothing slides.
 Sliding with_outer_axes(const Sliding& sliding) {
-  const auto widen = [](const Axes& axes, int64_t n) { return joined(joined({n}, axes), {n}); };
+  const auto widen = [](const Axes& axes, int64_t n) { return joined(joined({n}, axes), {n, n}); };
   return {widen(sliding.window, 1),         widen(sliding.steps, 1),
           widen(sliding.before, 0),         widen(sliding.after, 0),
           widen(sliding.array_dilation, 1), widen(sliding.window_dilation, 1)};
@@ -89,33 +93,74 @@ Axes features_last(Axes order) {
   return order;
 }
 
+/// Both take images of (batch, spatial..., group, input) and weights of (window..., input, group,
+/// output), and give (pixel, group, output). This one has a matrix product for each group.
+Array convolve_by_rows(const Array& images, const Array& weights, const Sliding& sliding) {
+  const Geometry geometry(images.shape(), with_outer_axes(sliding));
+  const auto rank = images.rank();
+  const int64_t groups = images.shape()[rank - 2];
+  const Shape pixels = without_last_two(geometry.counts);
+  const Shape patch = joined(sliding.window, {images.shape().back()});
+  const Axes within = without_last_two(geometry.within);
+  const Axes strides =
+      joined(joined({geometry.between[rank - 2]}, without_last_two(geometry.between)),
+             joined({within.begin() + 1, within.end()}, {1}));
+  const Array patches =
+      reshape(view(geometry.pad_with(images, 0), joined(joined({groups}, pixels), patch), strides),
+              {groups, count_elements(pixels), count_elements(patch)});
+  const Array matrices = reshape(weights, {count_elements(patch), groups, weights.shape().back()});
+  return transpose(contract(patches, matrices, {2}, {0}, {0}, {1}), {1, 0, 2});
+}
+
+Array with_last_two_swapped(const Array& x) {
+  Axes order = other_axes(x.rank(), {});
+  std::swap(order[x.rank() - 2], order.back());
+  return transpose(x, order);
+}
+
+/// For many groups of few outputs, as in a depthwise convolution: a vector's lanes are groups.
+Array convolve_by_groups(const Array& images, const Array& weights, const Sliding& sliding) {
+  const Array lanes = with_last_two_swapped(images);
+  const Geometry geometry(lanes.shape(), with_outer_axes(sliding));
+  const int64_t groups = lanes.shape().back();
+  const int64_t outputs = weights.shape().back();
+  const Shape pixels = without_last_two(geometry.counts);
+  const Shape patch = joined(sliding.window, {images.shape().back()});
+  const Axes within = without_last_two(geometry.within);
+  const Axes strides = joined(without_last_two(geometry.between),
+                              joined({within.begin() + 1, within.end()}, {groups, 0, 1}));
+  const Array terms =
+      view(geometry.pad_with(lanes, 0), joined(joined(pixels, patch), {outputs, groups}), strides) *
+      with_last_two_swapped(weights);
+  const Shape folded{count_elements(pixels), count_elements(patch), outputs, groups};
+  return with_last_two_swapped(sum(reshape(terms, folded), {1}));
+}
+
 }  // namespace
 
 Array detail::convolve(const Array& x, const Array& kernel, const Sliding& sliding,
                        const Axes& x_order, const Axes& kernel_order, const Axes& result_order,
                        int64_t feature_groups, int64_t batch_groups) {
-  const Array images = transpose(x, features_last(x_order));
-  const Sliding whole = with_outer_axes(sliding);
-  const Geometry geometry(images.shape(), whole);
   const int64_t groups = feature_groups * batch_groups;
-  const int64_t batch = images.shape()[0] / batch_groups;
-  const int64_t inputs = images.shape().back() / feature_groups;
-  const int64_t outputs = kernel.shape().at(kernel_order.at(0)) / groups;
-  const Shape pixels = joined({batch}, inner_axes(geometry.counts));
-  const Shape patch = joined(sliding.window, {inputs});
-
-  const int64_t group_stride = batch_groups > 1 ? batch * geometry.between[0] : inputs;
-  const Axes strides =
-      joined(joined({group_stride, geometry.between[0]}, inner_axes(geometry.between)),
-             joined(inner_axes(geometry.within), {1}));
-  const Shape matrix{groups, count_elements(pixels), count_elements(patch)};
-  const Array patches = reshape(
-      view(geometry.pad_with(images, 0), joined(joined({groups}, pixels), patch), strides), matrix);
+  const Array plain = transpose(x, features_last(x_order));
+  const Shape batch_and_space =
+      joined({plain.shape()[0] / batch_groups}, inner_axes(plain.shape()));
+  const int64_t inputs = plain.shape().back() / feature_groups;
+  const Axes strides = strides_of(plain.shape());
+  const int64_t group_stride = batch_groups > 1 ? batch_and_space[0] * strides[0] : inputs;
+  const Array images = view(plain, joined(batch_and_space, {groups, inputs}),
+                            joined({strides.begin(), strides.end() - 1}, {group_stride, 1}));
 
   Axes outputs_last = features_last(kernel_order);
   std::ranges::rotate(outputs_last, outputs_last.begin() + 1);
-  const Array weights = reshape(transpose(kernel, outputs_last), {matrix[2], groups, outputs});
-  const Array sums = transpose(contract(patches, weights, {2}, {0}, {0}, {1}), {1, 0, 2});
+  const int64_t outputs = kernel.shape().at(kernel_order.at(0)) / groups;
+  const Array weights =
+      reshape(transpose(kernel, outputs_last), joined(sliding.window, {inputs, groups, outputs}));
+
+  const bool has_narrow_groups = groups > outputs && outputs < kNarrowGroup;
+  const Array sums =
+      (has_narrow_groups ? convolve_by_groups : convolve_by_rows)(images, weights, sliding);
+  const Shape pixels = without_last_two(Geometry(images.shape(), with_outer_axes(sliding)).counts);
   const auto rank = std::ssize(result_order);
   return transpose(reshape(sums, joined(pixels, {groups * outputs})),
                    spread(rank, features_last(result_order), other_axes(rank, {})));

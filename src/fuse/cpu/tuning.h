@@ -40,7 +40,7 @@ inline constexpr int kPatientSpins = 8192;
 inline constexpr int64_t kWidenedRun = 16;
 /// It takes deep strips if its longest chain of operations has this many cycles, and its runs have
 /// that many elements.
-inline constexpr int64_t kDeepCycles = 120;
+inline constexpr int64_t kDeepCycles = 60;
 inline constexpr int64_t kDeepRun = 1024;
 
 /// A group of trials prefetches the next step's slices if they fit in its cache, and those of all

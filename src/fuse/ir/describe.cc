@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "fuse/ir/plan.h"
+#include "toolchain/text.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -100,6 +101,27 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
 /// How often a `while` is taken to run.
 constexpr int64_t kLikelyTurns = 4;
 
+/// What an element of a generated stage costs, in vectorised additions. Measured with AVX2.
+int64_t additions_of(const Plan& plan, const Stage& stage) {
+  int64_t sum = 0;
+  int64_t plain = 0;
+  bool is_scalar = false;
+  for (const int id : stage.values) {
+    const Value& value = plan.values[id];
+    const std::string_view name = value.function_name();
+    is_scalar |= value.is_scalar_call();
+    if (value.is_scalar_call() || (value.is_series() && toolchain::is_one_of(name, "sin cos"))) {
+      sum += 300;
+    } else if (value.is_series()) {
+      const bool is_long = toolchain::is_one_of(name, "exp2 tanh sinh cosh atan erf");
+      sum += (is_long ? 70 : 25) * std::max<int64_t>(size_of(value.dtype) / 4, 1);
+    } else {
+      ++plain;
+    }
+  }
+  return (sum + plain) * (is_scalar ? 2 : 1) + (is_scalar ? 6 * plain : 0);
+}
+
 /// A branch counts as its first case, or as the one with a `while`, which XLA may run regardless.
 void add_work(const Plan& plan, double times, Summary& summary) {
   const auto add = [&](int64_t& total, int64_t work) {
@@ -114,6 +136,7 @@ void add_work(const Plan& plan, double times, Summary& summary) {
       for (const int id : stage.values) {
         add(summary.operations, stage.size * plan.values[id].operations());
       }
+      add(summary.additions, stage.size * additions_of(plan, stage));
     } else if (stage.kind == Stage::Kind::kRegions) {
       const auto repeating = std::ranges::find_if(value.plans, [](const Plan& region) {
         return std::ranges::count(region.values, Op::kWhile, &Node::op) > 0;

@@ -110,7 +110,7 @@ void assign_memory(Plan& plan);
 /// The per-synapse products that change a carry in place, if nothing else changes it.
 std::vector<int> sole_updates(const Plan& plan, size_t position);
 
-/// What one step costs. Its regions count only in the last four numbers.
+/// What one step costs. Its regions count only in the last five numbers.
 struct Summary {
   int64_t groups = 1;  ///< Of trials. The other numbers are those of one.
   int64_t passes = 0;
@@ -122,6 +122,8 @@ struct Summary {
   int64_t stages = 0;
   /// The `work_of` generated stages, of products with sparse matrices, and of all else.
   int64_t operations = 0, sparse_terms = 0, other_work = 0;
+  /// The generated stages again, with each function at its own cost.
+  int64_t additions = 0;
 };
 
 Summary summarize(const Plan& plan);

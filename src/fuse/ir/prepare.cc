@@ -12,13 +12,17 @@ bool is_window(const Node& node) {
   return node.op == Op::kView && node.operands.size() == 1 && node.places.is_contiguous();
 }
 
-/// For each live node, the last one that uses it, or past the end for a result.
-std::vector<int> last_users(const Program& program, const std::vector<bool>& is_live) {
+/// For each live node, the last one that uses it, or past the end for a result. What is computed
+/// once and read in the steps is also used to the end, whichever nodes follow its reader.
+std::vector<int> last_users(const Program& program, const std::vector<bool>& is_live,
+                            const std::vector<bool>& varies) {
   const int count = static_cast<int>(program.nodes.size());
   std::vector<int> last(count, -1);
   for (int id = 0; id < count; ++id) {
     if (!is_live[id]) continue;
-    for (const int operand : program.nodes[id].operands) last[operand] = id;
+    for (const int operand : program.nodes[id].operands) {
+      last[operand] = std::max(last[operand], varies[id] && !varies[operand] ? count : id);
+    }
   }
   for (const int result : program.results) last[result] = count;
   return last;
@@ -100,7 +104,7 @@ Plan prepare(const Program& program, Backend backend) {
   // A GPU cannot raise an error, and drops the checks.
   const std::vector<bool> is_live = find_live(program, backend == Backend::kCpu);
   const std::vector<bool> varies = find_varying(program);
-  const std::vector<int> last_user = last_users(program, is_live);
+  const std::vector<int> last_user = last_users(program, is_live, varies);
   Plan plan{.backend = backend, .carries = program.carries()};
   std::vector<int> renamed(program.nodes.size());
   for (int id = 0; id < std::ssize(program.nodes); ++id) {

@@ -72,6 +72,7 @@ constexpr Function kFunctions[] = {
     {"lgamma", 1, "f"},
     {"threefry_first", 4, "u"},
     {"threefry_second", 4, "u"},
+    {"nextafter", 2, "f"},
 };
 
 }  // namespace
@@ -98,7 +99,16 @@ bool Node::is_series() const {
   const std::string_view name = function_name();
   return op == Op::kMap &&
          (name.starts_with("exp") || name.starts_with("log") || name.starts_with("threefry") ||
-          toolchain::is_one_of(name, "tanh sin cos pow erf_inv lgamma"));
+          toolchain::is_one_of(name, "tanh sin cos pow sinh cosh atan erf erf_inv lgamma"));
+}
+
+bool Node::is_scalar_call() const {
+  const std::string_view name = function_name();
+  return op == Op::kMap && is_floating(dtype) &&
+         (toolchain::is_one_of(name,
+                               "rem cbrt tan asin acos atan2 asinh acosh atanh erfc nextafter") ||
+          (dtype == DType::kFloat64 &&
+           toolchain::is_one_of(name, "exp2 sin cos pow sinh cosh atan erf")));
 }
 
 size_t Node::bases() const {

@@ -126,8 +126,10 @@ struct Node {
   bool folds_in_order() const { return is_floating(dtype) && function_name() == "mul"; }
   /// Whether it is a function that takes some tens of instructions, such as `exp`.
   bool is_series() const;
+  /// Whether the C library computes it, so that its whole pass takes one element at a time.
+  bool is_scalar_call() const;
   /// What one of its elements costs in a pass.
-  int64_t operations() const { return is_series() ? 20 : 1; }
+  int64_t operations() const { return is_series() || is_scalar_call() ? 20 : 1; }
   std::string_view function_name() const { return functions()[function].name; }
   int64_t bytes() const { return size * size_of(dtype); }
 };

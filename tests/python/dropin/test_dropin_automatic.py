@@ -24,7 +24,7 @@ targets = np.arange(4000, dtype=np.int32).reshape(-1, 4) * 7 % 1000
 synapses = brainevent.FixedNumPerPre((jnp.float32(1), targets), shape=(1000, 1000))
 
 def step(v, _):
-    return (v + 1 + brainevent.BinaryArray(v > 8) @ synapses) % 10, None
+    return jnp.where(v > 8, 0, v + 1) + brainevent.BinaryArray(v > 8) @ synapses, None
 
 run = jax.jit(lambda v: jax.lax.scan(step, v, length=200_000)[0].sum())
 print("fused_loop" in run.lower(v := jnp.arange(1000.0) % 10).as_text())
@@ -48,7 +48,7 @@ def make_loss(size, steps, bend=lambda v: v):
         synapses = rv.FixedNumPerPre((weights, targets), shape=(size, size))
 
         def step(v, _):
-            return bend(v + 1 + rv.BinaryArray(v > 8) @ synapses) % 10, None
+            return bend(jnp.where(v > 8, 0, v + 1) + rv.BinaryArray(v > 8) @ synapses), None
 
         return lax.scan(step, jnp.arange(float(size)) % 10, length=steps)[0].sum()
 
@@ -86,6 +86,30 @@ def test_a_short_loop_is_built_once_its_calls_add_up(under_the_alias, monkeypatc
     expected = transform(lambda weights: loss(weights))(weights)
     for result in results:
         jax.tree.map(np.testing.assert_array_equal, result, expected)
+
+
+def test_a_loop_with_a_progress_bar_is_judged_by_all_its_chunks(under_the_alias):
+    loss, weights = make_loss(1000, 2_000_000, lambda v: jax.debug.callback(int, v[0]) or v)
+    assert "ranvier_cpu_fused_loop" in (text := jax.jit(loss).lower(weights).as_text())
+    assert "build_when_repaid" not in text
+
+
+def test_a_short_loop_with_a_callback_is_not_cut_into_chunks(under_the_alias):
+    loss, weights = make_loss(64, 50, lambda v: jax.debug.callback(int, v[0]) or v)
+    assert "ranvier_fused_scan" not in str(jax.make_jaxpr(loss)(weights))
+
+
+def test_a_sweep_of_short_loops_is_soon_left_to_xla(under_the_alias, monkeypatch):
+    monkeypatch.setattr(automatic, "_MOST_WEIGHED", 2)
+    sweep = (make_loss(79, steps) for steps in (10, 11, 12, 10**6))
+    texts = [jax.jit(loss).lower(weights).as_text() for loss, weights in sweep]
+    assert ["fused_loop" in text for text in texts] == [True, True, False, True]
+
+
+def test_a_loop_of_functions_that_xla_has_faster_is_left(under_the_alias):
+    loss, weights = make_loss(20_000, 10**6, lambda v: jnp.arcsinh(v) + jnp.sin(v))
+    assert "fused_loop" not in jax.jit(loss).lower(weights).as_text()
+    assert list(automatic._left.values()) == ["XLA is as fast at its operations"]
 
 
 def test_a_loop_that_cannot_be_fused_is_named_once(under_the_alias, capsys):

@@ -28,7 +28,7 @@ def is_float(x):
 
 def random_convolution(random):
     """A function of an array and a kernel, and their shapes."""
-    rank, groups = random.integers(1, 3), int(random.choice([1, 1, 2]))
+    rank, groups = random.integers(1, 3), int(random.choice([1, 1, 2, 9]))
     by_batch = groups > 1 and random.integers(3) == 0
     features, batch = int(random.choice([1, 3, 8])), int(random.integers(1, 4))
     x = [batch * groups, features] if by_batch else [batch, features * groups]
@@ -336,6 +336,12 @@ class Step:
             ]
         )()
 
+    def share(self, x):
+        """An array that no step changes is read with `x`, and only then updated."""
+        fixed = jnp.arange(x.size, dtype=np.int8).reshape(x.shape) + self.below(3)
+        self.pool.append(fixed + x.astype(np.int8))
+        return fixed.at[0].set(7)
+
     def grow(self):
         x = self.any()
         moves = [self.move, self.window, self.window, self.indexed]
@@ -343,7 +349,7 @@ class Step:
         others = [self.fold, self.product, self.pick([rare, self.plasticity]), self.delays]
         kinds = [self.elementwise] * 4 + [self.narrow] + (moves + others) * (x.ndim > 0)
         if self.beyond and self.below(2) and x.size <= MOST_ELEMENTS:
-            kinds = [self.draw, self.look_up] + [self.slide] * (x.ndim > 0)
+            kinds = [self.draw, self.look_up] + [self.slide, self.share] * (x.ndim > 0)
             on_cpu = [self.control] + [self.order, self.order, self.solve] * (x.ndim > 0)
             kinds += on_cpu * (self.beyond == "cpu")
         kind = self.pick(kinds)

@@ -64,6 +64,42 @@ def test_a_gradient_prints_each_step_once(capsys):
     assert len(plans) == 2
 
 
+def test_under_vmap_a_callback_on_shared_values_runs_once_and_only_in_its_branch():
+    seen = []
+
+    def step(v, t):
+        lax.cond(t % 3 == 0, lambda: jax.debug.callback(seen.append, t), lambda: None)
+        return v * 2, None
+
+    assert jax.vmap(lambda v: fused_scan(step, v, jnp.arange(6))[0])(jnp.ones(2)).sum() == 128
+    jax.effects_barrier()
+    assert sorted(map(int, seen)) == [0, 3]
+
+
+@pytest.mark.parametrize("kind", ["jvp", "vjp", "vjp in a branch"])
+def test_a_callback_in_a_custom_derivative_is_made(kind):
+    seen = []
+
+    def note(x):
+        return jax.debug.callback(seen.append, x) or x
+
+    if kind == "jvp":
+        spy = jax.custom_jvp(lambda x: x)
+        spy.defjvp(lambda x, t: (note(x[0]), t[0]))
+    else:
+        spy = jax.custom_vjp(lambda x: x)
+        spy.defvjp(lambda x: (x, None), lambda _, g: (note(g),))
+
+    def step(v, _):
+        return 2 * (lax.cond(v > 0, spy, jnp.negative, v) if "branch" in kind else spy(v)), None
+
+    rv._runtime.backends._say_once.cache_clear()
+    with pytest.warns(rv.PerformanceWarning, match="callback in a custom derivative"):
+        assert jax.grad(lambda v: fused_scan(step, v, length=3)[0])(1.0) == 8
+    jax.effects_barrier()
+    assert sorted(map(float, seen)) == ([1, 2, 4] if kind == "jvp" else [2, 4, 8])
+
+
 def test_an_error_in_a_callback_reaches_the_caller():
     def complain(t):
         raise ValueError(f"bad step {t}")

@@ -13,7 +13,7 @@ import pytest
 from fuse_support import assert_same, check, fused_scan
 from fused_plans import costs
 from jax import lax
-from jax.experimental import io_callback
+from jax.experimental import checkify, io_callback
 
 import ranvier as rv
 from ranvier import explain
@@ -284,3 +284,32 @@ def test_a_linear_loop_can_be_transposed():
         return jax.jit(jax.linear_transpose(smooth, jnp.ones(3)))(jnp.arange(3.0))
 
     assert_same(transposed(fused_scan), transposed(lax.scan))
+
+
+def test_an_update_that_runs_once_leaves_what_the_steps_read():
+    def run(scan, w):
+        def step(v, x):
+            doubled = w * 2
+            return v + doubled, doubled.at[0].set(0) * x
+
+        return scan(step, jnp.zeros(4), jnp.ones(3))
+
+    assert_same(*(run(scan, jnp.arange(1.0, 5)) for scan in (fused_scan, jax.lax.scan)))
+
+
+def test_vmap_keeps_a_shared_result_shared():
+    def run(v):
+        return fused_scan(lambda c, _: ((c[0] * 2, c[1] + 1), None), (v, 0.0), length=3)[0]
+
+    v, count = jax.vmap(run, out_axes=(0, None))(jnp.arange(4.0))
+    assert (v.tolist(), count.tolist()) == ([0, 8, 16, 24], 3)
+
+
+def test_checkify_and_debug_nans_see_into_the_step():
+    def run(v):
+        return fused_scan(lambda v, _: (jnp.log(v), None), v, length=3)[0]
+
+    checked = jax.jit(checkify.checkify(run, checkify.nan_checks))
+    assert checked(1e9)[0].get() is None and "log" in checked(2.0)[0].get()
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        run(2.0)

@@ -37,7 +37,7 @@ def results(a, b):
     """Of every exactly defined function that takes the type."""
     kind = a.dtype.kind
     binary = COMPARISONS + ARITHMETIC * (kind != "b") + BITS * (kind != "f")
-    binary += SHIFTS * (kind in "iu")
+    binary += SHIFTS * (kind in "iu") + [lambda a, b: lax.nextafter(a + 0.25, b)] * (kind == "f")
     unary = [lax.bitwise_not] * (kind != "f") + [lax.abs] * (kind in "if")
     unary += [lax.neg, lax.sign, lax.square, lambda x: x**3, lambda x: x**0] * (kind != "b")
     unary += [lax.population_count, lax.clz] * (kind in "iu")
@@ -126,8 +126,9 @@ def test_a_long_sum_does_not_stall():
 # Each with its bound for float32, in units of the last place.
 ELEMENTARY = {
     **dict.fromkeys(["exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos", "pow"], 2),
-    **dict.fromkeys(["logistic", "rsqrt", "cbrt", "tan", "asin", "acos", "atan", "atan2"], 4),
-    **dict.fromkeys(["sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc"], 4),
+    **dict.fromkeys(["sinh", "cosh", "atan", "erf"], 2),
+    **dict.fromkeys(["logistic", "rsqrt", "cbrt", "tan", "asin", "acos", "atan2"], 4),
+    **dict.fromkeys(["asinh", "acosh", "atanh", "erfc"], 4),
 }
 
 

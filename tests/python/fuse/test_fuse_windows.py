@@ -34,7 +34,11 @@ def test_random_pooling(seed):
     random = np.random.default_rng(seed)
     shape = tuple(random.integers(1, 9, random.integers(1, 5)))
     x = np.float32(random.integers(-3, 4, shape))
-    check_with_derivatives(random_pooling(random, shape, is_dilated=False), x)
+    pool = random_pooling(random, shape, is_dilated=False)
+    # Among equal elements XLA's gradient takes the first, but its tangent any.
+    check_with_derivatives(pool, np.float32(random.permutation(x.size).reshape(shape)))
+    gradient = jax.grad(lambda x: pool(x).sum())
+    assert_same(apply_once(fused_scan, gradient, x), apply_once(lax.scan, gradient, x))
     dilated = random_pooling(random, shape, is_dilated=True)
     assert_same(apply_once(fused_scan, dilated, x), apply_once(lax.scan, dilated, x))
 
