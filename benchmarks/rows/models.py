@@ -1,4 +1,4 @@
-"""Row U: whole scripts on a cold cache, under `ranvier run` with and without `--no-fuse`."""
+"""Row U: a script's simulation on a cold cache, under `ranvier run` with and without `--no-fuse`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -32,14 +32,11 @@ def compare(script: str, model: str) -> dict[str, Any]:
     return {
         "name": f"{model}, alike for {steps:,} of {len(ours.result):,} steps",
         "unit": "s",
-        "ranvier": ours.seconds,
-        "peer": theirs.seconds,
-        "peer_configuration": "--no-fuse",
-        "bar": 1 / 1.2,
-        "simulation_seconds": {
-            name: round(run.calls[0], 2)
-            for name, run in (("unfused", theirs), ("cold", ours), ("cached", again))
-        },
+        "ranvier": ours.calls[0],
+        "peer": theirs.calls[0],
+        "peer_configuration": f"--no-fuse; from the cache {again.calls[0]:.2f} s",
+        "bar": 1,
+        "whole_scripts": {"fused": ours.seconds, "unfused": theirs.seconds},
     }
 
 

@@ -1,4 +1,4 @@
-"""Networks in BrainPy's `dyn` classes. Each runs for a second of model time."""
+"""Networks in BrainPy's `dyn` classes. Each runs for three seconds of model time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import brainpy.math as bm
 import numpy as np
 import script
 
-EXCITATORY, NEURONS, DURATION = 3200, 4000, 1000.0
+EXCITATORY, NEURONS, DURATION = 3200, 4000, 3000.0
 Simulate = Callable[[], Any]
 
 

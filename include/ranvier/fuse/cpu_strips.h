@@ -7,7 +7,8 @@
 //
 // Every strip has its `begin()` in the run. It offers `read(bytes)` and `write(bytes, is_wanted)`,
 // which give something to index as the array itself, and `each(element)`. Writes may wait until the
-// writer's life ends.
+// writer's life ends. A strip that `kDiscards` takes writes that are not wanted too, and drops
+// them: a branch would keep a long loop from being vectorised.
 #pragma once
 
 #include "ranvier/core/portability.h"
@@ -23,6 +24,8 @@ namespace ranvier::fuse {
 /// The first `count` elements of a run, in place.
 template <bool kIsVectorised>
 struct PlainStrip {
+  static constexpr bool kDiscards = false;
+
   int64_t count;
 
   int64_t begin() const { return 0; }
@@ -56,12 +59,32 @@ class DeepStrip {
 #else
   static constexpr int kLanes = 32;
 #endif
+  static constexpr bool kDiscards = true;
+
+  class Writer {
+   public:
+    Writer(uint8_t* bytes, int64_t begin, bool is_wanted)
+        : bytes_(bytes), begin_(begin), is_wanted_(is_wanted) {}
+    Writer(const Writer&) = delete;
+    Writer& operator=(const Writer&) = delete;
+    ~Writer() {
+      if (is_wanted_) __builtin_memcpy(bytes_ + begin_, lanes_, kLanes);
+    }
+
+    uint8_t& operator[](int64_t j) { return lanes_[j - begin_]; }
+
+   private:
+    uint8_t lanes_[kLanes];
+    uint8_t* bytes_;
+    int64_t begin_;
+    bool is_wanted_;
+  };
 
   explicit DeepStrip(int64_t begin) : begin_(begin) {}
 
   int64_t begin() const { return begin_; }
   const uint8_t* read(const uint8_t* bytes) const { return bytes; }
-  uint8_t* write(uint8_t* bytes, bool /*is_wanted*/) const { return bytes; }
+  Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin_, is_wanted}; }
 
   template <class Element>
   void each(const Element& element) const {
@@ -90,6 +113,7 @@ class WideStrip {
 #else
   static constexpr int kLanes = 8;
 #endif
+  static constexpr bool kDiscards = true;
 
  private:
   using Words [[gnu::vector_size(16)]] = uint64_t;

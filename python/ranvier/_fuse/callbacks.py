@@ -22,7 +22,7 @@ _CALLBACKS = ("debug_callback", "debug_print", "io_callback")
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr"}
 
 # About how long a chunk runs, and the most bytes that it notes.
-_CHUNK_SECONDS = 0.2
+_CHUNK_SECONDS = 0.5
 _CHUNK_BYTES = 16 << 20
 # A branch without results is left whole to the second loop, if it reads no more bytes than this.
 _SMALL_BRANCH = 256

@@ -182,9 +182,11 @@ class Writer final : Statements {
   void store_through(int id, const std::string& shift, const std::string& condition,
                      const std::string& what) override {
     const std::string fits = condition.empty() ? "true" : condition;
-    stores_ += cat({"if (", fits, ") ",
-                    element(address(id), values_[id].dtype, locate(id, shift), "write", fits),
-                    " = ", what, ";\n"});
+    const Place place = locate(id, shift);
+    const bool is_opened = values_[id].dtype == DType::kBool && place.stride == 1;
+    stores_ +=
+        cat({"if (", is_opened ? "strip.kDiscards || " : "", fits, ") ",
+             element(address(id), values_[id].dtype, place, "write", fits), " = ", what, ";\n"});
   }
 
   void scatter(int id) {
