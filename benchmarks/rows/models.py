@@ -1,4 +1,4 @@
-"""Row U: a script's simulation on a cold cache, under `ranvier run` with and without `--no-fuse`."""
+"""Row U: simulations on a cold cache, under `ranvier run` with and without `--no-fuse`."""
 
 import tempfile
 from collections.abc import Iterator
