@@ -9,6 +9,9 @@ import functools
 
 from ranvier._fuse.program import Program
 
+# With fewer steps or smaller arrays there is nothing to gain: XLA makes one kernel of a small loop.
+LEAST_STEPS, LEAST_ELEMENTS = 8, 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Costs:

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from ranvier._fuse import automatic, loop, sources
+from ranvier._fuse import automatic, costs, loop, sources
 from ranvier._fuse.replay import nested_equations
 
 _Params = ParamSpec("_Params")
@@ -20,8 +20,6 @@ _Result = TypeVar("_Result")
 
 # The loops of these are steps of a model, whatever is in them.
 _SIMULATORS = ("brainstate.transform.", "brainpy.")
-# With fewer steps or smaller arrays there is nothing to gain: XLA makes one kernel of a small loop.
-_LEAST_STEPS, _LEAST_ELEMENTS = 8, 32
 # Libraries have shorter loops for their own ends, which are not worth a word.
 _NOTABLE_STEPS = 100
 
@@ -72,7 +70,7 @@ def _replacement(bind: Callable[..., Any], args: Any, params: dict[str, Any]) ->
     if has_gradient or not (has_product or is_of_a_simulator):
         return None
     line = sources.users_line(caller)
-    if params["length"] < _LEAST_STEPS or max(sizes, default=0) < _LEAST_ELEMENTS:
+    if params["length"] < costs.LEAST_STEPS or max(sizes, default=0) < costs.LEAST_ELEMENTS:
         if has_product or params["length"] >= _NOTABLE_STEPS:
             automatic.leave(line, "too small to gain")
         return None

@@ -15,7 +15,7 @@ from jax.interpreters import partial_eval as pe
 
 from ranvier._fuse import automatic, callbacks, checks, costs, keys
 from ranvier._fuse.program import Program
-from ranvier._fuse.replay import replay
+from ranvier._fuse.replay import nested_equations, replay
 from ranvier._fuse.roles import Role, by_role, roles_of
 from ranvier._fuse.translate import ShardedBatchError, translate
 from ranvier._runtime import backends, placement, trials
@@ -25,7 +25,7 @@ from ranvier._runtime.errors import (
     KernelToolchainError,
     UnsupportedOperationError,
 )
-from ranvier._runtime.jax_private import Primitive, checkify_rules
+from ranvier._runtime.jax_private import Primitive, checkify_rules, jaxprs_in_params
 
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
@@ -230,7 +230,7 @@ def joined(own: dict[int, Any], shared: dict[int, Any]) -> tuple[list[Any], list
 
 
 def _shared_results(loop: Loop, args: Sequence[Any], axes: Sequence[Any]) -> dict[int, Any]:
-    """From a loop of their own, which every device runs."""
+    """From a loop of their own, which every device runs. XLA is as fast at a counter or a key."""
     shared = jax.eval_shape(functools.partial(map_apart, loop.as_scan, axes), *args)[1]
     types = [x.aval for x in loop.equation.invars]
     closed, _ = trace(loop.as_scan, *types)
@@ -239,6 +239,11 @@ def _shared_results(loop: Loop, args: Sequence[Any], axes: Sequence[Any]) -> dic
         return {}
     scan = functools.partial(jax.core.eval_jaxpr, jaxpr, closed.consts)
     given = list(itertools.compress(args, needed))
+    steps = (step for x in jaxpr.eqns for step in jaxprs_in_params(x.params))
+    sizes = (y.aval.size for step in steps for x in nested_equations(step) for y in x.outvars)
+    with fuses_scans(False):
+        if max(sizes, default=0) < costs.LEAST_ELEMENTS:
+            return dict(zip(shared, scan(*given), strict=True))
     return dict(zip(shared, call_fused(scan, given, loop.mode, loop.is_derivative), strict=True))
 
 

@@ -171,7 +171,7 @@ def _fused_scan(device: Device, equation: Any, operands: list[Value]) -> list[Va
         return None
     loop = equation.params["loop"]
     options = {name: getattr(loop, name) for name in ("length", "reverse", "unroll")}
-    fused = functools.partial(fused_scan, fallback=loop.fallback)
+    fused = functools.partial(fused_scan, fallback=loop.mode.may_fall_back)
     return _scan(fused, device, equation, operands, body=loop.step, **options)
 
 

@@ -8,6 +8,9 @@ import os, signal, threading
 import jax, jax.numpy as jnp, ranvier
 from jax import lax
 
+# A shell starts a background job with the signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 def step(c, _):
     return c + 1, None
 

@@ -340,3 +340,13 @@ def test_a_bad_index_in_one_fused_trial_leaves_no_device_waiting():
     each, total = jax.jit(lambda x: (y := jax.vmap(trial)(x), y.sum()))(placed)
     assert np.isnan(total) and np.isnan(each[5]).any()
     assert (np.delete(np.asarray(each), [4, 5], 0) == [2, 0, 0]).all()  # The other devices' trials.
+
+
+@on_four_devices
+def test_a_result_that_all_trials_share_is_not_mapped():
+    def run(v, shared):
+        return rv.fused_scan(lambda c, _: ((c[0] * c[1], c[1] + 1), None), (v, shared), length=3)[0]
+
+    for size in (1, 40):
+        v, shared = jax.jit(jax.vmap(run, (0, None), (0, None)))(np.ones((8, size)), np.ones(size))
+        assert (v == 6).all() and shared.tolist() == [4] * size

@@ -120,10 +120,10 @@ def test_an_overflow_that_the_step_could_not_raise_stops_the_run():
 
 def test_refusals():
     def step(x, _):
-        return jnp.sort(x), x
+        return jnp.i0(x), x
 
     x = np.zeros(1000, np.float32)
-    with pytest.raises(ranvier.UnsupportedOperationError, match=f"`sort`, at {__file__}"):
+    with pytest.raises(ranvier.UnsupportedOperationError, match=f"`jnp.i0`.* at {__file__}"):
         sim.run(step, x, length=2)
     with pytest.raises(MemoryError, match="Record fewer neurons"):
         sim.run(step, x, length=10**12)
