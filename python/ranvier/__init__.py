@@ -59,6 +59,7 @@ from ranvier._matrices.generated.families import JITCScalarR as JITCScalarR
 from ranvier._matrices.generated.families import JITCUniformC as JITCUniformC
 from ranvier._matrices.generated.families import JITCUniformR as JITCUniformR
 from ranvier._matrices.generated.matrix import JITCMatrix as JITCMatrix
+from ranvier._matrices.stored.columns import Columns as Columns
 from ranvier._matrices.stored.compressed import CSC as CSC
 from ranvier._matrices.stored.compressed import CSR as CSR
 from ranvier._matrices.stored.coordinate import COO as COO

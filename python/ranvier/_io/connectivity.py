@@ -1,8 +1,10 @@
 """`read_connectivity`. The readers behind it, and their packages, are imported on first use."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ranvier._io.errors import PathLike
+from ranvier._matrices.stored.columns import Columns
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._runtime.packages import require
 
@@ -21,6 +23,7 @@ def read_connectivity(
     pre: str | int | None = None,
     post: str | int | None = None,
     weight: str | int | bool | None = None,
+    columns: Sequence[str] | Mapping[str, type] | None = None,
     rows: str | None = None,
     skip: int | None = None,
     decimal: str | None = None,
@@ -46,6 +49,9 @@ def read_connectivity(
         pre, post, weight: an edge list's columns, by name or by position from 0. `weight=False`
             counts each row as 1. In SONATA, `weight` is an attribute, or a product of several:
             by default "nsyns*syn_weight".
+        columns: the headings of other columns, such as a delay or a type, which become the
+            matrix's `columns`. Repeated pairs then stay apart. A dict gives each its type: int,
+            float or str. In SONATA they are numeric attributes, or "edge_type_id".
         rows: "pre" or "post": the file is a matrix, and these are its rows. The result's rows are
             always presynaptic.
         skip: how many lines to leave out at the top.
@@ -64,4 +70,5 @@ def read_connectivity(
         FileFormatError: for a damaged or unclear file, with the place, the value and the remedy.
     """
     found = read(**locals())
-    return CSR.from_scipy(found.matrix), found.names
+    columns = Columns._of("read_connectivity", found.columns, found.matrix.data.shape)
+    return CSR.from_scipy(found.matrix)._holding(columns), found.names

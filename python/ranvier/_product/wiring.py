@@ -94,12 +94,17 @@ class Wiring:
 
     @functools.cached_property
     def digest(self) -> bytes:
-        leaves, tree = jax.tree.flatten(self)
-        digest = hashlib.blake2b(repr(tree).encode())
-        for leaf in leaves:
-            digest.update(repr((leaf.shape, leaf.dtype)).encode())
-            digest.update(np.ascontiguousarray(leaf).data)
-        return digest.digest()
+        return digest_of(self)
+
+
+def digest_of(arrays: Any) -> bytes:
+    """Of a pytree's structure and contents."""
+    leaves, tree = jax.tree.flatten(arrays)
+    digest = hashlib.blake2b(repr(tree).encode())
+    for leaf in leaves:
+        digest.update(repr((leaf.shape, leaf.dtype)).encode())
+        digest.update(np.ascontiguousarray(leaf).view(np.uint8).data)
+    return digest.digest()
 
 
 _built: weakref.WeakKeyDictionary[Connectivity, dict[bool, Connectivity]]
@@ -108,15 +113,20 @@ _built = weakref.WeakKeyDictionary()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Static:
-    """A concrete wiring as the static part of a pytree, compared by its contents."""
+    """A concrete wiring and its matrix's columns, as the static part of a pytree."""
 
     wiring: Wiring
+    columns: Any
+
+    @property
+    def _contents(self) -> bytes:
+        return self.wiring.digest + self.columns._digest
 
     def __hash__(self) -> int:
-        return hash(self.wiring.digest)
+        return hash(self._contents)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self.wiring.digest == other.wiring.digest
+        return isinstance(other, Static) and self._contents == other._contents
 
     def __repr__(self) -> str:
-        return f"Static({self.wiring.digest[:6].hex()})"
+        return f"Static({self.wiring.digest[:6].hex()}{self.columns or ''})"

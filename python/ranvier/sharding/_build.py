@@ -1,13 +1,14 @@
 """From each device's own synapses to a sharded matrix."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ranvier._matrices.generated.matrix import JITCMatrix
+from ranvier._matrices.stored.columns import Columns
 from ranvier._product import reorder, structure
 from ranvier._product.delays import check_delays
 from ranvier._runtime import units
@@ -35,7 +36,8 @@ class Shard(NamedTuple):
     indptr: np.ndarray
     indices: np.ndarray
     weights: Any  # A scalar if they are shared.
-    delays: np.ndarray | None = None
+    delays: np.ndarray | None
+    columns: Columns
 
 
 def assemble(
@@ -47,6 +49,7 @@ def assemble(
         weights = units.split(shard.weights)[0]
         # Equal for shards that can be joined. A shared weight must be the same everywhere.
         kind = f"{weights.dtype} {shard.delays is None} {weights.ndim or weights}"
+        kind += repr((jax.tree.structure(shard.columns), [x.dtype for x in shard.columns.values()]))
         longest = 0 if shard.delays is None else shard.delays.max(initial=1)
         return [shard.indices.size, longest, zlib.crc32(kind.encode())]
 
@@ -55,7 +58,8 @@ def assemble(
     if len(set(kinds)) > 1:
         raise ValueError(
             f"{where}: the devices' synapses differ in kind. All need the same shared weight, or "
-            "arrays of weights of one type; and all or none have delays."
+            "arrays of weights of one type; the same columns, with the same labels; and all "
+            "or none have delays."
         )
     size = padded_size(counts.tolist())
     offsets = structure.offset_dtype(where, size)
@@ -73,7 +77,12 @@ def assemble(
         neurons._place(np.append(shard.indptr, size).astype(offsets) for shard in shards),
     )
     sizes = neurons, (rows, neurons.neurons), tuple(counts.tolist())
-    matrix = ShardedMatrix(units.restore(weights, unit), index, None, *sizes, backend)
+    columns = jax.tree.map(
+        lambda *own: place(iter(own), own[0].dtype), *(x.columns for x in shards)
+    )
+    matrix = ShardedMatrix(
+        units.restore(weights, unit), index, None, *sizes, backend, False, columns
+    )
     if shards[0].delays is None:
         return matrix
     most = int(longest.max())
@@ -83,9 +92,12 @@ def assemble(
 
 def shard_of(where: str, rows: int, own: range, edges: Sequence[Any]) -> Shard:
     """Checks one device's edges, and sorts them by row."""
+    named: Any = {}
+    if isinstance(edges, tuple | list) and edges and isinstance(edges[-1], Mapping):
+        *edges, named = edges
     if not isinstance(edges, tuple | list) or len(edges) not in (3, 4):
         raise TypeError(f"{where}: expected (pre, post, weights) or (pre, post, weights, delays).")
-    if is_traced(*jax.tree.leaves(edges)):
+    if is_traced(*jax.tree.leaves((edges, named))):
         raise ValueError(f"{where}: an array is traced. Build the matrix outside jit and grad.")
     pre, post = (
         np.asarray(structure.integers(where, *x)) for x in zip(("pre", "post"), edges, strict=False)
@@ -110,7 +122,10 @@ def shard_of(where: str, rows: int, own: range, edges: Sequence[Any]) -> Shard:
         rule = f"expected 1 to {MAX_NEURONS} steps."
         delays = np.asarray(check_delays(where, edges[3], pre.shape, MAX_NEURONS, rule))[order]
     weights = units.restore(weights[order] if weights.ndim else weights, unit)
-    return Shard(indptr, post[order].astype(np.int32, copy=False) - own.start, weights, delays)
+    columns = Columns._of(where, named, pre.shape)._taken(order)
+    return Shard(
+        indptr, post[order].astype(np.int32, copy=False) - own.start, weights, delays, columns
+    )
 
 
 def build(
@@ -138,7 +153,8 @@ def from_edges(
     Args:
         edges: `edges(first, end)` gives the synapses onto the neurons from `first` up to `end`, as
             `(pre, post, weights)` or `(pre, post, weights, delays)`. Neurons have their numbers in
-            the whole network. Weights and delays are one for each synapse, or a scalar.
+            the whole network. Weights and delays are one for each synapse, or a scalar. A dict of
+            named columns may come last.
         shape: of the whole matrix.
         over: a `Partition`; or a mesh or a number of devices, for an even one.
 

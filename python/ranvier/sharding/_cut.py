@@ -31,11 +31,13 @@ def _stored(where: str, matrix: Any, delays: Any, neurons: Partition) -> Any:
     weights, unit = units.split(matrix.data)
     is_shared = weights.size == 1 and (matrix.nse != 1 or weights.ndim == 0)
     weights = np.asarray(weights).reshape(() if is_shared else -1)
+    columns = jax.tree.map(np.asarray, matrix.columns)
 
     def edges(first: int, end: int) -> Any:
         own = np.flatnonzero((post >= first) & (post < end))
         chosen = units.restore(weights[own] if weights.ndim else weights, unit)
-        return pre[own], post[own], chosen, *(() if delays is None else [np.asarray(delays)[own]])
+        timed = () if delays is None else [np.asarray(delays)[own]]
+        return pre[own], post[own], chosen, *timed, columns._taken(own)
 
     sharded = build(where, edges, matrix.shape, neurons, matrix.backend)
     return indexed(sharded) if matrix._wiring.reverse else sharded

@@ -19,6 +19,7 @@ import numpy as np
 
 from ranvier._matrices.base import same_kind_of_data
 from ranvier._matrices.events.arrays import as_operand
+from ranvier._matrices.stored.columns import NO_COLUMNS, Columns
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._product import checked, reorder
 from ranvier._product.spec import Format, Operand, Reading, ShardConnectivity
@@ -52,6 +53,7 @@ class ShardedMatrix(ShardedSynapses):
     _counts: tuple[int, ...]  # Each device's synapses.
     backend: str | None
     _is_view: bool = False
+    _named: Columns = dataclasses.field(default_factory=lambda: NO_COLUMNS)
 
     __array_ufunc__ = None
 
@@ -65,6 +67,11 @@ class ShardedMatrix(ShardedSynapses):
         Outside a step and `on_shards`, zeros pad each device's weights to one length.
         """
         return self._weights if self._rows else self._weights.data
+
+    @property
+    def columns(self) -> Columns:
+        """Named values for each synapse, in the order of `data` and padded as that is."""
+        return self._named
 
     @property
     def dtype(self) -> np.dtype:
@@ -138,7 +145,8 @@ class ShardedMatrix(ShardedSynapses):
         order = order[: indptr[-2]]
         data = np.concatenate(list(every(weights)))[order] if weights.ndim else np.asarray(weights)
         arrays = units.restore(data, unit), post[order], indptr[:-1]
-        return CSR(arrays, shape=self.shape, backend=self.backend)
+        columns = jax.tree.map(lambda x: np.concatenate(list(every(x)))[order], self._named)
+        return CSR(arrays, shape=self.shape, backend=self.backend)._holding(columns)
 
     def _stored(self, what: str) -> Index:
         if self._rows is None:
@@ -178,6 +186,7 @@ class ShardedMatrix(ShardedSynapses):
         if self._columns:
             offsets = Extent(Kind.COLUMN_OFFSETS, neurons.neurons + 1, neurons.width + 2)
             extents += [synapses, offsets, synapses]
+        extents += [synapses] * len(self._named)
         pairs = zip(extents, jax.tree.leaves(self), strict=True)
         return [extent and Place(extent, leaf.ndim - 1) for extent, leaf in pairs]
 
@@ -218,15 +227,21 @@ class ShardedMatrix(ShardedSynapses):
 
 def _flatten(matrix: ShardedMatrix) -> tuple[Any, Any]:
     """Optimisers' masks and other libraries' checkpoints go by these names."""
-    names = "data", "rows", "columns"
-    children = matrix._weights, matrix._rows, matrix._columns
+    children: dict[str, Any] = {
+        "data": matrix._weights,
+        "rows": matrix._rows,
+        "columns": matrix._columns,
+    }
+    children |= {"named": matrix._named} if matrix._named else {}
     static = matrix.partition, matrix.shape, matrix._counts, matrix.backend, matrix._is_view
-    return list(zip(map(jax.tree_util.GetAttrKey, names), children, strict=True)), static
+    return [(jax.tree_util.GetAttrKey(name), x) for name, x in children.items()], static
 
 
-jax.tree_util.register_pytree_with_keys(
-    ShardedMatrix, _flatten, lambda static, children: ShardedMatrix(*children, *static)
-)
+def _unflatten(static: Any, children: Any) -> ShardedMatrix:
+    return ShardedMatrix(*children[:3], *static, *children[3:])
+
+
+jax.tree_util.register_pytree_with_keys(ShardedMatrix, _flatten, _unflatten)
 
 
 def padded_size(counts: Sequence[int]) -> int:

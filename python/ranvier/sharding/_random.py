@@ -6,8 +6,10 @@ Beyond its arguments, all take:
     weight: one for all synapses, or `weight(pre, post)`: a function of NumPy vectors of the
         synapses' neurons, which gives one weight for each.
     delay: the same, in steps. With it, the result is a `DelayedMatrix` that holds the matrix.
+    columns: more of those, by name.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +23,11 @@ from ranvier.sharding._matrix import rows_of
 from ranvier.sharding._neurons import Over
 
 
-def _build(rule: str, over: Over, values: dict[str, Any], *arguments: Any) -> Any:
+def _build(rule: str, over: Over, values: dict[str, Any], columns: Any, *arguments: Any) -> Any:
     where, request = f"sharding.{rule}", _request(rule, *arguments)
     if values["delay"] is None:
         del values["delay"]
-    for name, value in values.items():
+    for name, value in (*values.items(), *(columns := columns or {}).items()):
         if not callable(value) and np.ndim(units.split(value)[0]) > 0:
             raise ShapeError(
                 f"{where}: {name} is an array, but no device sees all synapses. Pass a scalar, or "
@@ -38,7 +40,11 @@ def _build(rule: str, over: Over, values: dict[str, Any], *arguments: Any) -> An
             (indices, rows_of(indptr)) if rule == "fixed_fan_in" else (rows_of(indptr), indices)
         )
         post += first
-        return pre, post, *(v(pre, post) if callable(v) else v for v in values.values())
+        plain, named = (
+            {name: x(pre, post) if callable(x) else x for name, x in each.items()}
+            for each in (values, columns)
+        )
+        return pre, post, *plain.values(), named
 
     return build(where, edges, request[1:3], over)
 
@@ -51,11 +57,14 @@ def by_probability(
     seed: Any,
     weight: Any = 1.0,
     delay: Any = None,
+    columns: Mapping[str, Any] | None = None,
     self_connections: bool = True,
 ) -> Any:
     """Connects each pair with probability `prob`."""
     values = {"weight": weight, "delay": delay}
-    return _build("by_probability", over, values, shape, prob, seed, self_connections, False)
+    return _build(
+        "by_probability", over, values, columns, shape, prob, seed, self_connections, False
+    )
 
 
 def fixed_fan_out(
@@ -66,12 +75,15 @@ def fixed_fan_out(
     seed: Any,
     weight: Any = 1.0,
     delay: Any = None,
+    columns: Mapping[str, Any] | None = None,
     self_connections: bool = True,
     repeats: bool = False,
 ) -> Any:
     """Gives each presynaptic neuron exactly `count` targets. Every device draws them all."""
     values = {"weight": weight, "delay": delay}
-    return _build("fixed_fan_out", over, values, shape, count, seed, self_connections, repeats)
+    return _build(
+        "fixed_fan_out", over, values, columns, shape, count, seed, self_connections, repeats
+    )
 
 
 def fixed_fan_in(
@@ -82,12 +94,15 @@ def fixed_fan_in(
     seed: Any,
     weight: Any = 1.0,
     delay: Any = None,
+    columns: Mapping[str, Any] | None = None,
     self_connections: bool = True,
     repeats: bool = False,
 ) -> Any:
     """Gives each postsynaptic neuron exactly `count` sources."""
     values = {"weight": weight, "delay": delay}
-    return _build("fixed_fan_in", over, values, shape, count, seed, self_connections, repeats)
+    return _build(
+        "fixed_fan_in", over, values, columns, shape, count, seed, self_connections, repeats
+    )
 
 
 def fixed_total(
@@ -98,9 +113,12 @@ def fixed_total(
     seed: Any,
     weight: Any = 1.0,
     delay: Any = None,
+    columns: Mapping[str, Any] | None = None,
     self_connections: bool = True,
     repeats: bool = False,
 ) -> Any:
     """Makes exactly `count` synapses. Every device draws them all."""
     values = {"weight": weight, "delay": delay}
-    return _build("fixed_total", over, values, shape, count, seed, self_connections, repeats)
+    return _build(
+        "fixed_total", over, values, columns, shape, count, seed, self_connections, repeats
+    )

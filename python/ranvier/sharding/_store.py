@@ -72,6 +72,7 @@ def _describe(neurons: Partition, part: Any) -> tuple[dict[str, Any], Iterator[A
         return {"kind": "generated", "matrix": _on_host(matrix._weights)}, iter(())
     weights, unit = units.split(matrix._weights)
     arrays |= {"indices": matrix._rows.indices} | ({"weights": weights} if weights.ndim else {})
+    arrays |= {f"column {k}": x for k, x in enumerate(jax.tree.leaves(matrix.columns))}
 
     def contents(indptr: np.ndarray, *padded: np.ndarray) -> dict[str, Any]:
         return {"indptr": indptr[:-1]} | {
@@ -86,6 +87,8 @@ def _describe(neurons: Partition, part: Any) -> tuple[dict[str, Any], Iterator[A
         "indexed": matrix._columns is not None,
         "backend": matrix.backend,
     }
+    if matrix.columns:
+        entry["columns"] = jax.tree.map(lambda x: np.zeros(0, x.dtype), matrix.columns)
     return entry, map(contents, *map(neurons._parts, (matrix._rows.indptr, *arrays.values())))
 
 
@@ -211,12 +214,20 @@ def _restore(folder: Path, manifest: dict[str, Any], neurons: Partition, entry: 
             post = file["indices"] + np.int32(bounds[device])
             own = (post >= first) & (post < end)
             arrays = {"pre": rows_of(file["indptr"]), "post": post}
-            arrays |= {name: file[name] for name in ("weights", "delays") if name in file}
+            arrays |= {name: file[name] for name in file.keys() - {"indices", "indptr"}}
             found.append({name: array[own] for name, array in arrays.items()})
         joined = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
         weights = narrowed(joined.get("weights", entry["shared_weight"]))
         delays = [joined["delays"]] if "delays" in joined else []
-        return joined["pre"], joined["post"], units.restore(weights, entry["unit"]), *delays
+        names: Any = jax.tree.structure(entry.get("columns", {}))
+        columns = names.unflatten(narrowed(joined[f"column {k}"]) for k in range(names.num_leaves))
+        return (
+            joined["pre"],
+            joined["post"],
+            units.restore(weights, entry["unit"]),
+            *delays,
+            columns,
+        )
 
     if entry["kind"] == "array":
         return neurons.build(values)

@@ -75,7 +75,7 @@ def test_one_population_and_a_table_saved_by_a_spreadsheet(read, tmp_path):
         ({"types": None}, "edge 0 of 'in_to_v1' has no 'syn_weight'.*edge_types="),
         ({"types": TYPES.replace("wmax", "gaussian")}, "'gaussian'. Pass weight="),
         ({"types": TYPES + "100 in_to_v1 * 1 wmax"}, "repeats an edge_type_id"),
-        ({"types": TYPES.replace("0.5", "x")}, "type 100: the weight 'x'"),
+        ({"types": TYPES.replace("0.5", "x")}, "type 100: the syn_weight 'x'"),
         ({"types": TYPES.replace('"', "")}, "'100' does not have 5 cells"),
         ({"weight": "conductance"}, "no 'conductance'"),
         ({"population": "v1"}, "one of 'in_to_v1', 'v1_to_v1'"),
@@ -122,3 +122,13 @@ def test_the_public_sample():
         pre, post, kinds = (file[f"edges/tw_to_v1/{key}"][:] for key in keys)
     np.add.at(expected, (pre, 30 + post), 5 * np.where(kinds == 100, 0.01, 0.02))
     np.testing.assert_array_equal(matrix.to_scipy().toarray(), expected.astype(np.float32))
+
+
+def test_attributes_become_columns(read, tmp_path):
+    read()
+    W, _ = rv.read_connectivity(tmp_path / "net_edges.h5", columns=["syn_weight", "edge_type_id"])
+    assert W.data.tolist() == [2.5, 1.5, 7, 0.25, -8]
+    assert W.columns["syn_weight"].tolist() == [0.5, 0.5, 7, 0.25, -2]
+    assert W.columns["edge_type_id"].tolist() == [100, 100, 101, 100, 100]
+    with pytest.raises(rv.FileFormatError, match="has no 'delay'"):
+        read(columns=["delay"])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ranvier._matrices.stored.columns import Columns
 from ranvier._product import structure
 from ranvier._runtime.arguments import check_weights
 
@@ -49,16 +50,18 @@ def _stored(arrays: tuple[str, ...], flags: tuple[str, ...] = ()) -> Form:
     def own(matrix: Any) -> Fields:
         structure.verify(matrix._conn)
         check_weights("weights", "data", matrix.data, matrix._stored_shape())
-        return {name: getattr(matrix, name) for name in (*arrays, *flags)} | {
-            "indexed": matrix._is_indexed,
-            "static_structure": matrix._is_static,
-        }
+        fields = {name: getattr(matrix, name) for name in (*arrays, *flags)}
+        fields |= {"indexed": matrix._is_indexed, "static_structure": matrix._is_static}
+        Columns._of("columns", matrix.columns, matrix._stored_shape())
+        return fields | ({"columns": matrix.columns} if matrix.columns else {})
 
     def build(cls: Any, fields: Fields) -> Any:
         options = {name: fields[name] for name in ("shape", "backend", *flags)}
         if "indptr" in fields and fields["indptr"].dtype == np.int64:
             options["indptr_dtype"] = np.int64
         matrix = cls(*(fields[name] for name in arrays), **options)._replace(data=fields["data"])
+        columns = Columns._of("columns", fields.get("columns", {}), matrix._stored_shape())
+        matrix = matrix._holding(columns)
         matrix = matrix.build_weight_indices() if fields["indexed"] else matrix
         return matrix.with_static_structure() if fields["static_structure"] else matrix
 

@@ -24,6 +24,7 @@ def _chosen(schema: Any, job: Job) -> list[str]:
     numeric = [_is_numeric(x.type) and not x.name.startswith("__index_level_") for x in schema]
     choice = columns.choose([name.strip() for name in schema.names], job, numeric.__getitem__)
     names = [schema.names[i] for i in choice if i is not None]
+    names += [schema.names[i] for i in columns.extra(schema.names, job)]
     if any(schema.names.count(name) > 1 for name in names):
         raise Refusal(f"the columns {columns.listed(schema.names)} repeat a name. Rename one.")
     return names
@@ -67,7 +68,7 @@ def _merged(tables: Iterable[Any], total: int, job: Job) -> Iterator[tuple[Any, 
 
 
 def _batch(table: Any, places: range, job: Job) -> edges.Batch:
-    """The table has pre, post and perhaps weight, in that order."""
+    """The table has pre, post, perhaps weight, and the other columns, in that order."""
 
     def where(at: int) -> str:
         return f"row {places[at]}"
@@ -83,19 +84,23 @@ def _batch(table: Any, places: range, job: Job) -> edges.Batch:
             raise Refusal(f"the column {shown(name)} holds {column.type}, not numbers or text.")
         cells.append(column)
     sides = [_ids(column, where) for column in cells[:2]]
-    return edges.batch(sides, _weights(cells[2], job, where) if cells[2:] else None, places)
+    count = len(cells) - len(job.extras)
+    weights = _weights(cells[2], job, where) if count > 2 else None
+    return edges.batch(sides, weights, places)._replace(extras=cells[count:])
 
 
 def read(path: PathLike, job: Job, kind: str) -> Connectome:
     from pyarrow import dataset
 
-    job.set_format(kind, "pre", "post", "weight")
+    job.set_format(kind, "pre", "post", "weight", "columns")
     parquet = dataset.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
     # As a local file: given a name, pyarrow might take it for an address.
     with pa.OSFile(os.fspath(path)) as file, as_damage("it", pa.ArrowException):
         source = (parquet if kind == "Parquet" else dataset.IpcFileFormat()).make_fragment(file)
         names, total = _chosen(source.physical_schema, job), source.count_rows()
         check_size(edges=total)
-        parts = _merged(source.to_batches(columns=names), total, job)
+        parts = _merged(
+            (x.select(names) for x in source.to_batches(columns=list({*names}))), total, job
+        )
         batches = list(rows.in_parallel(lambda part: _batch(part[0], part[1], job), parts))
     return edges.Edges(batches, job, "row").connectome()

@@ -50,6 +50,18 @@ def _candidates(role: str, given: Column, headings: Sequence[Any]) -> list[int]:
     return [i for i, name in enumerate(keys) if name in wanted]
 
 
+def extra(headings: Sequence[Any], job: Job) -> list[int]:
+    """Those that `columns=` names."""
+    if job.extras and not all(isinstance(heading, str) for heading in headings):
+        raise Refusal("it has no header, so columns= names nothing. Give it one.")
+    found = [named(name, headings) for name in job.extras]
+    for name, own in zip(job.extras, found, strict=True):
+        if len(own) != 1:
+            cause = f"{shown(name)} is {'more than once' if own else 'not'} among the columns"
+            raise Refusal(f"{cause} {listed(headings)}. Correct columns=.")
+    return [own[0] for own in found]
+
+
 def is_header(cells: Sequence[str], job: Job) -> bool:
     asked = {"pre": job.pre, "post": job.post}.items()
     return all(_candidates(role, x if isinstance(x, str) else None, cells) for role, x in asked)
@@ -85,8 +97,9 @@ def choose(
         raise refuse("ids may repeat, since there are populations", remedy)
     weights = found["weight"]
     if is_unknown := not weights and job.weight is None:
+        known = [*ends, *extra(headings, job)]
         weights = [
-            i for i, name in enumerate(keys) if i not in ends and (i or name) and is_numeric(i)
+            i for i, name in enumerate(keys) if i not in known and (i or name) and is_numeric(i)
         ]
     if len(weights) > (not is_unknown):
         options = "any of " * (len(weights) > 1) + listed([headings[i] for i in weights])

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranvier._io.connectomes import extras, numbers, totals
 from ranvier._io.connectomes import names as naming
-from ranvier._io.connectomes import numbers, totals
 from ranvier._io.connectomes.job import Connectome, Job, check_size
 from ranvier._io.errors import Refusal
 
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     weights: numbers.Numbers | None
     places: Sequence[int]  # Each edge's line or row.
     marked: Sequence[int]  # The lines that start like a comment.
+    extras: Sequence[Any] = ()  # The cells of the columns that `columns=` names.
 
 
 def numbered(*columns: Any) -> tuple[Any, np.ndarray]:
@@ -68,8 +69,10 @@ class Edges:
         self.ends = np.hstack([renumbered[i].take(each.ends) for i, each in enumerate(batches)])
         self.marked = [line for each in batches for line in each.marked]
         parts = [each.weights for each in batches if each.weights is not None]
+        cells = list(zip(*(each.extras for each in batches), strict=True))
         batches.clear()
         self.weights = numbers.settle(parts, job) if parts else np.ones(self.ends.shape[1])
+        self._cells = cells
         self.is_total = totals.find(self.ends, self.weights, self.names, job)  # By name.
 
     @functools.cached_property
@@ -78,8 +81,9 @@ class Edges:
 
     def connectome(self) -> Connectome:
         ends, weights, used = self.ends, self.weights, np.arange(len(self.names))
+        kept: Any = slice(None)
         if self.is_total.any():
-            is_edge = ~self.is_total[ends].any(0)
+            kept = is_edge = ~self.is_total[ends].any(0)
             ends, weights, used = ends[:, is_edge], weights[is_edge], np.unique(ends[:, is_edge])
 
         def first_use(name: int) -> str:
@@ -90,4 +94,16 @@ class Edges:
         ranks = np.zeros(len(self.names), np.int32)
         ranks[in_order] = np.arange(len(in_order))
         pre, post = ranks[ends]
-        return self._job.result(pre, post, weights, self.names.take(in_order).to_pylist())
+        names = self.names.take(in_order).to_pylist()
+        return self._job.result(pre, post, weights, names, extras=self._extras(kept))
+
+    def _extras(self, kept: Any) -> dict[str, np.ndarray]:
+        def where(at: int) -> str:
+            return f"{self._unit} {self.places[kept][at]}"
+
+        found = {}
+        for name, parts in zip(self._job.extras, self._cells, strict=True):
+            cells = pa.chunked_array([x for part in parts for x in getattr(part, "chunks", [part])])
+            own = cells.filter(kept) if self.is_total.any() else cells
+            found[name] = extras.settle(name, own, self._job, where)
+        return found

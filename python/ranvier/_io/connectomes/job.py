@@ -1,7 +1,7 @@
 """One reading of one file: what was asked, how it was read, and the result."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,17 @@ MAX_EDGES = 1_000_000_000
 Column = str | int | None
 _FLAGS = ("comments", "totals", "merge_names")
 _CHOICES = {"decimal": (".", ","), "rows": ("pre", "post")} | dict.fromkeys(_FLAGS, (True, False))
-_OF_SOME_FORMATS = ("pre", "post", "weight", "rows", "skip", "sheet", "edge_types", "population")
+_OF_SOME_FORMATS = (
+    "pre",
+    "post",
+    "weight",
+    "rows",
+    "skip",
+    "sheet",
+    "edge_types",
+    "population",
+    "columns",
+)
 
 
 def check_size(neurons: int = 0, edges: int = 0) -> None:
@@ -27,10 +37,12 @@ def check_size(neurons: int = 0, edges: int = 0) -> None:
 
 
 class Connectome(NamedTuple):
-    matrix: scipy.sparse.csr_array  # Sorted, without repeats, in JAX's default float type.
+    # Sorted, in JAX's default float type. It has repeats only if there are `columns`.
+    matrix: scipy.sparse.csr_array
     names: list[str]
     edges: int  # Before repeated pairs were added.
     how: dict[str, Any]
+    columns: dict[str, np.ndarray]  # In the order of the matrix's entries.
 
 
 @dataclasses.dataclass
@@ -51,6 +63,7 @@ class Job:
     sheet: Column
     edge_types: PathLike | None
     population: str | None
+    columns: Any = None
     how: dict[str, Any] = dataclasses.field(default_factory=dict)  # For `ranvier inspect`.
 
     def __post_init__(self) -> None:
@@ -63,6 +76,15 @@ class Job:
             elif not (value is None or is_name or (name == "weight" and value is False)):
                 wanted = "a number of lines" if name == "skip" else "a name, or a position from 0"
                 raise TypeError(f"read_connectivity: {name} is {value!r}; expected {wanted}.")
+        asked = [self.columns] if isinstance(self.columns, str) else self.columns or []
+        # Each column's type, or None if the file is to tell.
+        self.extras = dict(asked) if isinstance(asked, Mapping) else dict.fromkeys(asked)
+        for name, kind in self.extras.items():
+            if not isinstance(name, str) or kind not in (None, int, float, str):
+                raise TypeError(
+                    f"read_connectivity: columns is {self.columns!r}; expected a list of headings, "
+                    "or a dict from each to int, float or str."
+                )
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ValueError(f"read_connectivity: {name} is {value!r}; expected {choices}.")
@@ -79,14 +101,27 @@ class Job:
                 raise Refusal(f"{name}= does not apply to its format ({kind}). Leave it out.")
 
     def result(
-        self, pre: Any, post: Any, weights: Any, names: list[str], shape: Any = None
+        self,
+        pre: Any,
+        post: Any,
+        weights: Any,
+        names: list[str],
+        shape: Any = None,
+        extras: Any = None,
     ) -> Connectome:
-        """Adds repeated pairs in float64, and rounds once."""
-        entries = scipy.sparse.coo_array((weights, (pre, post)), shape=shape or (len(names),) * 2)
-        matrix = (entries.T if self.rows == "post" else entries).tocsr()
+        """Adds repeated pairs in float64, and rounds once. With other columns they stay apart."""
+        shape = shape or (len(names),) * 2
+        if extras:
+            order = np.lexsort((post, pre))
+            indptr = np.append(0, np.cumsum(np.bincount(pre, minlength=shape[0])))
+            matrix = scipy.sparse.csr_array((weights[order], post[order], indptr), shape=shape)
+            extras = {name: values[order] for name, values in extras.items()}
+        else:
+            entries = scipy.sparse.coo_array((weights, (pre, post)), shape=shape)
+            matrix = (entries.T if self.rows == "post" else entries).tocsr()
         with np.errstate(over="ignore"):
             matrix.data = matrix.data.astype(self.dtype)
         if (lost := np.flatnonzero(np.isinf(matrix.data))).size:
             source, target = (shown(names[ends[lost[0]]]) for ends in matrix.tocoo().coords)
             raise Refusal(f"the weights from {source} to {target} overflow {self.dtype}. Rescale.")
-        return Connectome(matrix, names, len(weights), self.how)
+        return Connectome(matrix, names, len(weights), self.how, extras or {})

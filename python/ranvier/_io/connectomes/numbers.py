@@ -32,6 +32,10 @@ def is_number(cell: str) -> bool:
     return bool(_ANY_FORM.match(cell.replace("\u2212", "-")))
 
 
+def are_numbers(cells: Any) -> np.ndarray:
+    return matches(pc.replace_substring(cells, "\u2212", "-"), _ANY_FORM.pattern)
+
+
 class Numbers(NamedTuple):
     values: np.ndarray  # float64.
     proofs: dict[str, str]  # By decimal mark, a value that can be read with it alone.
@@ -61,11 +65,11 @@ def _as_written(texts: Any, job: Job, describe: Where) -> tuple[np.ndarray, dict
     return values.to_numpy(), {".": has_mark & ~is_comma, ",": has_mark & is_comma}
 
 
-def parse(cells: Any, job: Job, where: Where) -> Numbers:
+def parse(cells: Any, job: Job, where: Where, what: str = "weight") -> Numbers:
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
     def describe(at: int) -> str:
-        return f"{where(at)}: the weight {shown(cells[at])}"
+        return f"{where(at)}: the {what} {shown(cells[at])}"
 
     try:
         values, texts = cells.cast(pa.float64()).to_numpy(), cells

@@ -50,7 +50,7 @@ def _attribute(population: Any, name: str, types: list[dict[str, str]], job: Job
         if len({*ids}) < len(ids):
             raise Refusal("its table of types repeats an edge_type_id. Keep one row for each.")
         cells = pa.array([row[name.lower()] for row in types])
-        parsed = numbers.settle([numbers.parse(cells, job, lambda i: f"type {ids[i]}")], job)
+        parsed = numbers.settle([numbers.parse(cells, job, lambda i: f"type {ids[i]}", name)], job)
         kinds, places = np.unique(_vector(population["edge_type_id"], count), return_inverse=True)
         by_id = dict(zip(ids, parsed, strict=True))
         values = np.array([by_id.get(str(kind), np.nan) for kind in kinds])[places]
@@ -65,9 +65,27 @@ def _attribute(population: Any, name: str, types: list[dict[str, str]], job: Job
     return values
 
 
+def _types_of(population: Any, table: list[dict[str, str]]) -> list[dict[str, str]]:
+    own = population.name.rpartition("/")[2]
+    return [row for row in table if row.get("population", own) == own]
+
+
+def _extra(population: Any, name: str, table: list[dict[str, str]], job: Job) -> Any:
+    """A numeric attribute, or the edges' types."""
+    if name == "edge_type_id":
+        return pa.array(_vector(population[name], len(population["source_node_id"])))
+    values = _attribute(population, name, _types_of(population, table), job)
+    if (is_missing := np.isnan(values)).any():
+        raise Refusal(
+            f"edge {is_missing.argmax()} of {shown(population.name)} has no {shown(name)}. Pass "
+            "its table of types as edge_types=, or correct columns=."
+        )
+    return pa.array(values)
+
+
 def _weights(population: Any, table: list[dict[str, str]], job: Job) -> numbers.Numbers:
     own, weights = population.name.rpartition("/")[2], np.ones(len(population["source_node_id"]))
-    types = [row for row in table if row.get("population", own) == own]
+    types = _types_of(population, table)
     product = "nsyns*syn_weight" if job.weight is None else str(job.weight)
     for name in [] if job.weight is False else map(str.strip, product.split("*")):
         values = _attribute(population, name, types, job)
@@ -96,7 +114,7 @@ def _owner(dataset: Any) -> str:
 
 
 def read(path: PathLike, job: Job) -> Connectome:
-    job.set_format("SONATA", "weight", "edge_types", "population")
+    job.set_format("SONATA", "weight", "edge_types", "population", "columns")
     beside = Path(path).with_name("edge_types".join(Path(path).stem.rsplit("edges", 1)) + ".csv")
     source = job.edge_types or (beside if "edges" in Path(path).stem and beside.is_file() else None)
     table, batches = _table(source, job) if source else [], []
@@ -114,6 +132,8 @@ def read(path: PathLike, job: Job) -> Connectome:
             count = pair[0].size
             ends = [pa.array(_vector(x, count) + _IDS * owners.index(_owner(x))) for x in pair]
             if count:
-                batches.append(edges.batch(ends, _weights(population, table, job), range(count)))
+                own = edges.batch(ends, _weights(population, table, job), range(count))
+                extras = [_extra(population, name, table, job) for name in job.extras]
+                batches.append(own._replace(extras=extras))
     found = edges.Edges(batches, job, "edge").connectome()
     return found._replace(names=[f"{owners[n // _IDS]}:{n % _IDS}" for n in map(int, found.names)])

@@ -7,6 +7,7 @@ from typing import IO
 
 from ranvier._io.connectomes import (
     adjacency,
+    columns,
     edges,
     matrix_market,
     numbers,
@@ -41,17 +42,19 @@ def _sample(source: Iterator[Block]) -> tuple[list[tuple[int, str]], Iterable[Bl
 
 def _edge_list(source: Iterable[Block], found: table_form.TableForm, job: Job) -> Connectome:
     assert found.choice is not None
-    job.set_format("edge list", "pre", "post", "weight", "skip")
+    job.set_format("edge list", "pre", "post", "weight", "skip", "columns")
     chosen = [column for column in found.choice if column is not None]
+    others = columns.extra(found.header.cells if found.header else range(found.grid.width), job)
     unnamed = range(found.used, found.grid.width)
 
     def read_block(block: Block) -> edges.Batch | None:
-        if (part := rows.split(block, found.grid, [*chosen, *unnamed])) is None:
+        if (part := rows.split(block, found.grid, [*chosen, *others, *unnamed])) is None:
             return None
         cells, lines, marked = part
-        rows.check_empty(cells[len(chosen) :], lines)
+        extras = cells[len(chosen) :][: len(others)]
+        rows.check_empty(cells[len(chosen) + len(others) :], lines)
         weights = numbers.parse(cells[2], job, lambda i: f"line {lines[i]}") if chosen[2:] else None
-        return edges.batch(cells[:2], weights, lines, marked)
+        return edges.batch(cells[:2], weights, lines, marked)._replace(extras=extras)
 
     listed = edges.Edges(list(rows.in_parallel(read_block, source)), job, "line")
     strays.check(listed, found, job)

@@ -1,5 +1,6 @@
 """Compressed rows and compressed columns, in SciPy's form."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from ranvier._matrices import slicing
 from ranvier._matrices.events.arrays import unwrap
 from ranvier._matrices.stored import from_dense, linear_algebra
+from ranvier._matrices.stored.columns import Columns
 from ranvier._matrices.stored.coordinate import COO
 from ranvier._matrices.stored.delays import CSRDelayLayout, csr_delay_deliver
 from ranvier._matrices.stored.matrix import CONVERSIONS, StoredMatrix, unpack
@@ -97,14 +99,16 @@ class CompressedSparseData(StoredMatrix):
         weights: Any = 1.0,
         *,
         shape: tuple[int, int] | None = None,
+        columns: Mapping[str, Any] | None = None,
         backend: str | None = None,
     ) -> Self:
-        """The matrix with a synapse from each `pre[k]` to `post[k]`.
+        """The matrix with a synapse from each `pre[k]` to `post[k]`. It sorts them.
 
         Args:
             pre, post: neuron numbers, in any order. Repeated pairs stay apart, and add up.
             weights: one per edge, or one for all. Integers, such as synapse counts, become floats.
             shape: by default, the smallest square that holds the edges.
+            columns: other values for each edge, by name, which are sorted with them.
         """
         where = f"{cls.__name__}.from_edges"
         ends = [structure.integers(where, "pre", pre), structure.integers(where, "post", post)]
@@ -119,7 +123,8 @@ class CompressedSparseData(StoredMatrix):
         check_shape(where, "post", ends[1], ends[0].shape)
         weights = _as_floats(weights)
         check_weights(where, "weights", weights, ends[0].shape)
-        return COO(weights, *ends, shape=shape, backend=backend)._compressed(cls)
+        named = Columns._of(where, {} if columns is None else columns, ends[0].shape)
+        return COO(weights, *ends, shape=shape, backend=backend)._holding(named)._compressed(cls)
 
     @classmethod
     def from_scipy(cls, matrix: Any, *, backend: str | None = None) -> Self:
@@ -188,7 +193,7 @@ class CSR(CompressedSparseData):
         indptr, entries = slicing.entries_of_rows(self.indptr, rows)
         indices = (self.indices if is_traced(self.indices) else np.asarray(self.indices))[entries]
         conn = structure.compressed("slice_rows", indices, indptr, len(rows), self.shape[1])
-        return self._as(CSR, self._values(entries), conn)
+        return self._as(CSR, self._values(entries), conn, self._columns_in(entries))
 
     def delay_deliver(
         self,

@@ -131,7 +131,8 @@ class COO(StoredMatrix):
         matrix = COO(
             self._values(order), row[order], col[order], shape=self.shape, rows_sorted=True
         )
-        return self._replace(data=matrix.data, _wiring=matrix._wiring, _flags=matrix._flags)
+        fields = {"_wiring": matrix._wiring, "_flags": matrix._flags}
+        return self._replace(data=matrix.data, _columns=self._columns_in(order), **fields)
 
     def tocoo(self) -> "COO":
         return self

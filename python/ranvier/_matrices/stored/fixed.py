@@ -2,11 +2,12 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ranvier._matrices import slicing
-from ranvier._matrices.stored import from_dense
+from ranvier._matrices.stored import from_dense, rewiring
 from ranvier._matrices.stored.matrix import StoredMatrix, unpack
 from ranvier._product import structure
 from ranvier._product.wiring import Wiring
@@ -94,6 +95,26 @@ class FixedNumConn(StoredMatrix):
         shape = dense.shape[::-1] if cls._flipped else dense.shape
         return cls(units.restore(data, unit), indices, shape=shape, backend=backend)
 
+    def rewire(
+        self, key: Any, pruned: Any, weight: Any = None, *, self_connections: bool = True
+    ) -> tuple[Self, Array]:
+        """Moves the synapses that `pruned` marks to other neurons. It works under `jit`.
+
+        Each is drawn uniformly among the neurons that its own has no synapse with, so no pair
+        repeats. Where there is none left, the synapse stays as it is. Columns keep their values.
+
+        Args:
+            key: a JAX random key.
+            pruned: bools of the shape of `indices`.
+            weight: of the new synapses: one for all, or an array of that shape. By default 0; a
+                shared weight stays.
+            self_connections: whether a new synapse may join neuron i to neuron i.
+
+        Returns:
+            The matrix, and bools that mark the slots with a new synapse.
+        """
+        return rewiring.rewire(self, key, pruned, weight, self_connections)
+
     def _transposed(self) -> Any:
         other = FixedNumPerPre if self._flipped else FixedNumPerPost
         return self._replace(other, shape=self.shape[::-1])
@@ -115,7 +136,10 @@ class FixedNumPerPre(FixedNumConn):
         else:
             indices = np.asarray(self.indices)[rows]
         conn = structure.fixed("slice_rows", indices, len(rows), self.shape[1])
-        return self._as(FixedNumPerPre, self.data if self.data.size == 1 else self.data[rows], conn)
+        with jax.ensure_compile_time_eval():
+            columns = jax.tree.map(lambda column: column[rows], self.columns)
+        data = self.data if self.data.size == 1 else self.data[rows]
+        return self._as(FixedNumPerPre, data, conn, columns)
 
 
 @public_pytree

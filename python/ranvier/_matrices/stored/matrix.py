@@ -17,6 +17,7 @@ from ranvier._matrices.base import (
     same_kind_of_data,
 )
 from ranvier._matrices.events.arrays import as_operand, unwrap
+from ranvier._matrices.stored.columns import NO_COLUMNS, Columns
 from ranvier._product import checked, reorder
 from ranvier._product.spec import Connectivity, Format, Operand, Reading
 from ranvier._product.wiring import Static, Wiring
@@ -54,11 +55,12 @@ class StoredMatrix(DataRepresentation):
     _flipped: ClassVar[bool] = False  # Whether the wiring's rows are the matrix's columns.
     _adds_densely: ClassVar[bool] = True  # Whether + and - give a plain array.
 
-    _internal = (*DataRepresentation._internal, "_wiring", "_flags", "_is_static")
+    _internal = (*DataRepresentation._internal, "_wiring", "_flags", "_is_static", "_columns")
 
     data: Any
     _wiring: Wiring
     _is_static = False
+    _columns = NO_COLUMNS
     _flags: tuple[Any, ...] = ()  # A format's own static fields.
 
     def _store(self, data: Any, wiring: Wiring, backend: str | None) -> None:
@@ -69,12 +71,17 @@ class StoredMatrix(DataRepresentation):
         """The wiring's rows and columns."""
         return self.shape[::-1] if self._flipped else self.shape
 
-    def _as(self, cls: Any, data: Any, conn: Connectivity, **fields: Any) -> Any:
+    def _as(self, cls: Any, data: Any, conn: Connectivity, columns: Columns) -> Any:
         """A matrix of any stored class with this one's settings."""
         shape = (conn.cols, conn.rows) if cls._flipped else (conn.rows, conn.cols)
-        is_static = self._is_static and not is_traced(*conn.arrays().values())
-        fields = {"_flags": cls._flags, "_is_static": is_static, **fields}
+        is_static = self._is_static and not is_traced(*jax.tree.leaves((conn, columns)))
+        fields = {"_flags": cls._flags, "_is_static": is_static, "_columns": columns}
         return self._replace(cls, data=data, shape=shape, _wiring=Wiring(conn), **fields)
+
+    def _columns_in(self, order: Any = None) -> Columns:
+        """As `_values` gives the weights. Concrete ones stay so, for a static structure."""
+        with jax.ensure_compile_time_eval():
+            return self._columns._taken(order)
 
     @property
     def _conn(self) -> Connectivity:
@@ -105,6 +112,7 @@ class StoredMatrix(DataRepresentation):
             self.data,
             self.nse,
             is_shared and (f"weight={np.asarray(weight).flat[0]!s}" if is_known else "one weight"),
+            bool(self._columns) and f"columns={list(self._columns)}",
             self._is_indexed and "indexed",
             self._is_static and "static structure",
         )
@@ -114,11 +122,12 @@ class StoredMatrix(DataRepresentation):
     def _take_apart(self) -> tuple[dict[str, Any], Any]:
         wiring, children = self._wiring, {"data": self.data}
         if self._is_static:
-            return children, (self._flags, Static(wiring))
+            return children, (self._flags, Static(wiring, self._columns))
         fields = _INDEX_ARRAYS[wiring.conn.format]
         children |= {name: getattr(wiring.conn, field) for name, field in fields.items()}
         indexes = {"forward_index": wiring.forward, "reverse_index": wiring.reverse}
         children |= {name: index for name, index in indexes.items() if index is not None}
+        children |= {"columns": self._columns} if self._columns else {}
         return children, (self._flags, wiring.conn.format)
 
     def _put_together(self, children: dict[str, Any], static: Any) -> None:
@@ -126,27 +135,29 @@ class StoredMatrix(DataRepresentation):
         self._flags, structure = static
         self._is_static = isinstance(structure, Static)
         if self._is_static:
-            self._wiring = structure.wiring
+            self._wiring, self._columns = structure.wiring, structure.columns
             return
+        self._columns = children.get("columns", NO_COLUMNS)
         arrays = {field: children[name] for name, field in _INDEX_ARRAYS[structure].items()}
         conn = Connectivity(structure, *self._sides(), **arrays)
         self._wiring = Wiring(conn, children.get("forward_index"), children.get("reverse_index"))
 
     def __getstate__(self) -> dict[str, Any]:
         own = {"layout": self._wiring.to_plain(), "flags": self._flags, "static": self._is_static}
-        return super().__getstate__() | own
+        return super().__getstate__() | own | ({"columns": self._columns} if self._columns else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._wiring = Wiring.from_plain(state["layout"])
         self._flags, self._is_static = state["flags"], state["static"]
+        self._columns = state.get("columns", NO_COLUMNS)
 
     def with_static_structure(self) -> Self:
         """An equal matrix whose only leaf is `data`, for plain `jax.grad` and optimisers.
 
-        Its indices are compiled into each program, so another structure compiles again.
+        Its indices and columns are compiled into each program, so another structure compiles again.
         """
-        if self._wiring.is_traced:
+        if self._wiring.is_traced or is_traced(*jax.tree.leaves(self._columns)):
             raise ValueError(
                 "with_static_structure: the indices are traced. Call it outside jit, scan or vmap."
             )
@@ -229,6 +240,25 @@ class StoredMatrix(DataRepresentation):
         where = f"{type(self).__name__}.with_data"
         return self._replace(data=same_kind_of_data(where, self.data, data))
 
+    @property
+    def columns(self) -> Columns:
+        """Named values for each synapse, which every conversion keeps in the order of `data`."""
+        return self._columns
+
+    def with_columns(self, /, **columns: Any) -> Self:
+        """The matrix with those columns added or replaced; None removes one.
+
+        Each has the shape and the order of the matrix's indices, or is one value for all.
+        """
+        where = f"{type(self).__name__}.with_columns"
+        given = {name: column for name, column in columns.items() if column is not None}
+        return self._holding(Columns._of(where, given, self._stored_shape()), list(columns))
+
+    def _holding(self, columns: Columns, dropped: Sequence[str] = ()) -> Self:
+        columns = self._columns._updated(columns, dropped)
+        is_static = self._is_static and not is_traced(*jax.tree.leaves(columns))
+        return self._replace(_columns=columns, _is_static=is_static)
+
     def apply(self, fn: Callable[[Any], Any]) -> Self:
         data = unwrap(fn(self.data))
         check_weights(f"{type(self).__name__}.apply", "the result", data, self._stored_shape())
@@ -302,14 +332,17 @@ class StoredMatrix(DataRepresentation):
         """A `COO` of the entries in their stored order, each with its own weight."""
         rows, cols = map(as_array, self._coordinates())
         conn = Connectivity(Format.COORDINATE, *self.shape, indices=cols, row_indices=rows)
-        return self._as(CONVERSIONS["COO"], self._values(expand=True), conn)
+        return self._as(CONVERSIONS["COO"], self._values(expand=True), conn, self._columns_in())
 
     def _compressed(self, cls: Any) -> Any:
         if type(self) is cls:
             return self
         step = -1 if cls._flipped else 1
         conn = reorder.compress(*self._coordinates()[::step], *self.shape[::step])
-        return self._as(cls, self._values(conn.permutation), reorder.in_own_order(conn))
+        order = conn.permutation
+        return self._as(
+            cls, self._values(order), reorder.in_own_order(conn), self._columns_in(order)
+        )
 
     def tocsr(self) -> Any:
         """The entries by row. Those of one row keep their order, and repeats stay apart."""
