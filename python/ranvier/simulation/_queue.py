@@ -1,75 +1,40 @@
-"""Delays, per projection and per synapse."""
+"""Spikes and input on their way."""
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier._matrices.events.arrays import as_operand, counted
-from ranvier._matrices.stored.compressed import CSR
-from ranvier._matrices.stored.fixed import FixedNumPerPre
+from ranvier._matrices.events.arrays import as_operand, counted, unwrap
 from ranvier._product import structure
-from ranvier._product.delays import check_delays, deliver
+from ranvier._product.delays import deliver
 from ranvier._product.spec import Reading
-from ranvier._runtime import traced
+from ranvier._runtime import traced, units
 from ranvier._runtime.arguments import (
     MAX_NEURONS,
     as_array,
     check_shape,
     is_traced,
-    split_array,
     whole,
 )
 from ranvier._runtime.errors import DTypeError, ShapeError
 from ranvier.simulation._barrier import barrier
-from ranvier.simulation._state import state_class, static
+from ranvier.simulation._delayed import DelayedMatrix
+from ranvier.simulation._state import state_class
 
 
-def _plain(where: str, name: str, value: Any) -> jax.Array:
-    array, unit = split_array(counted(value))
-    if unit is not None:
-        raise DTypeError(f"{where}: {name} has the unit {unit}; a queue holds plain numbers.")
-    return array
+def _in_unit(where: str, name: str, value: Any, unit: units.Unit) -> jax.Array:
+    if unit is None and (own := units.split(value)[1]) is not None:
+        raise DTypeError(f"{where}: {name} has the unit {own}; give Queue.empty that unit.")
+    return as_array(units.in_unit(value, unit))
 
 
 def _with_row(ring: jax.Array, row: jax.Array, values: jax.Array) -> jax.Array:
     return jax.lax.dynamic_update_index_in_dim(ring, values, row, 0, allow_negative_indices=False)
-
-
-@state_class
-class DelayedMatrix:
-    """A matrix with a delay for each synapse, for `Queue.send`. Make one with `build`.
-
-    Attributes:
-        matrix: a `CSR` or `FixedNumPerPre`.
-        delays: in steps, flat, in the order of the matrix's indices.
-        max_delay: the longest of them. It is static, so that a short queue is always noticed.
-    """
-
-    matrix: Any
-    delays: jax.Array
-    max_delay: int = static()
-
-    @classmethod
-    def build(cls, matrix: Any, delays: Any) -> Self:
-        """`delays` are whole steps, from 1: an array of the indices' shape, or one for all."""
-        where = "DelayedMatrix.build"
-        if not isinstance(matrix, CSR | FixedNumPerPre):
-            raise TypeError(
-                f"{where}: matrix is a {type(matrix).__name__}; expected a CSR or FixedNumPerPre. "
-                "Convert it with tocsr(), and list the delays in that order."
-            )
-        rule = f"expected 1 to {MAX_NEURONS} steps."
-        delays = check_delays(where, delays, matrix.indices.shape, MAX_NEURONS, rule)
-        if is_traced(delays):
-            raise ValueError(f"{where}: delays is traced. Build it outside jit, scan and vmap.")
-        values = np.asarray(delays)
-        longest = int(values.max(initial=1))
-        narrow = values.astype(np.min_scalar_type(longest), copy=False)
-        return cls(matrix, as_array(narrow), longest)
 
 
 @state_class
@@ -79,8 +44,10 @@ class Queue:
     Make one with `empty`, and pop it once a step. In a loop it is updated in place.
 
     Attributes:
-        ring: (max_delay, *shape). Row (head + d) % max_delay is due in d steps.
-        head: int32; the row that was popped last.
+        ring: (max_delay, *shape). Row (head + d) % max_delay is due in d steps. Any trials
+            come before those axes.
+        head: int32; the row that was popped last. With trials, it has an axis for them: of one
+            element, if they share it.
         overflowed: whether `add` has met a traced delay that did not fit, where it could not raise.
             The next `pop` of a floating-point queue then gives NaN.
     """
@@ -90,44 +57,82 @@ class Queue:
     overflowed: jax.Array
 
     @classmethod
-    def empty(cls, shape: int | tuple[int, ...], max_delay: int, dtype: Any = float) -> Self:
-        """A queue of arrays of `shape`, for delays from 1 to `max_delay` steps."""
+    def empty(
+        cls,
+        shape: int | tuple[int, ...],
+        max_delay: int,
+        dtype: Any = float,
+        *,
+        trials: int | None = None,
+        unit: Any = None,
+    ) -> Self:
+        """A queue of arrays of `shape`, for delays from 1 to `max_delay` steps.
+
+        Args:
+            trials: all that goes in and comes out then has a first axis of that length.
+            unit: a brainunit unit, for a queue of quantities.
+        """
         where = "Queue.empty"
         sides = shape if isinstance(shape, tuple | list) else (shape,)
         sizes = [whole(where, "shape", n, 0, MAX_NEURONS) for n in sides]
         sizes.insert(0, whole(where, "max_delay", max_delay, 1, 2**30))
-        if math.prod(sizes) > MAX_NEURONS:
+        batch = [] if trials is None else [whole(where, "trials", trials, 1, MAX_NEURONS)]
+        if (size := math.prod(batch + sizes)) > MAX_NEURONS:
             raise ShapeError(
-                f"{where}: {max_delay} steps of shape {shape} are {math.prod(sizes):,} elements; "
+                f"{where}: {max_delay} steps of shape {shape} are {size:,} elements; "
                 "the limit is 2**31 - 1. Use a queue for each population."
             )
-        return cls(jnp.zeros(sizes, dtype), jnp.zeros((), np.int32), jnp.zeros((), bool))
+        if unit is not None and units.split(unit)[1] is not unit:
+            raise TypeError(f"{where}: unit is {unit!r}; expected one such as brainunit.nS.")
+        ring, shared = units.restore(jnp.zeros(batch + sizes, dtype), unit), [1] * len(batch)
+        return cls(ring, jnp.zeros(shared, np.int32), jnp.zeros(shared, bool))
 
     @property
     def max_delay(self) -> int:
         return self.ring.shape[self.head.ndim]
 
+    def _by_trial(self, change: Callable[..., Any], x: Any = None) -> tuple[Self, Any]:
+        """`change(queue, x)` gives one trial's queue, and any array."""
+        trials = self.ring.shape[0]
+        if x is not None and x.shape[:1] != (trials,):
+            raise ShapeError(f"A queue of {trials} trials got an array of shape {x.shape}.")
+        if len(self.head) > 1:
+            return jax.vmap(change)(self, x)
+        axes: Any = type(self)(0, None, None)  # type: ignore[arg-type]
+        one = dataclasses.replace(self, head=self.head[0], overflowed=self.overflowed[0])
+        new, result = jax.vmap(change, (axes, 0), (axes, 0))(one, x)
+        return dataclasses.replace(
+            new, head=new.head[None], overflowed=new.overflowed[None]
+        ), result
+
     def _row(self, delay: Any) -> jax.Array:
-        if self.head.ndim:
-            raise ShapeError("This is a stack of queues; use it inside vmap.")
         row = self.head + delay
         return jnp.where(row >= self.max_delay, row - self.max_delay, row)
 
     def _read(self, row: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_index_in_dim(self.ring, row, 0, False, allow_negative_indices=False)
+        return jax.lax.dynamic_index_in_dim(
+            units.split(self.ring)[0], row, 0, False, allow_negative_indices=False
+        )
 
     def pop(self) -> tuple[Self, jax.Array]:
         """The queue one step later, and what arrives in that step."""
-        head = self._row(1)
+        if self.head.ndim:
+            return self._by_trial(lambda queue, _: queue.pop())
+        head, (ring, unit) = self._row(1), units.split(self.ring)
         # Unless the read is known to come first, XLA copies the whole ring, twice a step.
-        ring, due = barrier(self.ring, self._read(head))
-        ring = _with_row(ring, head, jnp.zeros_like(due))
-        return dataclasses.replace(self, ring=ring, head=head), due
+        ring, due = barrier(ring, self._read(head))
+        ring = units.restore(_with_row(ring, head, jnp.zeros_like(due)), unit)
+        return dataclasses.replace(self, ring=ring, head=head), units.restore(due, unit)
 
     def add(self, values: Any, delay: Any) -> Self:
         """The queue with `values` added to what arrives in `delay` steps. Booleans are or-ed."""
         where = "Queue.add"
-        values = _plain(where, "values", values)
+        values, (ring, unit) = counted(values), units.split(self.ring)
+        if self.head.ndim and np.ndim(units.split(values)[0]) == 0:
+            return self._by_trial(lambda queue, _: (queue.add(values, delay), None))[0]
+        if self.head.ndim:
+            return self._by_trial(lambda queue, x: (queue.add(x, delay), None), unwrap(values))[0]
+        values = _in_unit(where, "values", values, unit)
         check_shape(where, "values", values, self.ring.shape[1:], ())
         if not np.can_cast(values.dtype, self.ring.dtype, "same_kind"):
             raise DTypeError(
@@ -145,7 +150,7 @@ class Queue:
             row = self._row(jnp.where(fits, delay, 1).astype(np.int32))
         else:
             row = self._row(self._fitting(where, "delay", int(delay)))
-        ring = _with_row(self.ring, row, self._read(row) + values)
+        ring = units.restore(_with_row(ring, row, self._read(row) + values), unit)
         return dataclasses.replace(self, ring=ring, overflowed=overflowed)
 
     def send(self, spikes: Any, synapses: DelayedMatrix) -> Self:
@@ -154,20 +159,37 @@ class Queue:
         if not isinstance(synapses, DelayedMatrix):
             raise TypeError(
                 f"{where}: synapses is a {type(synapses).__name__}; make it with "
-                "DelayedMatrix.build(matrix, delays), or use queue.add(spikes @ matrix, delay)."
+                "DelayedMatrix.from_edges or DelayedMatrix.build, or use "
+                "queue.add(spikes @ matrix, delay)."
             )
         self._fitting(where, "the longest delay", synapses.max_delay)
-        ring = deliver(
-            where,
-            synapses.matrix._conn,
-            _plain(where, "the matrix", synapses.matrix.data),
-            as_operand(spikes, Reading.EVENTS),
-            self.ring,
-            delays=synapses.delays,
-            step=self.head,
-            longest=self.max_delay,
-            backend=synapses.matrix.backend,
+        return self._deliver(
+            spikes if hasattr(spikes, "shape") else as_array(spikes), synapses.split()
         )
+
+    def _deliver(self, spikes: Any, parts: tuple[DelayedMatrix, ...]) -> Self:
+        where, ring = "Queue.send", self.ring
+        if self.head.ndim:
+            return self._by_trial(lambda queue, x: (queue._deliver(x, parts), None), spikes)[0]
+        if ring.ndim > 2:
+            raise ShapeError(
+                f"{where}: the queue holds arrays of shape {ring.shape[1:]}; expected one axis. "
+                "For a batch, use Queue.empty(neurons, max_delay, trials=...)."
+            )
+        for part in parts:
+            if units.split(ring)[1] is None:
+                _in_unit(where, "the matrix", part.matrix.data, None)
+            ring = deliver(
+                where,
+                part.matrix._conn,
+                part.matrix.data,
+                as_operand(spikes, Reading.EVENTS),
+                ring,
+                delays=part.delays,
+                step=self.head,
+                longest=self.max_delay,
+                backend=part.matrix.backend,
+            )
         return dataclasses.replace(self, ring=ring)
 
     def _rule(self) -> str:
