@@ -48,6 +48,27 @@ struct PlainStrip {
 
 enum class Strips : uint8_t { kPlain, kWide, kDeep };
 
+/// Holds the bytes that a strip writes, and stores them all at its end if they are wanted.
+template <class Strip>
+class StripWriter {
+ public:
+  StripWriter(uint8_t* bytes, int64_t begin, bool is_wanted)
+      : bytes_(bytes), begin_(begin), is_wanted_(is_wanted) {}
+  StripWriter(const StripWriter&) = delete;
+  StripWriter& operator=(const StripWriter&) = delete;
+  ~StripWriter() {
+    if (is_wanted_) Strip::store(bytes_ + begin_, lanes_);
+  }
+
+  auto& operator[](int64_t j) { return lanes_[j - begin_]; }
+
+ private:
+  alignas(Strip::kLanes * sizeof(typename Strip::Lane)) typename Strip::Lane lanes_[Strip::kLanes];
+  uint8_t* bytes_;
+  int64_t begin_;
+  bool is_wanted_;
+};
+
 /// For a long chain of operations, each waiting for the last. The processor cannot look far enough
 /// ahead to overlap two vectors of it. So this strip is four vectors long, and stores a byte for
 /// each element, which makes the compiler interleave them. BrainPy's COBA takes 13 us instead of 20
@@ -61,30 +82,17 @@ class DeepStrip {
 #endif
   static constexpr bool kDiscards = true;
 
-  class Writer {
-   public:
-    Writer(uint8_t* bytes, int64_t begin, bool is_wanted)
-        : bytes_(bytes), begin_(begin), is_wanted_(is_wanted) {}
-    Writer(const Writer&) = delete;
-    Writer& operator=(const Writer&) = delete;
-    ~Writer() {
-      if (is_wanted_) __builtin_memcpy(bytes_ + begin_, lanes_, kLanes);
-    }
+  using Lane = uint8_t;
 
-    uint8_t& operator[](int64_t j) { return lanes_[j - begin_]; }
-
-   private:
-    uint8_t lanes_[kLanes];
-    uint8_t* bytes_;
-    int64_t begin_;
-    bool is_wanted_;
-  };
+  static void store(uint8_t* bytes, const Lane* lanes) { __builtin_memcpy(bytes, lanes, kLanes); }
 
   explicit DeepStrip(int64_t begin) : begin_(begin) {}
 
   int64_t begin() const { return begin_; }
   const uint8_t* read(const uint8_t* bytes) const { return bytes; }
-  Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin_, is_wanted}; }
+  auto write(uint8_t* bytes, bool is_wanted) const {
+    return StripWriter<DeepStrip>(bytes, begin_, is_wanted);
+  }
 
   template <class Element>
   void each(const Element& element) const {
@@ -129,38 +137,23 @@ class WideStrip {
     }
   };
 
-  class Writer {
-   public:
-    Writer(uint8_t* bytes, int64_t begin, bool is_wanted)
-        : bytes_(bytes), begin_(begin), is_wanted_(is_wanted) {}
-    Writer(const Writer&) = delete;
-    Writer& operator=(const Writer&) = delete;
-
-    ~Writer() {
-      if (!is_wanted_) return;
-      Ints wide;
-      __builtin_memcpy(&wide, lanes_, sizeof(wide));
-      Words narrow;
-#ifdef __AVX512F__
-      asm("vpmovdb %1, %0" : "=v"(narrow) : "v"(wide));
-#else
-      asm("vextracti128 $1, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0"
-          : "=&x"(narrow)
-          : "x"(wide));
-#endif
-      __builtin_memcpy(bytes_ + begin_, &narrow, kLanes);
-    }
-
-    int32_t& operator[](int64_t j) { return lanes_[j - begin_]; }
-
-   private:
-    alignas(Ints) int32_t lanes_[kLanes];
-    uint8_t* bytes_;
-    int64_t begin_;
-    bool is_wanted_;
-  };
-
  public:
+  using Lane = int32_t;
+
+  static void store(uint8_t* bytes, const Lane* lanes) {
+    Ints wide;
+    __builtin_memcpy(&wide, lanes, sizeof(wide));
+    Words narrow;
+#ifdef __AVX512F__
+    asm("vpmovdb %1, %0" : "=v"(narrow) : "v"(wide));
+#else
+    asm("vextracti128 $1, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0"
+        : "=&x"(narrow)
+        : "x"(wide));
+#endif
+    __builtin_memcpy(bytes, &narrow, kLanes);
+  }
+
   explicit WideStrip(int64_t begin) : begin_(begin) {}
 
   int64_t begin() const { return begin_; }
@@ -179,7 +172,9 @@ class WideStrip {
     return {wide, begin_};
   }
 
-  Writer write(uint8_t* bytes, bool is_wanted) const { return {bytes, begin_, is_wanted}; }
+  auto write(uint8_t* bytes, bool is_wanted) const {
+    return StripWriter<WideStrip>(bytes, begin_, is_wanted);
+  }
 
   template <class Element>
   void each(const Element& element) const {
