@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from ranvier._fuse.replay import CALLS, rebind
+from ranvier._fuse.sources import is_users
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,7 +33,8 @@ class Op:
         return self.equation.primitive.name
 
 
-def _inline(closed: Any, args: Sequence[Var], ops: list[Op]) -> list[Var]:
+def _inline(closed: Any, args: Sequence[Var], ops: list[Op], caller: Any = None) -> list[Var]:
+    """Within a function of JAX's, each equation takes the source line of its `caller`."""
     jaxpr = getattr(closed, "jaxpr", closed)
     known = dict(zip(jaxpr.invars, args, strict=True))
     for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
@@ -42,10 +44,12 @@ def _inline(closed: Any, args: Sequence[Var], ops: list[Op]) -> list[Var]:
         return [Var(x.aval, value=x.val) if hasattr(x, "val") else known[x] for x in atoms]
 
     for equation in jaxpr.eqns:
+        equation = equation.replace(source_info=caller.source_info) if caller else equation
         name, inputs = equation.primitive.name, read(equation.invars)
         # A checkpoint stays whole, so that what it computes again is not taken for a value to keep.
         if name in CALLS and name not in ("remat2", "checkpoint"):
-            results = _inline(equation.params[CALLS[name]], inputs, ops)
+            body = equation.params[CALLS[name]]
+            results = _inline(body, inputs, ops, caller or (None if is_users(body) else equation))
         else:
             ops.append(op := Op(len(ops), equation, inputs, []))
             results = op.outputs = [Var(var.aval, op) for var in equation.outvars]

@@ -157,7 +157,9 @@ def test_a_custom_vjp_and_what_it_cannot_fuse():
     with native_loops() as plans:
         assert_close(gradient_with(fused_scan, clipped), gradient_with(lax.scan, clipped))
     assert len(plans) == 2
-    with pytest.warns(rv.PerformanceWarning, match="derivative of a fused loop.*`bent`.*bessel"):
+    # Older releases of JAX give a backward rule the line of the forward call.
+    named = f"derivative of a fused loop.*`(jnp.i0|bent)`.* at {__file__}"
+    with pytest.warns(rv.PerformanceWarning, match=named):
         assert_close(gradient_with(fused_scan, odd), gradient_with(lax.scan, odd))
 
 
