@@ -99,9 +99,7 @@ void Run::set_up_product(Task& task) const {
 }
 
 void Run::set_up_tally(Task& task) {
-  int source = task.value->operand_for(Field::kByRow);
-  const int64_t offset = plan_.values[source].is_inlined ? plan_.values[source].places.offset : 0;
-  if (plan_.values[source].is_inlined) source = plan_.values[source].operands[0];
+  const auto [source, offset] = plan_.source_of(task.value->operand_for(Field::kByRow));
   // A carry's events are written in the step before, by a stage that must not come first.
   const auto carry = std::ranges::find(plan_.carries, source);
   const bool is_carried = carry != plan_.carries.end();
@@ -150,9 +148,8 @@ void Run::set_up_call(Task& task) const {
 }
 
 Run::Start Run::start_of(int id) const {
-  const Value& value = plan_.values[id];
-  if (!value.is_inlined) return {value.slot, 0};
-  return {plan_.values[value.operands[0]].slot, value.places.offset * size_of(value.dtype)};
+  const auto [source, offset] = plan_.source_of(id);
+  return {plan_.values[source].slot, offset * size_of(plan_.values[id].dtype)};
 }
 
 uint8_t* Run::address_of(Start start) const {

@@ -349,14 +349,10 @@ class Lister {
 }  // namespace
 
 Place place_of(const CudaPlan& gpu, int id) {
-  const Value& value = gpu.plan.values[id];
-  if (value.is_inlined) {
-    Place place = place_of(gpu, value.operands[0]);
-    place.offset += value.places.offset;
-    return place;
-  }
-  const int carry = gpu.arrays[value.slot].first_half;
-  return carry < 0 ? Place{value.slot, 0, 0} : Place{carry, 1, 0};
+  const auto [source, offset] = gpu.plan.source_of(id);
+  const int slot = gpu.plan.values[source].slot;
+  const int carry = gpu.arrays[slot].first_half;
+  return carry < 0 ? Place{slot, 0, offset} : Place{carry, 1, offset};
 }
 
 gpu::Plan product_plan(const CudaPlan& gpu, const Value& value) {

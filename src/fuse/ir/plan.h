@@ -96,6 +96,13 @@ struct Plan {
     while (values[id].has_base()) id = values[id].operands[0];
     return id;
   }
+
+  /// The value whose memory holds a window, which may be one of another, and where it starts there.
+  std::pair<int, int64_t> source_of(int id) const {
+    int64_t offset = 0;
+    for (; values[id].is_inlined; id = values[id].operands[0]) offset += values[id].places.offset;
+    return {id, offset};
+  }
 };
 
 /// Checks and rewrites the program, splits its trials, and then does the three below.

@@ -313,3 +313,16 @@ def test_checkify_and_debug_nans_see_into_the_step():
     assert checked(1e9)[0].get() is None and "log" in checked(2.0)[0].get()
     with jax.debug_nans(True), pytest.raises(FloatingPointError):
         run(2.0)
+
+
+def test_a_slice_of_a_slice_of_an_array_that_the_step_updates():
+    random = np.random.default_rng(0)
+    shared = rv.random.fixed_fan_out((32, 9), 3, seed=0)
+
+    def step(history, x):
+        new, old = history.at[0].set(x), history[1][5:37]
+        counted = lax.fori_loop(0, 2, lambda _, n: n + old, jnp.zeros(32, int))
+        return new[::-1], (rv.BinaryArray(old) @ shared, old.astype(float) @ shared, counted)
+
+    args = random.random((2, 40)) < 0.5, random.random((5, 40)) < 0.5
+    assert_same(fused_scan(step, *args), lax.scan(step, *args))
