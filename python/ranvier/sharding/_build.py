@@ -53,13 +53,17 @@ def assemble(
         longest = 0 if shard.delays is None else shard.delays.max(initial=1)
         return [shard.indices.size, longest, zlib.crc32(kind.encode())]
 
+    labels: dict[str, tuple[str, ...]] = {}
+    for name, own in (pair for shard in shards for pair in shard.columns.labels.items()):
+        labels[name] = tuple(sorted({*labels.get(name, ()), *own}))
+    shards = [shard._replace(columns=shard.columns._relabelled(labels)) for shard in shards]
     counts, longest, kinds = neurons._share(map(summary, shards)).T
     unit = units.split(shards[0].weights)[1]
     if len(set(kinds)) > 1:
         raise ValueError(
             f"{where}: the devices' synapses differ in kind. All need the same shared weight, or "
-            "arrays of weights of one type; the same columns, with the same labels; and all "
-            "or none have delays."
+            "arrays of weights of one type; the same columns, and on each process the same texts "
+            "in them; and all or none have delays."
         )
     size = padded_size(counts.tolist())
     offsets = structure.offset_dtype(where, size)

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._matrices.stored.columns import Columns
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._matrices.stored.fixed import FixedNumPerPre
 from ranvier._matrices.stored.matrix import StoredMatrix
+from ranvier._product import reorder
 from ranvier._product.delays import check_delays
 from ranvier._runtime import traced, units
 from ranvier._runtime.arguments import MAX_NEURONS, as_array, check_weights, is_traced, whole
@@ -60,13 +62,14 @@ class DelayedMatrix:
         columns: Mapping[str, Any] | None = None,
     ) -> Self:
         """As `CSR.from_edges` and then `build`, with `delays` in the order of the edges."""
-        if "delays" in (columns := {} if columns is None else columns):
-            raise ValueError("DelayedMatrix.from_edges: a column is named 'delays'; rename it.")
-        matrix = CSR.from_edges(
-            pre, post, weights, shape=shape, columns={**columns, "delays": delays}
-        )
-        sorted_delays = matrix.columns["delays"]
-        return cls.build(matrix.with_columns(delays=None), sorted_delays, max_delay=max_delay)
+        where = "DelayedMatrix.from_edges"
+        matrix = CSR.from_edges(pre, post, weights, shape=shape, columns=columns)
+        order = reorder.sort_by_key(as_array(pre), matrix.shape[0])[1]
+        given = Columns._of(where, {"delays": delays}, order.shape)
+        given = jax.tree.map(as_array, given) if is_traced(order) else given
+        if given.labels:
+            raise DTypeError(f"{where}: delays holds text; expected steps.")
+        return cls.build(matrix, given._taken(order)["delays"], max_delay=max_delay)
 
     @classmethod
     def build(cls, matrix: Any, delays: Any, *, max_delay: int | None = None) -> Self:
@@ -110,7 +113,9 @@ class DelayedMatrix:
             where, delays.astype(int) if is_real else delays, shape, limit, _rule(limit)
         )
         if is_traced(delays):
-            return cls(matrix, delays, limit)
+            fits = (delays >= 1) & (delays <= min(limit, jnp.iinfo(delays.dtype).max))
+            fits = traced.require(f"{where}: delays", delays, fits, _rule(limit))
+            return cls(matrix, jnp.where(fits, delays, 0), limit)  # No kernel accepts 0.
         values = np.asarray(delays)
         longest = int(values.max(initial=1)) if max_delay is None else limit
         narrow = values.astype(np.min_scalar_type(longest), copy=False)

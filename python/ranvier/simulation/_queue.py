@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._matrices.events.arrays import as_operand, counted, unwrap
+from ranvier._matrices.events.unpacked import WeightedArray
 from ranvier._product import structure
 from ranvier._product.delays import deliver
 from ranvier._product.spec import Reading
@@ -128,10 +129,11 @@ class Queue:
         """The queue with `values` added to what arrives in `delay` steps. Booleans are or-ed."""
         where = "Queue.add"
         values, (ring, unit) = counted(values), units.split(self.ring)
-        if self.head.ndim and np.ndim(units.split(values)[0]) == 0:
+        if (axes := self.head.ndim) and values.ndim == 0:
             return self._by_trial(lambda queue, _: (queue.add(values, delay), None))[0]
         if self.head.ndim:
-            return self._by_trial(lambda queue, x: (queue.add(x, delay), None), unwrap(values))[0]
+            check_shape(where, "values", values, ring.shape[:axes] + ring.shape[axes + 1 :], ())
+            return self._by_trial(lambda queue, x: (queue.add(x, delay), None), values)[0]
         values = _in_unit(where, "values", values, unit)
         check_shape(where, "values", values, self.ring.shape[1:], ())
         if not np.can_cast(values.dtype, self.ring.dtype, "same_kind"):
@@ -163,9 +165,9 @@ class Queue:
                 "queue.add(spikes @ matrix, delay)."
             )
         self._fitting(where, "the longest delay", synapses.max_delay)
-        return self._deliver(
-            spikes if hasattr(spikes, "shape") else as_array(spikes), synapses.split()
-        )
+        if self.head.ndim and not isinstance(spikes, WeightedArray):
+            spikes = unwrap(spikes)  # Packed words cannot be cut by trial.
+        return self._deliver(spikes, synapses.split())
 
     def _deliver(self, spikes: Any, parts: tuple[DelayedMatrix, ...]) -> Self:
         where, ring = "Queue.send", self.ring

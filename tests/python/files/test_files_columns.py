@@ -65,6 +65,16 @@ def test_a_named_column_is_not_taken_for_the_weight(tmp_path):
     assert W.columns["delay"].dtype == np.float32 and W.columns.labels["layer"] == ("2/3", "4")
 
 
+def test_ids_that_are_written_as_floats_stay_apart(tmp_path):
+    (path := tmp_path / "edges.csv").write_text(
+        "pre,post,Site (id)\na,b,123456789.0\nb,a,123456790.0"
+    )
+    assert rv.read_connectivity(path, columns=["site"])[0].columns["site"].tolist() == [
+        123456789,
+        123456790,
+    ]
+
+
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
@@ -72,6 +82,8 @@ def test_a_named_column_is_not_taken_for_the_weight(tmp_path):
         (as_text().replace("0.25", "NA"), ["delay"], "line 3: 'NA' is no number"),
         (as_text().replace("0.25", ""), {"delay": float}, "line 3: the 'delay' '' is not a number"),
         (as_text(), {"delay": int}, "line 2: 'delay' is 1.5, not a whole"),
+        ("pre,post,id\na,b,1234567890123456789\n", ["id"], "not a whole number that can be held"),
+        ("pre\tpost\tweight\tx\na\tb\t1,5\t1.500\n", ["x"], "may be a fraction"),
         ("a,b,1\nb,c,2\n", ["delay"], "no header"),
         (",a,b\na,0,1\nb,1,0\n", ["delay"], "columns= does not apply"),
     ],

@@ -82,6 +82,7 @@ def test_a_builder_calls_a_function_with_the_shape():
     matrix = rv.random.fixed_fan_in((9, 4), 3, seed=0, columns=columns)
     assert matrix.columns["delay"][3].tolist() == [9, 10, 11]
     assert matrix.columns.labels == {"kind": ("AMPA",)}
+    assert matrix.with_columns(kind=matrix.columns["kind"]).columns.labels == {"kind": ("AMPA",)}
     assert not matrix.with_columns(kind=None).columns.labels
 
 
@@ -91,6 +92,8 @@ def test_a_builder_calls_a_function_with_the_shape():
         (lambda W: rv.CSR.from_edges([0], [0], columns={"delay": [1, 2]}), r"'delay' .* \(2,\)"),
         (lambda W: W.with_columns(delay=jnp.ones(1)), "'delay' .* each of 40 synapses"),
         (lambda W: rv.random.fixed_total((3, 3), 4, seed=0, columns={"p": [1]}), "'p' has shape"),
+        (lambda W: W.with_columns(kind=["a", 1.5] * 20), "'kind' holds 1.5"),
+        (lambda W: W.with_columns(size=1e300), r"'size' holds 1e\+300"),
         (lambda W: W.with_columns(id=2**40), "'id' holds 1099511627776"),
         (lambda W: W.with_columns(kind=["a", None] * 20), "'kind' holds None"),
         (lambda W: rv.CSR.from_edges([0], [0], columns=[[1]]), "map names to arrays"),

@@ -62,3 +62,11 @@ def test_a_synapse_stays_where_no_neuron_is_left():
 def test_refusals(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         rv.random.fixed_fan_out((4, 9), 2, seed=0).rewire(jax.random.key(0), *arguments)
+
+
+def test_a_static_structure_changes_only_outside_jit():
+    W = rv.random.fixed_fan_out((4, 9), 2, seed=0).with_static_structure()
+    arguments = jax.random.key(0), np.ones((4, 2), bool)
+    assert len(jax.tree.leaves(W.rewire(*arguments)[0])) == 1
+    with pytest.raises(ValueError, match="static structure cannot change"):
+        jax.jit(W.rewire)(*arguments)

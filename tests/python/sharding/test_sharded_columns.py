@@ -34,6 +34,10 @@ def test_through_a_partition_a_step_and_a_checkpoint():
 
 @on_four_devices
 def test_a_builder_takes_functions_of_the_ends():
-    columns = {"pair": lambda pre, post: 100 * pre + post}
+    columns = {
+        "pair": lambda pre, post: 100 * pre + post,
+        "kind": lambda _, post: np.where(post < 6, "I", "E"),
+    }
     synapses = sharding.fixed_fan_in((9, 11), 4, 3, seed=0, delay=2, columns=columns)
-    assert_aligned(synapses.matrix.gather(), 44)
+    assert_aligned(W := synapses.matrix.gather(), 44)
+    np.testing.assert_array_equal(W.columns["kind"], W.indices < 6)

@@ -106,6 +106,17 @@ def test_quantities(scan):
         sim.Queue.empty(2, 1).add(1 * u.mV, 1)
 
 
+def test_packed_trials_and_traced_whole_delays():
+    send = jax.jit(
+        lambda x, delays: sim.Queue.empty(5, 9, trials=3).send(x, from_edges(1, delays)).ring
+    )
+    np.testing.assert_array_equal(
+        send(rv.BinaryArray(SPIKES[0]).bitpack(), WHOLE), send(SPIKES[0], WHOLE)
+    )
+    with pytest.raises(Exception, match="expected 1 to 4 steps"):
+        send(SPIKES[0], WHOLE + 2).block_until_ready()
+
+
 def test_a_stack_of_queues_keeps_each_head():
     ahead = sim.Queue.empty((), 3).pop()[0]
     stack = jax.tree.map(lambda *x: jnp.stack(x), sim.Queue.empty((), 3), ahead)
@@ -119,6 +130,7 @@ def test_a_stack_of_queues_keeps_each_head():
             functools.partial(sim.DelayedMatrix.from_edges, PRE, POST, 1, REAL),
             "to_steps.*max_delay",
         ),
+        (lambda: sim.Queue.empty(3, 2, trials=3).add(np.ones(3), 1), r"expected \(3, 3\)"),
         (lambda: from_edges(1, WHOLE[1:]), "'delays' has shape"),
         (lambda: from_edges(1, WHOLE + 1), "is 5; expected 1 to 4"),
         (lambda: run(jax.lax.scan, from_edges(1, WHOLE), SPIKES[:, :2]), "3 trials got"),

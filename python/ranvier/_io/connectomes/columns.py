@@ -54,7 +54,10 @@ def extra(headings: Sequence[Any], job: Job) -> list[int]:
     """Those that `columns=` names."""
     if job.extras and not all(isinstance(heading, str) for heading in headings):
         raise Refusal("it has no header, so columns= names nothing. Give it one.")
-    found = [named(name, headings) for name in job.extras]
+    found = [
+        named(name, headings) or [i for i, x in enumerate(headings) if key(x) == key(name)]
+        for name in job.extras
+    ]
     for name, own in zip(job.extras, found, strict=True):
         if len(own) != 1:
             cause = f"{shown(name)} is {'more than once' if own else 'not'} among the columns"

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ranvier._io.connectomes import numbers
 from ranvier._io.connectomes.job import Job
 from ranvier._io.connectomes.rows import matches, trimmed
-from ranvier._io.errors import Refusal, shown, unclear
+from ranvier._io.errors import Refusal, shown
 
 
 def _text(name: str, cells: Any, job: Job, where: numbers.Where) -> np.ndarray:
@@ -22,8 +22,8 @@ def _text(name: str, cells: Any, job: Job, where: numbers.Where) -> np.ndarray:
         if are_numbers.any() and not are_numbers.all():
             odd = int(are_numbers.argmin())
             cause = f"{where(int((codes == odd).argmax()))}: {shown(distinct[odd])} is no number"
-            doubt = f"{cause}, unlike others in the column {shown(name)}"
-            raise unclear(doubt, *(f"columns={{{name!r}: {x}}}" for x in ("str", "float")))
+            remedy = f"Correct it; or, if they are labels, pass columns={{{name!r}: str}}."
+            raise Refusal(f"{cause}, unlike others in the column {shown(name)}. {remedy}")
         is_whole = matches(distinct, r"^-?\d{1,18}$").all()
         kind = str if not are_numbers.any() else int if is_whole else float
     if kind is str:
@@ -44,8 +44,11 @@ def settle(name: str, cells: Any, job: Job, where: numbers.Where) -> np.ndarray:
         values = cells.to_numpy()
     if values.dtype.kind == "f":
         numbers.check_weights(values, job, lambda at: f"{where(at)}: {shown(name)}")
-        if kind is int and (bad := np.flatnonzero((values % 1 != 0) | (abs(values) > 2**53))).size:
-            raise Refusal(
-                f"{where(bad[0])}: {shown(name)} is {values[bad[0]]}, not a whole number."
-            )
+        # Whole numbers that a float would round are ids, as when pandas has written 123456789.0.
+        is_rounded = abs(values) > 2**53
+        if kind is None and (values % 1 == 0).all():
+            kind = int if (is_rounded | (values.astype(job.dtype) != values)).any() else None
+        if kind is int and (bad := np.flatnonzero((values % 1 != 0) | is_rounded)).size:
+            cause = f"{shown(name)} is {values[bad[0]]}, not a whole number that can be held"
+            raise Refusal(f"{where(bad[0])}: {cause}. Pass columns={{{name!r}: str}}, or float.")
     return values.astype(kind) if kind in (int, float) else values

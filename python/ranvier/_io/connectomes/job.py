@@ -68,6 +68,8 @@ class Job:
 
     def __post_init__(self) -> None:
         self.dtype = jax.dtypes.canonicalize_dtype(np.float64)  # Other threads have another mode.
+        self.proofs: dict[str, str] = {}  # As in `Numbers`, of the columns so far.
+        self.either: dict[str, str] = {}
         for name in ("pre", "post", "weight", "sheet", "skip"):
             value = getattr(self, name)
             is_name = isinstance(value, str) and name != "skip"

@@ -97,9 +97,10 @@ def parse(cells: Any, job: Job, where: Where, what: str = "weight") -> Numbers:
 
 
 def settle(parts: Sequence[Numbers], job: Job) -> np.ndarray:
-    """All the values, if they agree on one decimal mark."""
-    proofs = {mark: text for part in parts[::-1] for mark, text in part.proofs.items()}
-    either = {mark: text for part in parts[::-1] for mark, text in part.either.items()}
+    """All the values, if they agree on one decimal mark, with the file's earlier columns too."""
+    proofs = {mark: text for part in parts[::-1] for mark, text in part.proofs.items()} | job.proofs
+    either = {mark: text for part in parts[::-1] for mark, text in part.either.items()} | job.either
+    job.proofs, job.either = proofs, either
     if len(proofs) == 2:
         raise Refusal(f"{proofs['.']} has a decimal point, and {proofs[',']} a comma. Use one.")
     # Where a thousand is written 1.000, files have semicolons, and a sheet may hold it as text.

@@ -21,8 +21,10 @@ Labels = dict[str, tuple[str, ...]]
 def _narrowed(where: str, name: str, values: np.ndarray) -> np.ndarray:
     """In a type that JAX holds. It would wrap a large integer without a word."""
     check_real(where, f"the column {name!r}", values)  # type: ignore[arg-type]
-    narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
-    if values.dtype.kind in "iu" and (lost := np.flatnonzero(narrow != values)).size:
+    with np.errstate(over="ignore"):
+        narrow = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
+    is_lost = np.isinf(narrow) != np.isinf(values) if values.dtype.kind == "f" else narrow != values
+    if narrow is not values and (lost := np.flatnonzero(is_lost)).size:
         raise ValueError(
             f"{where}: the column {name!r} holds {values.flat[lost[0]]}, which {narrow.dtype} "
             "cannot. Pass it as text, or start JAX's 64-bit mode."
@@ -30,11 +32,23 @@ def _narrowed(where: str, name: str, values: np.ndarray) -> np.ndarray:
     return narrow
 
 
-def _coded(where: str, name: str, texts: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    if texts.dtype.kind == "O" and (odd := [x for x in texts.flat if not isinstance(x, str)]):
-        raise DTypeError(
-            f"{where}: the column {name!r} holds {odd[0]!r}; expected all numbers or all text."
-        )
+def _on_host(where: str, name: str, values: Any) -> np.ndarray:
+    """Of numbers or of text. NumPy would turn a mixture into text."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "OU" or getattr(values, "dtype", np.dtype("O")).kind == "U":
+        return array
+    items = np.asarray(values, object)
+    others = [x for x in items.flat if not isinstance(x, str)]
+    if not others:
+        return items
+    if len(others) == items.size and (numbers := np.array(items.tolist())).dtype.kind != "O":
+        return numbers
+    raise DTypeError(
+        f"{where}: the column {name!r} holds {others[0]!r}; expected all numbers or all text."
+    )
+
+
+def _coded(texts: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     labels, codes = np.unique(texts, return_inverse=True)
     return codes.reshape(texts.shape).astype(np.int32), tuple(map(str, labels))
 
@@ -63,8 +77,8 @@ class Columns(Mapping[str, Any]):
             values, unit = units.split(column)
             if is_traced(values):
                 check_real(where, f"the column {name!r}", values)
-            elif (values := np.asarray(values)).dtype.kind in "OUT":
-                values, labels[name] = _coded(where, name, values)
+            elif (values := _on_host(where, name, values)).dtype.kind in "OUT":
+                values, labels[name] = _coded(values)
             else:
                 values = _narrowed(where, name, values)
             if values.shape not in ((), shape):
@@ -99,9 +113,20 @@ class Columns(Mapping[str, Any]):
 
     def _updated(self, new: Self, dropped: Sequence[str]) -> Self:
         kept = [name for name in self if name not in new and name not in dropped]
-        labels = {name: self.labels[name] for name in kept if name in self.labels}
+        # New positions in a column of text still mean its labels.
+        coded = [*kept, *(name for name, x in new.items() if x.dtype.kind in "iu")]
+        labels = {name: self.labels[name] for name in coded if name in self.labels}
         arrays = {name: self[name] for name in kept} | jax.tree.map(as_array, new._arrays)
         return type(self)(arrays, labels | new.labels)
+
+    def _relabelled(self, labels: Labels) -> Self:
+        """Of host arrays. `labels` has all of its own, in order."""
+        codes = {
+            name: np.searchsorted(own, self.labels[name]).astype(np.int32)[self[name]]
+            for name, own in labels.items()
+            if self.labels.get(name, own) != own
+        }
+        return type(self)(self._arrays | codes, labels)
 
     @functools.cached_property
     def _digest(self) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 from ranvier._matrices.stored.matrix import StoredMatrix
 from ranvier._product import reorder, structure
 from ranvier._runtime import units
-from ranvier._runtime.arguments import Array, as_array, check_shape, check_weights
+from ranvier._runtime.arguments import Array, as_array, check_shape, check_weights, is_traced
 from ranvier._runtime.errors import DTypeError
 
 
@@ -56,6 +56,11 @@ def rewire(
     # A bad traced index is refused here, or else stays bad.
     old = jnp.asarray(reorder.coordinates(conn)[1]).reshape(shape)
     indices, changed = _regrow(key, old, pruned, conn.cols, bool(self_connections))
+    if matrix._is_static and is_traced(indices):
+        raise ValueError(
+            f"{where}: a static structure cannot change under jit or scan. Rewire the matrix "
+            "without with_static_structure, and differentiate by its data."
+        )
     data, unit = units.split(matrix.data)
     if data.shape == shape:
         fresh = as_array(0 if weight is None else units.in_unit(weight, unit))
