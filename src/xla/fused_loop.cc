@@ -193,7 +193,9 @@ void build_when_repaid(Call& call) {
   if (is_built) return;
   auto own = spent.find(key_of(words));
   if (own == spent.end()) own = spent.emplace(key_of(words), 0).first;
-  if (own->second < 0 || (own->second += costs[0]) < costs[1]) return;
+  if (own->second < 0) return;
+  own->second += costs[0];
+  if (own->second < costs[1]) return;
   try {
     cpu_loop(words);
     is_built = true;

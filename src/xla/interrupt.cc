@@ -18,7 +18,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kGrace{500};
 
 std::atomic<bool> is_interrupted;
-std::atomic<Clock::time_point> interrupted_at;
+std::atomic<Clock::rep> interrupted_at;
 std::atomic<void (*)(int)> next_handler;
 
 /// Python's handler of the moment, and the one that raises KeyboardInterrupt.
@@ -29,7 +29,7 @@ void note(int signal) {
   // The next handler may be one that passes the signal on to this one.
   static std::atomic_flag is_inside;
   if (is_inside.test_and_set()) return;
-  if (!is_interrupted) interrupted_at = Clock::now();
+  if (!is_interrupted) interrupted_at = Clock::now().time_since_epoch().count();
   is_interrupted = true;
   next_handler.load()(signal);
   is_inside.clear();
@@ -50,7 +50,7 @@ void watch() {
 }
 
 bool is_granted() {
-  if (Clock::now() < interrupted_at.load() + kGrace) return false;
+  if (Clock::now().time_since_epoch() < Clock::duration(interrupted_at) + kGrace) return false;
   if (python_handler.load()() == raising_handler) return true;
   is_interrupted = false;
   return false;

@@ -232,16 +232,14 @@ RANVIER_HOST_DEVICE uint32_t threefry_second(uint32_t key0, uint32_t key1, uint3
       return of_double(x, rest...);                      \
     }                                                    \
   }
+#define RANVIER_OWN_FUNCTION(name) RANVIER_REAL_FUNCTION(name, math::name, RANVIER_LIBRARY(name))
 #ifdef __CUDACC__
 #define RANVIER_LIBRARY(name) ::name
-#define RANVIER_OF_DOUBLE(name) ::name
+#define RANVIER_VECTOR_FUNCTION(name) RANVIER_OWN_FUNCTION(name)
 #else
 #define RANVIER_LIBRARY(name) __builtin_##name
-#define RANVIER_OF_DOUBLE(name) math::name
+#define RANVIER_VECTOR_FUNCTION(name) using math::name;
 #endif
-#define RANVIER_VECTOR_FUNCTION(name) \
-  RANVIER_REAL_FUNCTION(name, math::name, RANVIER_OF_DOUBLE(name))
-#define RANVIER_OWN_FUNCTION(name) RANVIER_REAL_FUNCTION(name, math::name, RANVIER_LIBRARY(name))
 #define RANVIER_C_FUNCTION(name) \
   RANVIER_REAL_FUNCTION(name, RANVIER_LIBRARY(name##f), RANVIER_LIBRARY(name))
 
@@ -279,7 +277,6 @@ RANVIER_C_FUNCTION(nextafter)
 #undef RANVIER_C_FUNCTION
 #undef RANVIER_OWN_FUNCTION
 #undef RANVIER_VECTOR_FUNCTION
-#undef RANVIER_OF_DOUBLE
 #undef RANVIER_LIBRARY
 #undef RANVIER_REAL_FUNCTION
 

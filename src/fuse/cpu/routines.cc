@@ -241,9 +241,9 @@ Table& table() {
 
 }  // namespace
 
-void add_routine(const std::string& name, Routine routine) {
+void add_routine(const std::string& name, const Routine& routine) {
   const std::scoped_lock lock(table().mutex);
-  table().routines.try_emplace(name, std::move(routine));
+  table().routines.try_emplace(name, routine);
 }
 
 const Routine& routine_named(const std::string& name) {

@@ -28,7 +28,7 @@ using Routine = std::function<void(const Invocation&)>;
 
 /// Keeps it for the rest of the process, unless one has that name already. `explain` shows the name
 /// up to its first '#'.
-void add_routine(const std::string& name, Routine routine);
+void add_routine(const std::string& name, const Routine& routine);
 
 /// Throws InvalidArgument if there is none.
 const Routine& routine_named(const std::string& name);
