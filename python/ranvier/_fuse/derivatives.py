@@ -16,7 +16,8 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.interpreters import ad, batching, mlir
 
 from ranvier._fuse.gradient import Gradient
-from ranvier._fuse.loop import Loop, call_fused, joined, loop_p, map_apart
+from ranvier._fuse.loop import Loop, call_fused, loop_p
+from ranvier._fuse.mapping import joined, map_apart
 from ranvier._runtime import placement
 from ranvier._runtime.errors import UnsupportedOperationError
 from ranvier._runtime.jax_private import Primitive, is_being_linearized, lower_with_devices

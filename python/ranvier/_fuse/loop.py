@@ -1,31 +1,29 @@
-"""The primitive that stands in for a `scan`, and its rules but for derivatives and lowering.
+"""The primitive that stands in for a `scan`, and its rules but for vmap, derivatives and lowering.
 
 Each rule applies JAX's own to the `scan`, and fuses the result again.
 """
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import batching
 from jax.interpreters import partial_eval as pe
 
 from ranvier._fuse import automatic, callbacks, checks, costs, keys
 from ranvier._fuse.program import Program
-from ranvier._fuse.replay import nested_equations, replay
+from ranvier._fuse.replay import replay
 from ranvier._fuse.roles import Role, by_role, roles_of
 from ranvier._fuse.translate import ShardedBatchError, translate
-from ranvier._runtime import backends, placement, trials
+from ranvier._runtime import backends, placement
 from ranvier._runtime.errors import (
     CompilationError,
     KernelLoadError,
     KernelToolchainError,
     UnsupportedOperationError,
 )
-from ranvier._runtime.jax_private import Primitive, checkify_rules, jaxprs_in_params
+from ranvier._runtime.jax_private import Primitive, checkify_rules
 
 # What `fallback=True` takes as a reason to run `lax.scan`.
 CANNOT_FUSE = (UnsupportedOperationError, KernelToolchainError, CompilationError, KernelLoadError)
@@ -212,54 +210,6 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     )
 
 
-def map_apart(function: Callable[..., Any], axes: Sequence[Any], *args: Any) -> tuple[Any, Any]:
-    """`vmap`. Gives the results that differ between trials, and the shared, each by position."""
-
-    def apart(*args: Any) -> Any:
-        results = dict(enumerate(function(*args)))
-        own = {k: y for k, y in results.items() if getattr(y, "batch_dim", None) is not None}
-        return own, {k: y for k, y in results.items() if k not in own}
-
-    return jax.vmap(apart, tuple(axes), (0, None))(*args)
-
-
-def joined(own: dict[int, Any], shared: dict[int, Any]) -> tuple[list[Any], list[int | None]]:
-    """What a batching rule gives."""
-    results = sorted((own | shared).items())
-    return [y for _, y in results], [None if k in shared else 0 for k, _ in results]
-
-
-def _shared_results(loop: Loop, args: Sequence[Any], axes: Sequence[Any]) -> dict[int, Any]:
-    """From a loop of their own, which every device runs. XLA is as fast at a counter or a key."""
-    shared = jax.eval_shape(functools.partial(map_apart, loop.as_scan, axes), *args)[1]
-    types = [x.aval for x in loop.equation.invars]
-    closed, _ = trace(loop.as_scan, *types)
-    jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, [k in shared for k in range(len(loop.results))])
-    if not shared or any(axis is not None for axis in itertools.compress(axes, needed)):
-        return {}
-    scan = functools.partial(jax.core.eval_jaxpr, jaxpr, closed.consts)
-    given = list(itertools.compress(args, needed))
-    steps = (step for x in jaxpr.eqns for step in jaxprs_in_params(x.params))
-    sizes = (y.aval.size for step in steps for x in nested_equations(step) for y in x.outvars)
-    with fuses_scans(False):
-        if max(sizes, default=0) < costs.LEAST_ELEMENTS:
-            return dict(zip(shared, scan(*given), strict=True))
-    return dict(zip(shared, call_fused(scan, given, loop.mode, loop.is_derivative), strict=True))
-
-
-def _batch(args: Sequence[Any], axes: Sequence[Any], *, loop: Loop) -> tuple[Any, Any]:
-    fused = functools.partial(call_fused, mode=loop.mode, is_derivative=loop.is_derivative)
-    if loop.mode.unasked_at or jax.device_count() == 1:
-        return joined(*fused(functools.partial(map_apart, loop.as_scan, axes), args))
-
-    def mapped(*args: Any) -> Any:
-        return fused(jax.vmap(loop.as_scan, tuple(axes)), args)
-
-    dims = map(trials.mapped_along, (axes, [0] * len(loop.results)))
-    results = trials.split(mapped, args, *dims, name=loop.name, is_loop=True)
-    return joined(dict(enumerate(results)), _shared_results(loop, args, axes))
-
-
 def _checked(*given: Any, loop: Loop) -> Any:
     """For `checkify`, whose checks become a part of the step. Later releases pass more first."""
     rule = checkify_rules()[loop.equation.primitive]
@@ -289,5 +239,4 @@ loop_p.multiple_results = True
 loop_p.def_impl(_run_eagerly)
 loop_p.def_abstract_eval(lambda *avals, loop: placement.on_mesh_of(avals, loop.results))
 pe.dce_rules[loop_p] = _drop_unused
-batching.primitive_batchers[loop_p] = _batch
 checkify_rules()[loop_p] = _checked
