@@ -129,12 +129,13 @@ class DataRepresentation(Root):
     def register_buffer(self, name: str, value: Any = None) -> None:
         """Adds a buffer. Arrays become leaves; any other value is static, and must be hashable."""
         buffers = self.__dict__.get("_buffers", {})
-        if name not in buffers and hasattr(self, name):
+        # Checkpoints may hold a buffer named `columns`, which then hides that attribute.
+        if name not in buffers and name != "columns" and hasattr(self, name):
             raise ValueError(f"{type(self).__name__} has an attribute {name!r}; rename the buffer.")
         static = self.__dict__.get("_static_buffers", frozenset()) - {name}
         self._static_buffers = static if _is_leaf_data(value) else static | {name}
         self._buffers = {**buffers, name: None}
-        setattr(self, name, value)
+        vars(self)[name] = value
 
     def set_buffer(self, name: str, value: Any) -> None:
         if name not in self.buffers:

@@ -84,9 +84,9 @@ class DelayedMatrix:
         where = "DelayedMatrix.build"
         if isinstance(delays, str) and isinstance(matrix, StoredMatrix):
             matrix = matrix if isinstance(matrix, FixedNumPerPre) else matrix.tocsr()
-            if delays in matrix.columns.labels:
+            if delays in matrix._columns.labels:
                 raise DTypeError(f"{where}: the column {delays!r} holds text; expected steps.")
-            delays = matrix.columns[delays]
+            delays = matrix._columns[delays]
         if not isinstance(matrix, CSR | FixedNumPerPre):
             raise TypeError(
                 f"{where}: matrix is a {type(matrix).__name__}; expected a CSR or FixedNumPerPre. "

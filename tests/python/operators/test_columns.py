@@ -77,6 +77,13 @@ def test_checkpoints_and_pickles(change, tmp_path):
         assert jax.tree.structure(copy) == jax.tree.structure(matrix)
 
 
+def test_a_buffer_of_that_name_is_kept(tmp_path):
+    matrix = rv.CSR(([1.0], [0], [0, 1]), shape=(1, 1), buffers={"columns": ("a", "b")})
+    rv.save(tmp_path / "W.npz", matrix)
+    for copy in (rv.load(tmp_path / "W.npz"), pickle.loads(pickle.dumps(matrix))):
+        assert copy.tocsc().columns == ("a", "b")
+
+
 def test_a_builder_calls_a_function_with_the_shape():
     columns = {"delay": lambda shape: np.arange(12).reshape(shape), "kind": "AMPA"}
     matrix = rv.random.fixed_fan_in((9, 4), 3, seed=0, columns=columns)

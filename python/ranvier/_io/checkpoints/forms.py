@@ -52,8 +52,8 @@ def _stored(arrays: tuple[str, ...], flags: tuple[str, ...] = ()) -> Form:
         check_weights("weights", "data", matrix.data, matrix._stored_shape())
         fields = {name: getattr(matrix, name) for name in (*arrays, *flags)}
         fields |= {"indexed": matrix._is_indexed, "static_structure": matrix._is_static}
-        Columns._of("columns", matrix.columns, matrix._stored_shape())
-        return fields | ({"columns": matrix.columns} if matrix.columns else {})
+        Columns._of("columns", matrix._columns, matrix._stored_shape())
+        return fields | ({"columns": matrix._columns} if matrix._columns else {})
 
     def build(cls: Any, fields: Fields) -> Any:
         options = {name: fields[name] for name in ("shape", "backend", *flags)}

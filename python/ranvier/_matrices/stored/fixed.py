@@ -137,7 +137,7 @@ class FixedNumPerPre(FixedNumConn):
             indices = np.asarray(self.indices)[rows]
         conn = structure.fixed("slice_rows", indices, len(rows), self.shape[1])
         with jax.ensure_compile_time_eval():
-            columns = jax.tree.map(lambda column: column[rows], self.columns)
+            columns = jax.tree.map(lambda column: column[rows], self._columns)
         data = self.data if self.data.size == 1 else self.data[rows]
         return self._as(FixedNumPerPre, data, conn, columns)
 

@@ -38,9 +38,9 @@ def diag_add(matrix: StoredMatrix, other: Any) -> Any:
     values = values.at[places].add(diagonal)
     if len(missing) == 0:
         return matrix._replace(data=units.restore(values, unit))
-    if matrix.columns:
+    if matrix._columns:
         raise ValueError(
-            f"diag_add would create entries without a value in {list(matrix.columns)}. "
+            f"diag_add would create entries without a value in {list(matrix._columns)}. "
             "Remove those columns first, as in with_columns(name=None)."
         )
     rows, cols = xp.concatenate([rows, missing]), xp.concatenate([cols, missing])
@@ -48,7 +48,7 @@ def diag_add(matrix: StoredMatrix, other: Any) -> Any:
     _, by_col = reorder.sort_by_key(cols, conn.cols)
     grown = reorder.compress(rows[by_col], cols[by_col], conn.rows, conn.cols)
     data = units.restore(values[by_col][grown.permutation], unit)
-    return matrix._as(type(matrix), data, reorder.in_own_order(grown), matrix.columns)
+    return matrix._as(type(matrix), data, reorder.in_own_order(grown), matrix._columns)
 
 
 def check_system(where: str, shape: tuple[int, int], b: Any) -> tuple[Any, units.Unit]:

@@ -243,7 +243,7 @@ class StoredMatrix(DataRepresentation):
     @property
     def columns(self) -> Columns:
         """Named values for each synapse, which every conversion keeps in the order of `data`."""
-        return self._columns
+        return vars(self).get("columns", self._columns)
 
     def with_columns(self, /, **columns: Any) -> Self:
         """The matrix with those columns added or replaced; None removes one.

@@ -71,5 +71,5 @@ def rewire(
             f"{where}: all synapses share one weight. Leave weight out, or give each its own."
         )
     conn = structure.fixed(where, indices, conn.rows, conn.cols)
-    new = matrix._as(type(matrix), units.restore(data, unit), conn, matrix.columns)
+    new = matrix._as(type(matrix), units.restore(data, unit), conn, matrix._columns)
     return new.build_weight_indices() if matrix._is_indexed else new, changed
