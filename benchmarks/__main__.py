@@ -27,6 +27,7 @@ ROWS = {
     "D": ["fused", "brian", "microcircuit"],
     "E": ["recurrent"],
     "F": ["layout"],
+    "P": ["rules", "vogels"],
     "R": ["reading"],
     "S": ["sharded"],
     "T": ["training"],

@@ -30,8 +30,8 @@ dgi/dt = -gi / ({STEP_MS / -math.expm1(-0.01)} * ms) : 1
 """
 
 
-def _standalone(neurons: int, steps: int, threads: int, folder: str) -> Callable[[], Any]:
-    """Builds the program. Each call runs it, for its seconds and the spikes while settling."""
+def standalone(threads: int) -> Any:
+    """The module, ready for a new program in float32."""
     import brian2
 
     brian2.set_device("cpp_standalone", build_on_run=False)
@@ -41,7 +41,14 @@ def _standalone(neurons: int, steps: int, threads: int, folder: str) -> Callable
     warnings.filterwarnings("ignore", "overflow encountered in cast", module="brian2")
     brian2.prefs.core.default_float_dtype = np.float32
     brian2.prefs.devices.cpp_standalone.openmp_threads = threads
-    brian2.defaultclock.dt = step = STEP_MS * brian2.ms
+    brian2.defaultclock.dt = STEP_MS * brian2.ms
+    return brian2
+
+
+def _standalone(neurons: int, steps: int, threads: int, folder: str) -> Callable[[], Any]:
+    """Builds the program. Each call runs it, for its seconds and the spikes while settling."""
+    brian2 = standalone(threads)
+    device, step = brian2.get_device(), brian2.defaultclock.dt
     matrices, state = coba.build(neurons, 0)
     cells = brian2.NeuronGroup(
         neurons,

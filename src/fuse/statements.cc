@@ -10,13 +10,13 @@ namespace {
 using std::to_string;
 using toolchain::cat;
 
+}  // namespace
+
 std::string literal(DType dtype, uint64_t bits) {
   if (dtype == DType::kBool) return bits != 0 ? "true" : "false";
   return cat({"op::bitcast<", type_of(dtype), ">(static_cast<uint", to_string(8 * size_of(dtype)),
               "_t>(", to_string(bits), "ULL))"});
 }
-
-}  // namespace
 
 const char* type_of(DType dtype) {
   constexpr const char* kNames[] = {"Float16",  "float",    "double",  "BFloat16", "int8_t",
@@ -40,6 +40,12 @@ std::string identity_of(const Value& value) {
 std::string combination_of(const Value& value) {
   return cat({"[](auto a, auto b) { return op::", value.function_name(),
               value.function == 0 ? "(b); }" : "(a, b); }"});
+}
+
+std::string call_of(const Node& map, const toolchain::Strings& operands) {
+  const std::string target =
+      map.function_name().ends_with("cast") ? cat({"<", type_of(map.dtype), ">"}) : "";
+  return cat({"op::", map.function_name(), target, "(", toolchain::join(operands, ", "), ")"});
 }
 
 void Statements::write() {
@@ -78,9 +84,7 @@ std::string Statements::expression(int id) {
   }
   toolchain::Strings names;
   for (const int operand : operands) names.push_back(name(operand));
-  const std::string target =
-      value.function_name().ends_with("cast") ? cat({"<", type_of(value.dtype), ">"}) : "";
-  return cat({"op::", value.function_name(), target, "(", toolchain::join(names, ", "), ")"});
+  return call_of(value, names);
 }
 
 void Statements::define(int id) {

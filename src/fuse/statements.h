@@ -6,6 +6,7 @@
 #include <string>
 
 #include "fuse/ir/plan.h"
+#include "toolchain/text.h"
 
 namespace ranvier::fuse {
 
@@ -16,6 +17,9 @@ const char* stored_type_of(DType dtype);
 const char* index_type(int64_t size);
 
 std::string name_of(int id);
+std::string literal(DType dtype, uint64_t bits);
+/// The function of a kMap, applied to those expressions.
+std::string call_of(const Node& map, const toolchain::Strings& operands);
 /// Of a reduction: its identity, in the type of its partial results.
 std::string identity_of(const Value& value);
 /// Of a reduction or a scatter: a lambda that merges its second argument into its first.

@@ -7,7 +7,9 @@
 // one is built when first run.
 //
 // XLA is slow to compile a call with thousands of operands. So the arguments that the attribute
-// "packed" lists, which are numbers, lie in the last operand, with eight bytes for each.
+// "packed" lists, which are numbers, lie in the last operand, with eight bytes for each. Those
+// that "read_first" lists may have the memory of a result, since each element is read before it is
+// written.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -115,10 +117,12 @@ struct Run {
       results.push_back(
           take(call.ret(k), program.nodes[program.results[k]], is_stacked, "result", k));
     }
+    const Words read_first = call.int64_array("read_first");
     for (size_t k = 0; k < carries.size(); ++k) {
       const int own = carries[k];
       for (int other = 0; other < std::ssize(arguments) && program.nodes[own].size > 0; ++other) {
         if (other == own || arguments[other] != results[k]) continue;
+        if (std::ranges::count(read_first, other) > 0) continue;
         const fuse::Node& value = program.nodes[other];
         if (value.size == 0 || (value.op == fuse::Op::kSliced && steps == 0)) continue;
         refuse(concat("result ", k, " has the memory of argument ", other));

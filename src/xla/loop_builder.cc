@@ -177,6 +177,8 @@ constexpr std::pair<std::string_view, Arrays (*)(Arguments&)> kFunctions[] = {
     {"check", call<worded_check>},
     {"open_case", call<open_case>},
     {"open_body", call<open_body>},
+    {"open_rule", call<open_rule>},
+    {"add_visit", call<add_visit>},
     {"close", call<close_region>},
     {"add_scan", call<add_scan>},
     {"add_while", call<add_while>},

@@ -12,6 +12,10 @@ inline constexpr int kBlock = 256;
 /// Independent loads that a thread issues before it waits. Generated entries also come in fours.
 inline constexpr int kUnroll = 4;
 
+/// A visit cuts long rows into parts only while each warp has at most this many words of events to
+/// test, since every part tests them again.
+inline constexpr int64_t kVisitTrips = 8;
+
 /// Kernels may use as many registers as let this many blocks share a multiprocessor. Left to
 /// itself, ptxas aims for 32 registers, and meets that by issuing the unrolled loads one after
 /// another.

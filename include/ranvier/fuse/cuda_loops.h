@@ -7,4 +7,5 @@
 #include "ranvier/fuse/cuda_folds.h"
 #include "ranvier/fuse/cuda_groups.h"
 #include "ranvier/fuse/cuda_scatter.h"
+#include "ranvier/fuse/cuda_visit.h"
 #include "ranvier/fuse/elementwise.h"

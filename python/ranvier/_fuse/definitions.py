@@ -8,6 +8,7 @@ import jax
 
 from ranvier._fuse import keys
 from ranvier._fuse.graph import Refusal
+from ranvier._runtime import typed_keys
 from ranvier._runtime.errors import KernelFallbackExhaustedError, KernelNotAvailableError
 from ranvier._runtime.primitive import keeping_types
 
@@ -27,7 +28,8 @@ def _evaluation_rule(equation: Any, callers: Sequence[Any]) -> Callable[..., Any
 
 def _trace(function: Callable[..., Any], equation: Any) -> Any:
     ins, outs = (
-        [keys.type_of_words(x.aval) for x in each] for each in (equation.invars, equation.outvars)
+        [typed_keys.type_of_words(x.aval) for x in each]
+        for each in (equation.invars, equation.outvars)
     )
     types = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in ins)
     with equation.ctx.manager, keeping_types((*ins, *outs)), jax.disable_jit(False):

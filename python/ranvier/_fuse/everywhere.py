@@ -42,7 +42,7 @@ def _survey(body: Any) -> tuple[bool, bool, list[int]]:
     equations = list(nested_equations(body))
     loops = (x.params["loop"] for x in equations if x.primitive is loop.loop_p)
     return (
-        any(x.primitive.name == "ranvier_product" for x in equations),
+        any(x.primitive.name in ("ranvier_product", "ranvier_visit") for x in equations),
         any(own.is_derivative for own in loops),
         [getattr(y.aval, "size", 0) for x in equations for y in x.outvars],
     )

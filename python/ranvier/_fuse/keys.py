@@ -1,4 +1,4 @@
-"""JAX's typed keys of random numbers. The engine sees their words, along one more axis."""
+"""The primitives of JAX's typed keys, as operations on their words."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,29 +9,10 @@ import numpy as np
 
 from ranvier._fuse.graph import Graph, Value
 from ranvier._runtime.jax_private import random_definition
+from ranvier._runtime.typed_keys import is_key, type_of_words
 
 # Those that change only the type.
 WRAPPERS = ("random_wrap", "random_unwrap", "random_clone")
-
-
-def is_key(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
-
-
-def words(x: Any) -> Any:
-    """Of a key. Any other array stays."""
-    return jax.random.key_data(x) if hasattr(x, "dtype") and is_key(x) else x
-
-
-def typed(x: Any, aval: Any) -> Any:
-    """Undoes `words`."""
-    return jax.random.wrap_key_data(x, dtype=aval.dtype) if is_key(aval) else x
-
-
-def type_of_words(aval: Any) -> Any:
-    if not is_key(aval):
-        return aval
-    return jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
 
 
 def definition(equation: Any) -> Callable[..., Any] | None:

@@ -11,12 +11,12 @@ from typing import Any
 import jax
 from jax.interpreters import partial_eval as pe
 
-from ranvier._fuse import automatic, callbacks, checks, costs, keys
+from ranvier._fuse import automatic, callbacks, checks, costs
 from ranvier._fuse.program import Program
 from ranvier._fuse.replay import replay
 from ranvier._fuse.roles import Role, by_role, roles_of
 from ranvier._fuse.translate import ShardedBatchError, translate
-from ranvier._runtime import backends, placement
+from ranvier._runtime import backends, placement, typed_keys
 from ranvier._runtime.errors import (
     CompilationError,
     KernelLoadError,
@@ -144,17 +144,17 @@ def _bind_words(loop: Loop, args: Sequence[Any]) -> Any:
 
     def scan(constants: Any, init: Any, xs: Any) -> Any:
         def step(carry: Any, x: Any) -> Any:
-            typed = jax.tree.map(keys.typed, [constants, carry, x], avals)
+            typed = jax.tree.map(typed_keys.typed, [constants, carry, x], avals)
             results = replay(loop.step, loop.step.consts, jax.tree.leaves(typed), lambda *_: None)
-            words = list(map(keys.words, results))
+            words = list(map(typed_keys.words, results))
             return words[: len(init)], words[len(init) :]
 
         last, ys = jax.lax.scan(step, init, xs, loop.length, loop.reverse, loop.unroll)
         return [*last, *ys]
 
-    words = by_role(loop.roles, list(map(keys.words, args)))
+    words = by_role(loop.roles, list(map(typed_keys.words, args)))
     results = call_fused(scan, words, loop.mode, loop.is_derivative)
-    return list(map(keys.typed, results, loop.results))
+    return list(map(typed_keys.typed, results, loop.results))
 
 
 def without_callbacks(loop: Loop) -> Loop:
@@ -185,7 +185,7 @@ def bind(loop: Loop, args: Sequence[Any]) -> Any:
         )
         with fuses_scans(False):
             return callbacks.between_chunks(loop, args, quiet, costs.of(program).fused_step, fused)
-    if any(keys.is_key(x.aval) for x in (*loop.equation.invars, *loop.equation.outvars)):
+    if any(typed_keys.is_key(x.aval) for x in (*loop.equation.invars, *loop.equation.outvars)):
         return _bind_words(loop, args)
     if must_wait:
         return checks.after_the_loop(loop, args, call_fused)

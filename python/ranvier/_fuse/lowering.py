@@ -29,14 +29,17 @@ _HANDLER_OF_SIGINT = ctypes.CFUNCTYPE(ctypes.py_object)(
 _stop_on_interrupt = native.function("ranvier_stop_on_interrupt", ctypes.c_void_p, ctypes.py_object)
 
 
-def _aliases(args: Sequence[Any], carries: Sequence[int]) -> dict[int, int]:
+def _aliases(
+    args: Sequence[Any], carries: Sequence[int], harmless: Sequence[int]
+) -> dict[int, int]:
     """The carries whose memory their results may take, so that a call does not copy them.
 
     XLA may hand over one buffer for two equal operands, even if one is changed in place. So a
-    carry that could equal an operand which is only read keeps memory of its own.
+    carry that could equal an operand which is only read keeps memory of its own, unless that is
+    `harmless`.
     """
     kinds = [(x.size, x.dtype) for x in map(jax.typeof, args)]
-    carried = set(carries)
+    carried = {*carries, *harmless}
     only_read = {kind for k, kind in enumerate(kinds) if k not in carried}
     free = [(k, result) for result, k in enumerate(carries) if kinds[k] not in only_read]
     return dict(sorted(free, key=lambda pair: -kinds[pair[0]][0])[:_MOST_ALIASES])
@@ -61,13 +64,31 @@ def _call(
     results: Sequence[Any],
     may_stop: bool = False,
 ) -> Any:
-    """`prepared` is the FFI target and the bytes of scratch memory."""
-    target, scratch_bytes = prepared
     if loop.is_derivative:
-        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *results)) + scratch_bytes)
+        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *results)) + prepared[1])
+    settings = loop.length, loop.reverse, may_stop
+    return call_program(prepared, program, args, carries, results, settings)
+
+
+def call_program(
+    prepared: tuple[str, int],
+    program: Program,
+    args: Sequence[Any],
+    carries: Sequence[int],
+    results: Sequence[Any],
+    settings: tuple[int, bool, bool] = (1, False, False),
+    read_first: Sequence[int] = (),
+    never_shared: Sequence[int] = (),
+) -> Any:
+    """See src/xla/fused_loop.cc.
+
+    Args:
+        prepared: the FFI target and the bytes of scratch memory.
+        read_first, never_shared: arguments that may have a result's memory, and that will not.
+    """
+    target, scratch_bytes = prepared
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results]
     types.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
-    settings = np.array([loop.length, loop.reverse, may_stop], np.int64)
     packed = {k: x for k, x in enumerate(args) if isinstance(x, np.ndarray) and x.size == 1}
     numbers = np.frombuffer(
         b"".join(x.tobytes().ljust(8, b"\0") for x in packed.values()), np.uint8
@@ -76,11 +97,13 @@ def _call(
     operands = [*(args[k] for k in places), numbers]
     attributes = {
         "program": program.words,
-        "loop": settings,
+        "loop": np.array(settings, np.int64),
+        "read_first": np.array(read_first, np.int64),
         "packed": np.array([*packed], np.int64),
     }
     with jax.enable_x64():  # Types were fixed when the step was traced; none may be narrowed now.
-        aliases = _aliases(operands, [places[k] for k in carries])
+        harmless = [places[k] for k in (*read_first, *never_shared)]
+        aliases = _aliases(operands, [places[k] for k in carries], harmless)
         return jax.ffi.ffi_call(target, types, input_output_aliases=aliases)(
             *operands, **attributes
         )[:-1]

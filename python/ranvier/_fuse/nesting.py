@@ -1,5 +1,6 @@
 """The rules of the primitives that hold a jaxpr, or may be defined by one."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from ranvier._fuse.roles import by_role, roles_of
 from ranvier._fuse.sources import is_users
 from ranvier._product import lowering, plain
 from ranvier._product.spec import ENGINE_ARRAYS, Spec
+from ranvier._product.visit_spec import STRUCTURE, Side, Visit, trace_for_one
+from ranvier._runtime.primitive import keeping_types
 
 # Takes a jaxpr and its arguments, adds its equations to the graph, and gives its results.
 Inline = Callable[[Any, Sequence[Value]], list[Value]]
@@ -17,6 +20,8 @@ Inline = Callable[[Any, Sequence[Value]], list[Value]]
 # A loop of JAX's own with at most so many steps, such as a bisection, is written out. It then fits
 # in one pass, on a GPU too.
 _MOST_UNROLLED = 32
+# A rule takes so many synapses at once, or fewer if their elements are large.
+_MOST_LANES, _BLOCK_ELEMENTS = 256, 4096
 
 
 def _is_plain_matmul(spec: Spec, arrays: dict[str, Value]) -> bool:
@@ -33,6 +38,35 @@ def _product(graph: Graph, inline: Inline, equation: Any, operands: list[Value])
     read = [arrays[name] for name in ("initial", *ENGINE_ARRAYS) if name in arrays]
     signature = lowering.signature(spec, arrays).tolist()
     return graph.call("product", signature, read, spec.result_shape, spec.in_shards)
+
+
+def _visit(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
+    visit: Visit = equation.params["visit"]
+    walk, reads = visit.walk, visit.rule.reads
+    if walk.groups == 0:
+        return operands[: visit.written]
+    sides = [visit.operands[k].side for k in reads]
+    widest = max(
+        math.prod(x.element)
+        for k, x in enumerate(visit.operands)
+        if k < visit.written or x.side != Side.WHOLE
+    )
+    lanes = min(max(_BLOCK_ELEMENTS // max(widest, 1), 1), _MOST_LANES)
+    like = [graph.zeros(operands[k].dtype, visit.operands[k].element) for k in reads]
+    own = graph.call("open_rule", lanes, sides, like)
+    in_block = jax.vmap(
+        lambda elements: visit.rule(dict(zip(reads, elements, strict=True))),
+        ([None if side == Side.WHOLE else 0 for side in sides],),
+        axis_size=lanes,
+    )
+    with equation.ctx.manager, keeping_types([x.aval for x in equation.invars]):
+        closed, _ = trace_for_one(in_block, [[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in own]])
+    graph.call("close", inline(closed, own))
+    places = {name: k for k, (name, _) in enumerate(visit.structure, len(visit.operands))}
+    fields = [walk.rows, walk.cols, walk.entries, walk.groups or 1, lanes, walk.slots]
+    fields += [walk.is_by_col, walk.is_transposed, *(places.get(name, -1) for name in STRUCTURE)]
+    written = [x.side for x in visit.operands[: visit.written]]
+    return graph.call("add_visit", operands, fields, reads, sides, written, visit.in_shards)
 
 
 def _cond(graph: Graph, inline: Inline, equation: Any, operands: list[Value]) -> list[Value]:
@@ -99,6 +133,7 @@ def if_any(
 
 NESTING = {
     "ranvier_product": _product,
+    "ranvier_visit": _visit,
     "cond": _cond,
     "while": _while,
     **dict.fromkeys(("scan", "ranvier_fused_scan"), _scan),

@@ -16,6 +16,7 @@ from ranvier._fuse.replay import CALLS
 from ranvier._fuse.roles import Role
 from ranvier._fuse.rules import RULES
 from ranvier._fuse.sources import blame
+from ranvier._runtime import typed_keys
 from ranvier._runtime.errors import UnsupportedOperationError
 
 
@@ -79,11 +80,11 @@ class _Translator:
         return self._read(jaxpr.outvars, known)
 
     def _constant(self, value: Any, aval: Any) -> Value:
-        plain = keys.type_of_words(aval)
-        return self.graph.known(keys.words(value), plain.dtype, plain.shape)
+        plain = typed_keys.type_of_words(aval)
+        return self.graph.known(typed_keys.words(value), plain.dtype, plain.shape)
 
     def _literal(self, atom: Any) -> Value:
-        if keys.is_key(atom.aval):
+        if typed_keys.is_key(atom.aval):
             return self._constant(atom.val, atom.aval)
         value = np.asarray(atom.val, atom.aval.dtype)
         # Transposition starts many sums from zeros, which the compiler drops if it can see them.
@@ -100,7 +101,7 @@ class _Translator:
 
         if choice is not None and choice[0] in known:
             wanted = known[choice[0]] if choice[1] else self.graph.map("bit_not", known[choice[0]])
-            outs = [keys.type_of_words(x.aval) for x in equation.outvars]
+            outs = [typed_keys.type_of_words(x.aval) for x in equation.outvars]
             return if_any(self.graph, wanted, outs, apply)
         if (signature := _signature(equation, known)) is None:
             return apply()
@@ -124,7 +125,7 @@ class _Translator:
         if name not in RULES:
             return self.inline(definition(equation, self.stack[:-1]), operands)
         by_rule = functools.partial(self._by_rule, equation)
-        if any(keys.is_key(x.aval) for x in (*equation.invars, *equation.outvars)):
+        if any(typed_keys.is_key(x.aval) for x in (*equation.invars, *equation.outvars)):
             return keys.word_by_word(self.graph, equation, operands, by_rule)
         return by_rule([x.aval for x in equation.outvars], operands)
 
@@ -142,7 +143,7 @@ class _Translator:
 def translate(step: Any, roles: Sequence[Role], is_derivative: bool) -> Program:
     translator = _Translator(graph := Graph(is_derivative))
     try:
-        avals = [keys.type_of_words(var.aval) for var in getattr(step, "jaxpr", step).invars]
+        avals = [typed_keys.type_of_words(var.aval) for var in getattr(step, "jaxpr", step).invars]
         args = [
             graph.call(role.value, x.dtype, x.shape)[0]
             for role, x in zip(roles, avals, strict=True)

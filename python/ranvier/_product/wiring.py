@@ -11,8 +11,12 @@ import numpy as np
 
 from ranvier._product import reorder
 from ranvier._product.spec import Connectivity, Format, Operand, Reading
+from ranvier._runtime import backends
 from ranvier._runtime.arguments import is_traced
 from ranvier._runtime.errors import ShapeError
+
+# To read a smaller matrix whole takes about as long as a call.
+_LEAST_REPORTED_ENTRIES = 10_000
 
 
 def _is_compiling() -> bool:
@@ -68,7 +72,8 @@ class Wiring:
         """The connectivity to use for an operand on that side, and whether it is on its rows.
 
         Events take an index from their side, if there is one. For a concrete structure in a
-        program that is being compiled, a missing one is built; it never joins the pytree.
+        program that is being compiled, a missing one is built; it never joins the pytree. For a
+        traced one that would take longer than to read it whole, and a warning says what to do.
         """
         is_concrete = not self.is_traced  # Also checks the shapes.
         if x.reading == Reading.VALUES or self.conn.format in (Format.DENSE, Format.GENERATED):
@@ -76,6 +81,12 @@ class Wiring:
         index = self.index(on_rows)
         if index is None and is_concrete and _is_compiling():
             index = self.build(on_rows)
+        elif index is None and self.conn.entries >= _LEAST_REPORTED_ENTRIES and _is_compiling():
+            backends._say_once(
+                f"A product or an update reads all {self.conn.entries:,} synapses of a matrix, "
+                "silent or not: its indices are traced, and it has no index from the side of the "
+                "spikes. Call build_weight_indices() on the matrix before it enters jit or a loop."
+            )
         return (self.conn, on_rows) if index is None else (index, True)
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
-from jax._src import checkify, dispatch, source_info_util
+from jax._src import checkify, config, dispatch, source_info_util
 from jax._src.core import jaxprs_in_params
 from jax._src.interpreters import partial_eval
 from jax._src.random import core as samplers
@@ -28,6 +28,7 @@ __all__ = [
     "lower_with_devices",
     "random_definition",
     "user_context",
+    "without_varying_types",
 ]
 
 
@@ -35,6 +36,11 @@ def lower_with_devices(primitive: Primitive) -> None:
     """Lets a lowering use `custom_partitioning`. Without this, sharded trials are gathered."""
     if hasattr(dispatch, "prim_requires_devices_during_lowering"):
         dispatch.prim_requires_devices_during_lowering.add(primitive)
+
+
+def without_varying_types() -> Any:
+    """A context in which `shard_map` neither tracks nor checks what varies between devices."""
+    return config._check_vma(False)
 
 
 def checkify_rules() -> dict[Any, Callable[..., Any]]:

@@ -35,6 +35,7 @@ def _is_whole(equation: Any, operands: Sequence[Value]) -> bool:
     def needs_rule(inner: Any) -> bool:
         name = inner.primitive.name
         is_shard = name == "ranvier_product" and inner.params["spec"].whole[0]
+        is_shard = is_shard or (name == "ranvier_visit" and inner.params["visit"].walk.is_shard)
         return is_shard or name in ("ranvier_check", "pvary", *COLLECTIVES)
 
     return not any(x.place for x in operands) and not any(map(needs_rule, within([equation])))

@@ -19,8 +19,10 @@ import numpy as np
 
 from ranvier._matrices.base import same_kind_of_data
 from ranvier._matrices.events.arrays import as_operand
+from ranvier._matrices.stored.application import Synapses
 from ranvier._matrices.stored.columns import NO_COLUMNS, Columns
 from ranvier._matrices.stored.compressed import CSR
+from ranvier._matrices.stored.plasticity_rules import TakesRules
 from ranvier._product import checked, reorder
 from ranvier._product.spec import Format, Operand, Reading, ShardConnectivity
 from ranvier._product.wiring import Wiring
@@ -38,7 +40,7 @@ class Index(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ShardedMatrix(ShardedSynapses):
+class ShardedMatrix(ShardedSynapses, TakesRules):
     """A matrix cut by postsynaptic neuron. `partition`, `from_edges` and the builders make one.
 
     In a step or under `on_shards` it acts as the whole matrix. Elsewhere `x @ W` gives a
@@ -92,6 +94,14 @@ class ShardedMatrix(ShardedSynapses):
             self._check_outside()
             data = units.linear(functools.partial(_tidy, self.partition, self._synapses), data)
         return dataclasses.replace(self, _weights=data)
+
+    def with_columns(self, /, **columns: Any) -> Self:
+        """In a step or under `on_shards`: as for other matrices."""
+        where = "ShardedMatrix.with_columns"
+        shape = checked.stored_shape(self._for_rules(where).wiring.conn)
+        given = {name: column for name, column in columns.items() if column is not None}
+        named = self._named._updated(Columns._of(where, given, shape), list(columns))
+        return dataclasses.replace(self, _named=named)
 
     def __rmatmul__(self, x: Any) -> Any:
         """(m,) or (batch, m) values or events through the matrix."""
@@ -208,6 +218,17 @@ class ShardedMatrix(ShardedSynapses):
     def _conn(self) -> ShardConnectivity:
         return self._connectivity(self._stored("A delay"), *self.shape)
 
+    def _for_rules(self, where: str) -> Synapses:
+        self._stored(where)
+        if not self._is_view:
+            self._check_outside()
+            raise UnsupportedOperationError(
+                f"{where}: a synapse's state is cut as its matrix is. Call this in a step of "
+                "sharding.scan, or under sharding.on_shards."
+            )
+        reverse = self._columns and self._connectivity(self._columns, *self.shape[::-1])
+        return Synapses(Wiring(self._conn, None, reverse), backend=self.backend)
+
     def _multiply(self, where: str, x: Operand) -> Any:
         if self._rows is not None:
             options: Any = {"on_rows": True, "batch_last": False, "backend": self.backend}
@@ -270,11 +291,7 @@ def _product(matrix: ShardedMatrix, x: Any) -> Any:
 
 def _update(on_pre: bool, matrix: ShardedMatrix, spikes: Any, trace: Any, *limits: Any) -> Any:
     where = f"ShardedMatrix.update_on_{'pre' if on_pre else 'post'}"
-    matrix._stored(where)
-    sides = matrix.shape[::-1]
-    wiring = Wiring(
-        matrix._conn, None, matrix._columns and matrix._connectivity(matrix._columns, *sides)
-    )
+    wiring = matrix._for_rules(where).wiring
     x = as_operand(spikes, Reading.EVENTS)
     options: Any = {"on_rows": on_pre, "backend": matrix.backend}
     data = checked.update(where, wiring, matrix._weights, x, trace, limits, **options)

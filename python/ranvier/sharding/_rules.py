@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ranvier.sharding import _control, _exchange, _faults, _products, _reductions
+from ranvier.sharding import _control, _exchange, _faults, _products, _reductions, _visits
 from ranvier.sharding._device import Device, Rule, Value, bind, reshaped
 from ranvier.sharding._places import Place
 
@@ -47,5 +47,6 @@ RULES: dict[str, Rule] = {
     "reshape": _reshape,
     "ranvier_bitpack": _bitpack,
     "ranvier_product": _products.product,
+    "ranvier_visit": _visits.apply,
     "ranvier_check": _faults.note,
 }

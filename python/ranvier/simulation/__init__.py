@@ -14,5 +14,6 @@ from ranvier.simulation._run import Interrupted as Interrupted
 from ranvier.simulation._run import run as run
 from ranvier.simulation._time import Clock as Clock
 from ranvier.simulation._time import to_steps as to_steps
+from ranvier.simulation._trace import LazyTrace as LazyTrace
 
 _publish(globals())

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._matrices.stored.application import Rule
 from ranvier._matrices.stored.columns import Columns
 from ranvier._matrices.stored.compressed import CSR
 from ranvier._matrices.stored.fixed import FixedNumPerPre
@@ -121,10 +122,10 @@ class DelayedMatrix:
         narrow = values.astype(np.min_scalar_type(longest), copy=False)
         return cls(matrix, as_array(narrow), longest)
 
-    def split(self) -> tuple[Self, ...]:
-        """Matrices with whole delays that add up to this one: two if its delays are real."""
+    def _parts(self) -> list[tuple[jax.Array, jax.Array | None]]:
+        """Whole delays, and the share of each synapse that takes them, or None for all."""
         if not jnp.issubdtype(self.delays.dtype, jnp.floating):
-            return (self,)
+            return [(self.delays, None)]
         delays, longest = self.delays, self.max_delay
         fits = (delays >= 1) & (delays <= longest)
         fits = traced.require("DelayedMatrix: delays", delays, fits, _rule(longest))
@@ -132,9 +133,23 @@ class DelayedMatrix:
         early = jnp.clip(jnp.where(fits, delays, 1).astype(np.int32), 1, max(longest - 1, 1))
         late = traced.or_nan(fits, delays - early.astype(delays.dtype))
         late = late.reshape(self.matrix.indices.shape).astype(self.matrix.dtype)
+        return [(early, 1 - late), (jnp.minimum(early + 1, longest), late)]
 
-        def part(share: jax.Array, steps: jax.Array) -> Any:
+    def split(self) -> tuple[Self, ...]:
+        """Matrices with whole delays that add up to this one: two if its delays are real."""
+
+        def part(steps: jax.Array, share: jax.Array | None) -> Any:
+            if share is None:
+                return self
             matrix = self.matrix.apply(lambda weights: weights * share)
             return dataclasses.replace(self, matrix=matrix, delays=steps)
 
-        return part(1 - late, early), part(late, jnp.minimum(early + 1, longest))
+        return tuple(part(*pair) for pair in self._parts())
+
+    def apply_on_pre(self, rule: Rule, pre_spike: Any, **values: Any) -> Any:
+        """That of `matrix`. The rule sees a spike when it is fired, whatever the delay."""
+        return self.matrix.apply_on_pre(rule, pre_spike, **values)
+
+    def apply_on_post(self, rule: Rule, post_spike: Any, **values: Any) -> Any:
+        """That of `matrix`."""
+        return self.matrix.apply_on_post(rule, post_spike, **values)

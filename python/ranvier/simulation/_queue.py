@@ -11,6 +11,7 @@ import numpy as np
 
 from ranvier._matrices.events.arrays import as_operand, counted, unwrap
 from ranvier._matrices.events.unpacked import WeightedArray
+from ranvier._matrices.stored.application import Rule
 from ranvier._product import structure
 from ranvier._product.delays import deliver
 from ranvier._product.spec import Reading
@@ -18,6 +19,7 @@ from ranvier._runtime import traced, units
 from ranvier._runtime.arguments import (
     MAX_NEURONS,
     as_array,
+    check_floating,
     check_shape,
     is_traced,
     whole,
@@ -158,6 +160,49 @@ class Queue:
     def send(self, spikes: Any, synapses: DelayedMatrix) -> Self:
         """The queue with `spikes @ synapses.matrix` added, each synapse after its own delay."""
         where = "Queue.send"
+        self._check(where, synapses)
+        if self.head.ndim and not isinstance(spikes, WeightedArray):
+            spikes = unwrap(spikes)  # Packed words cannot be cut by trial.
+        return self._deliver(spikes, synapses.split())
+
+    def deliver_on_pre(
+        self,
+        rule: Rule,
+        pre_spike: Any,
+        synapses: DelayedMatrix,
+        *,
+        edge_state: Any = None,
+        pre_vals: Any = None,
+        post_vals: Any = None,
+        params: Any = None,
+    ) -> tuple[Any, Self]:
+        """As a matrix's `deliver_on_pre`. Returns the state, and the queue with the amounts added.
+
+        The rule runs now, when the spike is fired. Its amount arrives after the synapse's delay.
+        """
+        where = "Queue.deliver_on_pre"
+        self._check(where, synapses)
+        if self.head.ndim:
+            raise ShapeError(f"{where}: the queue has trials. Map one without them with jax.vmap.")
+        trees = edge_state, pre_vals, post_vals
+        application = synapses.matrix._application(where, rule, pre_spike, trees, params)
+        (ring, unit), amounts = units.split(self.ring), jax.tree.leaves(application.amounts)
+        check_floating(where, "the queue", ring)
+        if len(amounts) != 1:
+            raise TypeError(f"{where}: the rule delivers {len(amounts)} arrays; a queue takes one.")
+        expected = (synapses.matrix.shape[1], *amounts[0].shape)
+        if ring.shape[1:] != expected:
+            raise ShapeError(
+                f"{where}: the queue holds arrays of shape {ring.shape[1:]}; expected {expected}."
+            )
+        ones = jax.tree.map(lambda _: 1.0, application.amounts)
+        (one,) = jax.tree.leaves(ones, lambda x: units.split(x)[1] is not None)
+        with jax.ensure_compile_time_eval():
+            scale = float(_in_unit(where, "the amount", one, unit))
+        state, ring = application.run_into(ring, self.head, scale, synapses._parts())
+        return state, dataclasses.replace(self, ring=units.restore(ring, unit))
+
+    def _check(self, where: str, synapses: DelayedMatrix) -> None:
         if not isinstance(synapses, DelayedMatrix):
             raise TypeError(
                 f"{where}: synapses is a {type(synapses).__name__}; make it with "
@@ -165,9 +210,6 @@ class Queue:
                 "queue.add(spikes @ matrix, delay)."
             )
         self._fitting(where, "the longest delay", synapses.max_delay)
-        if self.head.ndim and not isinstance(spikes, WeightedArray):
-            spikes = unwrap(spikes)  # Packed words cannot be cut by trial.
-        return self._deliver(spikes, synapses.split())
 
     def _deliver(self, spikes: Any, parts: tuple[DelayedMatrix, ...]) -> Self:
         where, ring = "Queue.send", self.ring

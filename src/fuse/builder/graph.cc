@@ -220,6 +220,16 @@ Arrays Graph::open(Op captures_as, const Arrays& state, const Arrays& inputs) {
   return arguments;
 }
 
+Arrays Graph::open_rule(const Arrays& like, const std::vector<Shape>& shapes) {
+  open_.push_back({.number = regions_++});
+  Arrays arguments;
+  for (size_t k = 0; k < like.size(); ++k) {
+    const int id = open_.back().add_argument(Op::kSliced, shaped(like[k].dtype(), shapes[k]), -1);
+    arguments.push_back(array_at(open_.size() - 1, id, shapes[k]));
+  }
+  return arguments;
+}
+
 void Graph::close(const Arrays& results) {
   if (open_.size() == 1) refuse("region", "that was never opened");
   Region& region = open_.back();
@@ -274,6 +284,26 @@ Arrays Graph::add_regions(Node node, std::span<const Region> regions,
                                .operands = {id},
                                .position = k});
     results.push_back(array_at(depth, result, shapes[k]));
+  }
+  return results;
+}
+
+Arrays Graph::add_visit(Node node, const Arrays& operands) {
+  const size_t depth = open_.size() - 1;
+  const Region rule = take_closed(1)[0];
+  for (const Array& x : operands) node.operands.push_back(node_in(depth, x));
+  for (size_t k = node.visit.reads.size(); k < rule.arguments.size(); ++k) {
+    node.visit.reads.push_back({static_cast<int>(node.operands.size()), fuse::Visit::Side::kWhole});
+    node.operands.push_back(rule.arguments[k].outer);
+  }
+  node.regions.push_back(rule.program());
+  const int id = append(std::move(node));
+  Arrays results;
+  for (int k = 0; k < std::ssize(rule.results); ++k) {
+    const Array& x = operands.at(k);
+    const Node result{
+        .op = Op::kResult, .dtype = x.dtype(), .size = x.size(), .operands = {id}, .position = k};
+    results.push_back(array_at(depth, append(result), x.shape()));
   }
   return results;
 }

@@ -99,6 +99,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
   /// Starts a region. Returns its carries, which start as `state`, and its slices of `inputs`.
   Arrays open(Op captures_as, const Arrays& state = {}, const Arrays& inputs = {});
+  /// Starts the region of a visit. Returns arguments with the types of `like`, and those shapes.
+  Arrays open_rule(const Arrays& like, const std::vector<Shape>& shapes);
   /// Ends the innermost region, and sets it aside for `add_regions`.
   void close(const Arrays& results);
   /// Drops the regions that were opened or set aside since `mark()`.
@@ -110,6 +112,10 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Adds a node that runs `regions`, and one for each of its results. See `fuse::Op::kScan`.
   Arrays add_regions(Node node, std::span<const Region> regions, const std::vector<Shape>& shapes,
                      const Arrays& last_operands = {});
+
+  /// Adds a visit of `operands`, whose region was closed last. What that took from outside, beyond
+  /// the visit's `reads`, is read whole. Returns the first operands as they are afterwards.
+  Arrays add_visit(Node node, const Arrays& operands);
 
   /// Adds a node that calls a routine, and one for each of its results.
   Arrays add_call(const fuse::Call& call, const Arrays& operands);
@@ -219,6 +225,14 @@ Array pack_bits(const Array& x);
 /// `arrays` are the initial value if the product accumulates, then its `arrays_of`. Each has a
 /// first axis of 1 or of the number of groups.
 Array product(Product description, const Arrays& arrays, const Shape& shape, bool fails_as_nan);
+
+/// Starts a rule. Each argument has an element like that of `like` for each of `lanes` synapses, or
+/// just one on the side kWhole.
+Arrays open_rule(Graph& graph, int64_t lanes, const Axes& sides, const Arrays& like);
+/// Takes the rule that was closed last. `fields` are the numbers of a `fuse::Visit`, in their
+/// order.
+Arrays add_visit(const Arrays& operands, const Axes& fields, const Axes& reads,
+                 const Axes& read_sides, const Axes& written_sides, bool fails_as_nan);
 
 /// On a CPU the step throws unless all `flags` are set.
 void check(const Array& flags, const Array& x, const cpu::Requirement& requirement);

@@ -78,7 +78,8 @@ class Elements {
   }
 
   Array places(const Array& starts) const {
-    const bool has_extent = std::ranges::any_of(strides_, [](int64_t n) { return n != 0; });
+    bool has_extent = false;
+    for (size_t k = 0; k < strides_.size(); ++k) has_extent |= strides_[k] != 0 && shape_[k] > 1;
     return has_extent ? per_element(starts) + Graph::of(starts).iota(shape_, strides_)
                       : per_element(starts);
   }

@@ -1,4 +1,4 @@
-// The three products, as nodes of a step.
+// The three products and the visit, as nodes of a step.
 #include "fuse/builder/graph.h"
 
 namespace ranvier::loop {
@@ -123,6 +123,33 @@ Array detail::product(Product description, const Arrays& arrays, const Shape& sh
                   .product = description,
                   .fails_as_nan = fails_as_nan};
   return Graph::of(arrays[0]).add(node, shape, arrays);
+}
+
+Arrays detail::open_rule(Graph& graph, int64_t lanes, const Axes& sides, const Arrays& like) {
+  std::vector<Shape> shapes;
+  for (size_t k = 0; k < like.size(); ++k) {
+    const bool is_whole = static_cast<fuse::Visit::Side>(sides.at(k)) == fuse::Visit::Side::kWhole;
+    shapes.push_back(is_whole ? like[k].shape() : joined({lanes}, like[k].shape()));
+  }
+  return graph.open_rule(like, shapes);
+}
+
+Arrays detail::add_visit(const Arrays& operands, const Axes& fields, const Axes& reads,
+                         const Axes& read_sides, const Axes& written_sides, bool fails_as_nan) {
+  using Side = fuse::Visit::Side;
+  Node node{.op = Op::kVisit, .fails_as_nan = fails_as_nan};
+  fuse::Visit& v = node.visit;
+  size_t next = 0;
+  const auto take = [&]<class... T>(T&... field) {
+    ((field = static_cast<T>(fields.at(next++))), ...);
+  };
+  take(v.rows, v.cols, v.entries, v.groups, v.lanes, v.slots, v.is_by_col, v.is_transposed);
+  take(v.events, v.indptr, v.indices, v.permutation, v.delays, v.step);
+  for (size_t k = 0; k < reads.size(); ++k) {
+    v.reads.push_back({static_cast<int>(reads[k]), static_cast<Side>(read_sides.at(k))});
+  }
+  for (const int64_t side : written_sides) v.writes.push_back(static_cast<Side>(side));
+  return Graph::of(operands.at(0)).add_visit(std::move(node), operands);
 }
 
 void detail::check(const Array& flags, const Array& x, const cpu::Requirement& requirement) {

@@ -45,7 +45,8 @@ Code lay_out(const Plan& plan) {
       own.bytes = ceil_div(cpu::scratch_bytes(product_of(value)), kCacheLine) * kCacheLine;
     }
     for (const Plan& region : value.plans) {
-      own.bytes += own.regions.emplace_back(lay_out(region)).total_bytes;
+      const size_t bytes = own.regions.emplace_back(lay_out(region)).total_bytes;
+      if (value.op != Op::kVisit) own.bytes += bytes;  // Each thread of a visit has its own.
     }
     own.offset = code.scratch_bytes;
     code.scratch_bytes += own.bytes;

@@ -28,7 +28,7 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
       threads_(threads),
       slots_(plan_.slots.size()),
       tasks_(plan_.stages.size()),
-      last_bounds_(plan_.carries.size()) {
+      clippings_(plan_.carries.size()) {
   for (size_t k = 0; k < slots_.size(); ++k) {
     const Slot& slot = plan_.slots[k];
     slots_[k] = scratch + slot.offset;
@@ -45,16 +45,18 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
     if (task.stage->is_generated()) set_up_loop(task);
     if (task.stage->kind == Stage::Kind::kProduct) set_up_product(task);
     if (task.stage->kind == Stage::Kind::kRegions) set_up_regions(task, code.stages[k]);
+    if (task.stage->kind == Stage::Kind::kVisit) {
+      task.visitor = std::make_unique<Visitor>(plan_, *task.value, code.stages[k].regions[0]);
+    }
     if (task.stage->kind == Stage::Kind::kCall) set_up_call(task);
   }
   share_alike();
   for (Task& task : tasks_) {
     if (task.value->is_counted) set_up_tally(task);
   }
-  // If only per-synapse products change a carry, it stays within the bounds of the last of them.
   for (size_t k = 0; k < plan_.carries.size(); ++k) {
     for (const int id : sole_updates(plan_, k)) {
-      tasks_[plan_.values[id].stage].last_bounds = &last_bounds_[k];
+      tasks_[plan_.values[id].stage].clipping = &clippings_[k];
     }
   }
 }
@@ -195,7 +197,7 @@ void Run::begin(const Buffers& buffers) {
     void*& carry = slots_[plan_.carries[k]];
     copy_carry(buffers.results[k], carry, plan_.slots[plan_.carries[k]].bytes);
     carry = buffers.results[k];
-    last_bounds_[k].clear();
+    clippings_[k].forget();
   }
   for (Task& task : tasks_) {
     if (!task.tally) continue;
@@ -215,6 +217,8 @@ void Run::step(int64_t turn, int64_t index) {
       run_product(task, turn);
     } else if (task.stage->kind == Stage::Kind::kCheck) {
       run_check(*task.value);
+    } else if (task.stage->kind == Stage::Kind::kVisit) {
+      run_visit(task);
     } else if (task.stage->kind == Stage::Kind::kCall) {
       run_call(task);
     } else {
@@ -248,17 +252,6 @@ void Run::bind(Task& task) const {
   task.product.result = slots_[task.value->slot];
 }
 
-void Run::note_bounds(Task& task) const {
-  Product& product = task.product;
-  std::string_view bounds;
-  if (product.bounds.present()) {
-    const int64_t bytes = plan_.values[task.value->operand_for(Field::kBounds)].bytes();
-    bounds = {static_cast<const char*>(product.bounds.data), static_cast<size_t>(bytes)};
-  }
-  product.is_clipped = !bounds.empty() && bounds == *task.last_bounds;
-  *task.last_bounds = bounds;
-}
-
 /// Lets a dense push skip the zeros among its values, such as spikes that are floats.
 void Run::note_finite(Task& task) const {
   Product& product = task.product;
@@ -277,10 +270,11 @@ void Run::run_product(Task& task, int64_t turn) const {
   if (task.tally) {
     return task.tally->begin(turn, task.product, turn >= task.listed_from, threads_.team());
   }
-  if (task.last_bounds != nullptr) note_bounds(task);
+  if (task.clipping != nullptr) task.clipping->before(plan_, *task.value, task.product);
   if (turn == 0) note_finite(task);
   try {
     cpu::run(task.product, task.scratch, threads_.executor());
+    if (task.clipping != nullptr) task.clipping->after(task.product, threads_.executor());
   } catch (const InvalidArgument& error) {
     if (!task.value->fails_as_nan) throw;
     report_nan(error);
@@ -313,6 +307,22 @@ void Run::run_regions(Task& task) const {
   }
   if (value.op == Op::kWhile) return region.run->repeat(buffers);
   region.run->scan(buffers, value.op == Op::kScan ? value.length : 1, value.reverse);
+}
+
+void Run::run_visit(Task& task) const {
+  const Value& value = *task.value;
+  std::ranges::transform(value.operands, task.visitor->operands().begin(),
+                         [&](int id) { return address_of(start_of(id)); });
+  try {
+    task.visitor->run(threads_.executor());
+  } catch (const InvalidArgument& error) {
+    if (!value.fails_as_nan) throw;
+    report_nan(error);
+    for (size_t k = 0; k < value.bases(); ++k) {
+      const Value& changed = plan_.values[value.operands[k]];
+      if (is_floating(changed.dtype)) std::memset(slots_[changed.slot], 0xff, changed.bytes());
+    }
+  }
 }
 
 void Run::run_call(Task& task) const {

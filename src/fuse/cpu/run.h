@@ -1,10 +1,12 @@
 // Runs the stages of one plan, step after step.
 #pragma once
 
+#include "fuse/cpu/clipping.h"
 #include "fuse/cpu/code.h"
 #include "fuse/cpu/routines.h"
 #include "fuse/cpu/tally.h"
 #include "fuse/cpu/threads.h"
+#include "fuse/cpu/visit.h"
 
 namespace ranvier::fuse {
 
@@ -64,10 +66,10 @@ class alignas(64) Run {
     /// The first turn in which a pass has listed the tally's events.
     int64_t listed_from = INT64_MAX;
     std::vector<Binding> bindings;
-    /// Of an update of weights: the bytes of the bounds that they were last clipped to, if any.
-    std::string* last_bounds = nullptr;
+    Clipping* clipping = nullptr;
     std::span<std::byte> scratch;
     std::vector<Region> regions;
+    std::unique_ptr<Visitor> visitor;
     const Routine* routine = nullptr;
     Invocation invocation;
     alignas(64) Product product;
@@ -97,11 +99,11 @@ class alignas(64) Run {
   void end(const Buffers& buffers);
 
   void bind(Task& task) const;
-  void note_bounds(Task& task) const;
   void note_finite(Task& task) const;
   void run_product(Task& task, int64_t turn) const;
   void run_check(const Value& check) const;
   void run_regions(Task& task) const;
+  void run_visit(Task& task) const;
   void run_call(Task& task) const;
   void run_loop(const Task& task, int64_t turn) const;
   void count_events(const Task& reader, Span targets, int64_t turn) const;
@@ -115,7 +117,7 @@ class alignas(64) Run {
 
   std::vector<void*> slots_;
   std::vector<Task> tasks_;
-  std::vector<std::string> last_bounds_;
+  std::vector<Clipping> clippings_;  // For each carry.
   std::vector<Moving> moving_;
   int64_t ahead_ = 0;  // The step whose slices are fetched, counted from this one; or 0.
   std::vector<std::pair<size_t, size_t>> alternating_;

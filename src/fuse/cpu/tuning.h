@@ -58,6 +58,9 @@ inline constexpr int64_t kRadixSorted = 64;
 /// A stage's code is shared with stages of other sizes from this many elements on.
 inline constexpr int64_t kSharedCodeElements = 16;
 
+/// A visit that adds to nothing gives each thread at least this many synapses.
+inline constexpr int64_t kSharedSynapses = 2048;
+
 /// A tally prefetches this many cache lines of the row that lies this many rows ahead.
 inline constexpr uint64_t kFetchedLines = 6;
 inline constexpr uint64_t kFetchedRows = 10;

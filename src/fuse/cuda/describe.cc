@@ -28,6 +28,13 @@ void describe_phase(std::ostream& out, const CudaPlan& gpu, const Phase& phase) 
     case Kind::kMergeUpdates:
       out << "merge each target's updates in order";
       break;
+    case Kind::kVisit:
+      out << "rule on the synapses of active " << (value.visit.is_by_col ? "columns" : "rows")
+          << ", a thread for each";
+      break;
+    case Kind::kVoidVisit:
+      out << "fill the rule's results with NaN, if it met a bad index";
+      break;
     case Kind::kKernel:
       out << "kernel " << product_plan(gpu, value).launches[phase.launch].kernel;
       break;

@@ -4,6 +4,7 @@
 
 #include "cuda/program.h"
 #include "fuse/cuda/memory_text.h"
+#include "fuse/cuda/visit_text.h"
 #include "ranvier/fuse/cuda_launch.h"
 
 namespace ranvier::fuse {
@@ -31,6 +32,7 @@ class Calls {
       calls += phase.kind == Kind::kPass           ? pass(phase)
                : phase.kind <= Kind::kFoldParts    ? fold(phase)
                : phase.kind <= Kind::kMergeUpdates ? scatter(phase)
+               : phase.kind <= Kind::kVoidVisit    ? visit_text(gpu_, memory_, phase)
                                                    : product(phase);
     }
     return calls;

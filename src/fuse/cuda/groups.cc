@@ -49,9 +49,8 @@ bool repeats_atomic_sums(const Split& split) {
     is_own[id] = node.is_argument()
                      ? split.trials.arguments[id].form != Form::kWhole
                      : std::ranges::any_of(node.operands, [&](int k) { return is_own[k]; });
-    if (node.op == Op::kProduct && !is_own[id] && node.product.matrix.format != Format::kDense) {
-      return true;
-    }
+    const bool is_sparse = node.op == Op::kProduct && node.product.matrix.format != Format::kDense;
+    if (!is_own[id] && (is_sparse || node.op == Op::kVisit)) return true;
   }
   return false;
 }

@@ -31,6 +31,10 @@ class Lister {
     for (size_t k = 0; k < plan_.carries.size(); ++k) watch_bounds(k);
     for (stage_ = 0; stage_ < std::ssize(plan_.stages); ++stage_) {
       const Stage& stage = plan_.stages[stage_];
+      if (stage.kind == Stage::Kind::kVisit) {
+        add_visit(values_[stage.purpose()]);
+        continue;
+      }
       if (stage.kind >= Stage::Kind::kRegions) {
         throw Error("UnsupportedOperationError",
                     "fused_scan cannot fuse a branch, an inner loop or a call on a GPU.");
@@ -203,6 +207,29 @@ class Lister {
     add_phase(Kind::kMergeUpdates, heads);
     for (int k = 0; k < 4; ++k) touch_own_array(heads + k, true);
     touch_all(stage.values.back(), true, By::kAnyThread);
+  }
+
+  void add_visit(const Value& value) {
+    if (!is_scalar_rule(value)) {
+      throw Error("UnsupportedOperationError",
+                  "On a GPU, a synapse's rule can be compiled only if it applies elementwise "
+                  "operations and lookups in tables to scalars.");
+    }
+    const Visit& visit = value.visit;
+    const int64_t all = std::min(visit.entries, kMostElements / visit.groups) * visit.groups;
+    const int64_t active = all / gpu::kNeuronsPerEvent;
+    const int64_t tested = visit.is_by_col ? all : visit.groups * visit.rows;
+    note_work(active * (kDelivery + std::ssize(value.regions[0].nodes)) + tested,
+              std::max(std::min(active, gpu::kEventThreads), tested));
+    const int fault = add_array(DType::kUInt64, 1, true);
+    const auto change = [&](Kind kind) {
+      add_phase(kind, fault);
+      touch_own_array(fault, kind == Kind::kVisit);
+      for (size_t k = 0; k < value.bases(); ++k) touch_all(value.operands[k], true, By::kAnyThread);
+    };
+    change(Kind::kVisit);
+    for (size_t k = value.bases(); k < value.operands.size(); ++k) read_any(value.operands[k]);
+    if (visit.indices >= 0) change(Kind::kVoidVisit);
   }
 
   void add_reduction(const Value& value) {

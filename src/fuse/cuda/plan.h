@@ -104,7 +104,9 @@ struct Phase {
     kFoldParts,  ///< The partial results.
     kLinkUpdates,
     kMergeUpdates,
-    kKernel,  ///< A built-in kernel of a product.
+    kVisit,
+    kVoidVisit,  ///< Fills its results with NaN, if it has met a bad index.
+    kKernel,     ///< A built-in kernel of a product.
     kWalkOwnEvents,
     kListEvents,
     kWalkListedEvents,
@@ -112,7 +114,8 @@ struct Phase {
 
   Kind kind;
   int stage;
-  /// The first of the stage's own arrays: its partial results; the four of its UpdateLists; or its
+  /// The first of the stage's own arrays: its partial results; the four of its UpdateLists; the
+  /// last step in which its visit met a bad index; or its
   /// product's scratch memory, and then the counts and the list of its events.
   int array = -1;
   int launch = 0;     ///< Of a kernel, in its product's plan.
@@ -192,6 +195,9 @@ Place place_of(const CudaPlan& gpu, int value);
 inline bool folds_by_warps(const Value& value) {
   return value.inner == 1 && value.length >= 32 && !value.folds_in_order();
 }
+
+/// Whether a visit's rule is made of functions of scalars, so that a thread can take one synapse.
+bool is_scalar_rule(const Value& visit);
 
 /// It has no addresses, only their sources.
 cuda::detail::Plan product_plan(const CudaPlan& gpu, const Value& value);

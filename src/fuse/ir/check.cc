@@ -1,5 +1,6 @@
 // What makes a program sound. The builder makes no other, but words may come from anywhere.
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "fuse/ir/program.h"
@@ -55,6 +56,65 @@ bool fits_regions(int id, const std::vector<Node>& nodes) {
          holds(node.operands[0], {Op::kCarry, DType::kBool, 1}, false);
 }
 
+/// Whether a visit's operands hold all that its synapses can reach, and its results follow it.
+bool fits_visit(int id, const std::vector<Node>& nodes) {
+  const Node& node = nodes[id];
+  const Visit& v = node.visit;
+  const auto is_count = [](int64_t n) { return n > 0 && n <= INT32_MAX; };
+  if (node.regions.size() != 1 ||
+      !std::ranges::all_of(std::array{v.rows, v.cols, v.groups, v.lanes, v.slots}, is_count))
+    return false;
+  const Program& rule = node.regions[0];
+  check_program(rule);
+  const auto holds = [&](int position, int64_t count, int64_t width, bool may_share = true) {
+    int64_t own = 0;
+    if (position < 0 || position >= std::ssize(node.operands) ||
+        __builtin_mul_overflow(count, width, &own)) {
+      return false;
+    }
+    const int64_t size = nodes[node.operands[position]].size;
+    return (may_share && size == own) || (size % v.groups == 0 && size / v.groups == own);
+  };
+  const auto type_at = [&](int position) { return nodes[node.operands[position]].dtype; };
+  const auto may_have = [&](int position, int64_t count) {
+    return position == -1 || (holds(position, count, 1) && is_integer(type_at(position)));
+  };
+  const auto exists = [&](Visit::Side side) {
+    return side <= Visit::Side::kWhole && (side != Visit::Side::kRing || v.delays >= 0);
+  };
+  const bool is_dense = v.indices < 0;
+  if (v.entries < 0 || !holds(v.events, v.event_count(), 1) || type_at(v.events) != DType::kBool ||
+      !may_have(v.indptr, v.rows + 1) || !may_have(v.indices, v.entries) ||
+      !may_have(v.permutation, v.entries) || !may_have(v.delays, v.entries) ||
+      !may_have(v.step, 1) || (v.delays < 0) != (v.step < 0) ||
+      (is_dense ? v.indptr >= 0 || v.entries != v.rows * v.cols : v.is_transposed) ||
+      (v.indptr < 0 && v.entries % v.rows != 0) || !rule.carries().empty() ||
+      rule.count_arguments() != std::ssize(v.reads) || rule.results.size() != v.writes.size()) {
+    return false;
+  }
+  for (size_t k = 0; k < v.reads.size(); ++k) {
+    const auto [position, side] = v.reads[k];
+    if (!exists(side) || !holds(position, v.count(side), node.read_width(k)) ||
+        type_at(position) != rule.nodes[k].dtype ||
+        (side != Visit::Side::kWhole && rule.nodes[k].size % v.lanes != 0)) {
+      return false;
+    }
+  }
+  for (int k = 0; k < std::ssize(v.writes); ++k) {
+    const Node& made = rule.nodes[rule.results[k]];
+    const int own = id + 1 + k;
+    const bool can_add = made.dtype == DType::kFloat32 || made.dtype == DType::kFloat64;
+    if (!exists(v.writes[k]) || made.size % v.lanes != 0 ||
+        !holds(k, v.count(v.writes[k]), node.written_width(k), false) || type_at(k) != made.dtype ||
+        (v.writes[k] != Visit::Side::kSynapse && !can_add) || own >= std::ssize(nodes) ||
+        nodes[own].op != Op::kResult || nodes[own].position != k ||
+        nodes[own].dtype != made.dtype || nodes[own].size != nodes[node.operands[k]].size) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// Whether a routine's arrays are the node's operands and the results that follow it.
 bool fits_call(int id, const std::vector<Node>& nodes) {
   const Node& node = nodes[id];
@@ -98,6 +158,7 @@ bool is_sound(int id, const std::vector<Node>& nodes) {
   };
   const size_t arity = functions()[node.function].arity;
   if (node.has_base() && !is(0, node.dtype, node.size)) return false;
+  if (node.op == Op::kVisit) return fits_visit(id, nodes);
   if (node.has_regions()) return fits_regions(id, nodes);
   switch (node.op) {
     case Op::kCall:

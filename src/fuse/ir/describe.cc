@@ -36,6 +36,12 @@ void describe_regions(std::ostream& out, const Value& value, const std::string& 
   if (value.op == Op::kScan) out << "inner loop of " << value.length << " steps";
   if (value.op == Op::kWhile) out << "inner loop, while a condition holds";
   if (value.op == Op::kBranch) out << "branch to one of " << value.plans.size() << " cases";
+  if (value.op == Op::kVisit) {
+    const Visit& visit = value.visit;
+    out << "rule on the synapses of active " << (visit.is_by_col ? "columns" : "rows") << " of "
+        << visit.rows << " x " << visit.cols << ", " << visit.lanes << " at a time";
+    if (visit.is_by_col) out << ", reading every index";
+  }
   for (size_t k = 0; k < value.plans.size(); ++k) {
     if (value.op == Op::kBranch) out << '\n' << indent << "Case " << k << ':';
     describe_stages(out, value.plans[k], indent + "  ");
@@ -89,7 +95,7 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
       out << '\n' << indent << "  -- barrier --";
     }
     out << '\n' << indent << "  ";
-    if (stage.kind == Stage::Kind::kRegions) {
+    if (plan.values[stage.purpose()].has_regions()) {
       describe_regions(out, plan.values[stage.purpose()], indent + "  ");
     } else {
       describe_stage(out, plan, stage);

@@ -85,9 +85,14 @@ int64_t work_of(const Node& node) {
     work += kRoutineOperations *
             std::accumulate(input.shape.begin(), input.shape.end(), 1.0, std::multiplies<double>());
   }
+  double runs = static_cast<double>(std::max<int64_t>(node.length, 1));
+  if (node.op == Op::kVisit) {
+    const Visit& visit = node.visit;
+    runs = static_cast<double>(visit.groups) *
+           static_cast<double>(ceil_div(visit.entries, kNeuronsPerEvent * visit.lanes));
+  }
   for (const Program& region : node.regions) {
-    work += static_cast<double>(work_of_step(region)) *
-            static_cast<double>(std::max<int64_t>(node.length, 1));
+    work += static_cast<double>(work_of_step(region)) * runs;
   }
   return static_cast<int64_t>(std::min(work, static_cast<double>(kMostElements)));
 }

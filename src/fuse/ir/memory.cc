@@ -127,9 +127,10 @@ class Allocator {
     }
     const auto is_constant = [&](Field field) { return !values_[value.operand_for(field)].varies; };
     if (plan_.backend == Backend::kCuda) {
-      // Whoever reads a count weighs it, which a product would not.
+      // Whoever reads a count weighs it, which a product or a visit would not.
       const auto reads_it = [&](const Value& other) {
-        return other.op == Op::kProduct && std::ranges::count(other.reads, id, &Read::value) > 0;
+        return (other.op == Op::kProduct || other.op == Op::kVisit) &&
+               std::ranges::count(other.reads, id, &Read::value) > 0;
       };
       return value.dtype == DType::kFloat32 && m.entries < cuda::detail::kFaultyTally &&
              is_constant(Field::kWeights) && std::ranges::none_of(values_, reads_it);

@@ -45,7 +45,16 @@ struct Value : Node {
 };
 
 struct Stage {
-  enum class Kind : uint8_t { kPass, kReduction, kScatter, kProduct, kCheck, kRegions, kCall };
+  enum class Kind : uint8_t {
+    kPass,
+    kReduction,
+    kScatter,
+    kProduct,
+    kCheck,
+    kRegions,
+    kVisit,
+    kCall
+  };
 
   Kind kind = Kind::kPass;
   bool varies = false;

@@ -111,7 +111,16 @@ bool Node::is_scalar_call() const {
            toolchain::is_one_of(name, "exp2 sin cos pow sinh cosh atan erf")));
 }
 
+int64_t Node::read_width(size_t k) const {
+  return regions[0].nodes[k].size / (visit.reads[k].side == Visit::Side::kWhole ? 1 : visit.lanes);
+}
+
+int64_t Node::written_width(size_t k) const {
+  return regions[0].nodes[regions[0].results[k]].size / visit.lanes;
+}
+
 size_t Node::bases() const {
+  if (op == Op::kVisit) return visit.writes.size();
   if (has_regions()) return regions[0].carries().size();
   if (op == Op::kCall) return call.changed;
   return has_base() ? 1 : 0;

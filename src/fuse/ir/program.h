@@ -13,6 +13,7 @@
 
 #include "cpu/requirement.h"
 #include "fuse/ir/places.h"
+#include "fuse/ir/visit.h"
 #include "product/fields.h"
 
 namespace ranvier::fuse {
@@ -40,6 +41,7 @@ enum class Op : uint8_t {
   kScan,    ///< (...): runs its region for `length` steps.
   kWhile,   ///< (...): runs its region as long as the first carry, one bool, is true.
   kBranch,  ///< (..., index): runs one step of the region at the clamped index.
+  kVisit,   ///< (...): runs its region on the synapses of active neurons, as `visit` says.
   kCall,    ///< (...): runs a routine, on the CPU.
   kResult,  ///< (node): its result at `position`. A region's are its carries, then its outputs.
 };
@@ -91,15 +93,16 @@ struct Node {
   int64_t leading = 0;
   bool reverse = false;  ///< Of a scan.
   Product product;       ///< With null pointers.
-  /// Whether a bad index makes the product NaN instead of an error, which in one shard of a program
-  /// would leave the others waiting.
+  /// Whether a bad index makes a product or a visit NaN instead of an error, which in one shard of
+  /// a program would leave the others waiting.
   bool fails_as_nan = false;
   cpu::Requirement requirement;  ///< Of a check.
   std::vector<Program> regions;
   Call call;
+  Visit visit;
 
   bool is_argument() const { return op <= Op::kSliced; }
-  bool has_regions() const { return op >= Op::kScan && op <= Op::kBranch; }
+  bool has_regions() const { return op >= Op::kScan && op <= Op::kVisit; }
   /// How many kResult nodes follow it.
   int count_results() const;
   /// Whether an element needs only the same element of its local operands.
@@ -117,6 +120,9 @@ struct Node {
   int operand_for(Field field) const {
     return operands[(product.accumulate ? 1 : 0) + position_of(product, field)];
   }
+  /// Of a visit: the size of one element of its region's argument or result.
+  int64_t read_width(size_t k) const;
+  int64_t written_width(size_t k) const;
   /// Whether the node's i-th piece of work reads just element i of operand k.
   bool reads_locally(size_t k) const;
   /// Of a reduction: the type in which it combines.

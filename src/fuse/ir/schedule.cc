@@ -33,6 +33,7 @@ Stage::Kind kind_of(const Value& value) {
   if (value.op == Op::kReduce) return Stage::Kind::kReduction;
   if (value.op == Op::kScatter) return Stage::Kind::kScatter;
   if (value.op == Op::kCall) return Stage::Kind::kCall;
+  if (value.op == Op::kVisit) return Stage::Kind::kVisit;
   if (value.op >= Op::kScan) return Stage::Kind::kRegions;
   if (value.op == Op::kCheck) return Stage::Kind::kCheck;
   return value.op == Op::kProduct ? Stage::Kind::kProduct : Stage::Kind::kPass;

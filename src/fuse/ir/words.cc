@@ -7,7 +7,7 @@ namespace ranvier::fuse {
 namespace {
 
 /// Raise it when a word changes its meaning, unless only the list of functions has changed.
-constexpr std::string_view kRevision = "3";
+constexpr std::string_view kRevision = "4";
 
 int64_t format() {
   static const int64_t number = [] {
@@ -44,6 +44,11 @@ struct Fields {
       all(x.position, x.dtype, x.shape);
     } else if constexpr (kIsSame<Plain, Call>) {
       all(x.routine, x.settings, x.inputs, x.outputs, x.changed);
+    } else if constexpr (kIsSame<Plain, Visit::Use>) {
+      all(x.operand, x.side);
+    } else if constexpr (kIsSame<Plain, Visit>) {
+      all(x.rows, x.cols, x.entries, x.groups, x.lanes, x.slots, x.is_by_col, x.is_transposed);
+      all(x.events, x.indptr, x.indices, x.permutation, x.delays, x.step, x.reads, x.writes);
     } else if constexpr (kIsSame<Plain, Program>) {
       all(x.nodes, x.results, x.may_regroup_sums);
     } else if constexpr (kIsSame<Plain, Product>) {
@@ -59,6 +64,7 @@ struct Fields {
       if (x.op == Op::kProduct) all(x.product, x.fails_as_nan);
       if (x.op == Op::kCheck) all(x.requirement.name, x.requirement.rule, x.requirement.trial_size);
       if (x.op == Op::kCall) all(x.call);
+      if (x.op == Op::kVisit) all(x.visit, x.fails_as_nan);
       if (x.has_regions()) all(x.reverse, x.regions);
     }
   }

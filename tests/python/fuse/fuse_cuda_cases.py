@@ -380,6 +380,59 @@ def every_function():
     return looped(step, None, jnp.linspace(0.05, 1.25, 66, dtype=np.float64).reshape(2, 33))
 
 
+def _with_rules(matrix, state, trials=None):
+    """Rules on both sides, with a table, a step's number and a delivery."""
+    m, n = matrix.shape
+    table = eighths(5, 7)
+
+    def on_pre(edge, pre, post, t):
+        w, count = edge
+        return (jnp.clip(w + post * table[count % 7], -2, 2), count + t), (w * pre, count > 2)
+
+    def step(carry, x):
+        state, v, t = carry
+        values = {"pre_vals": x[2], "post_vals": jnp.sign(v), "params": t}
+        state, (sums, counts) = matrix.deliver_on_pre(on_pre, x[0], edge_state=state, **values)
+        state = matrix.apply_on_post(
+            lambda edge, pre, *_: (edge[0] - pre, edge[1]), x[1], edge_state=state, **values
+        )
+        return (state, v + sums, t + 1), counts
+
+    batch = () if trials is None else (trials,)
+    xs = eighths(6, 4, *batch, m) > 0.5, eighths(7, 4, *batch, n) > 0.5, eighths(8, 4, *batch, m)
+    init = (state, jnp.zeros(state.shape, np.int32)), eighths(9, n), jnp.int32(1)
+    init = jax.tree.map(lambda x: jnp.broadcast_to(x, batch + x.shape), init)
+    return looped(step if trials is None else jax.vmap(step), init, xs)
+
+
+@case
+def rules_on_long_rows():
+    lengths = np.random.default_rng(0).choice([0, 3, 300, 700], 40)
+    indptr, count = np.cumsum([0, *lengths], dtype=np.int32), int(lengths.sum())
+    matrix = rv.CSR((eighths(0, count), integers(1, 70, count), indptr), shape=(40, 70))
+    return _with_rules(matrix, matrix.data)
+
+
+@case
+def rules_on_trials_of_a_dense_matrix():
+    return _with_rules(rv.Dense(eighths(0, 35, 9)), eighths(0, 35, 9), trials=3)
+
+
+@case
+def rules_with_delays_and_no_reverse_index(n=50):
+    matrix = rv.FixedNumPerPre((eighths(0, n, 6), integers(1, n, n, 6)), shape=(n, n))
+    synapses = simulation.DelayedMatrix.build(matrix, 1 + integers(2, 4, n, 6))
+
+    def step(carry, spikes):
+        synapses, w, queue = carry
+        queue, due = queue.pop()
+        w, queue = queue.deliver_on_pre(lambda w, *_: (-w, w), spikes, synapses, edge_state=w)
+        w = synapses.apply_on_post(lambda w, *_: w + 0.25, due > 0, edge_state=w)
+        return (synapses, w, queue), due
+
+    return looped(step, (synapses, matrix.data, simulation.Queue.empty(n, 4)), eighths(3, 7, n) > 0)
+
+
 def casts_to_halves():
     """From each type, at its limits and beside ties of both roundings. Needs 64-bit mode."""
     ties = [2**a + 2 ** (a - b) for a in (11, 14, 30, 31, 40, 62) for b in (8, 11)]

@@ -36,6 +36,7 @@ QUICK = {
     "bounded_plasticity": [],
     "trials_through_dense_tiles": [],
     "trials_in_groups": [DEVICE],
+    "rules_on_trials_of_a_dense_matrix": [],
 }
 
 
@@ -198,3 +199,33 @@ def test_coba_has_the_bits_of_the_cpu_however_it_is_scheduled_or_cut(mode):
     for results in run_emulated(*loop_of(run, middle, None), MODES[mode]):
         for ours, theirs in zip(results, expected, strict=True):
             np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_rule_that_meets_a_bad_index_gives_nan():
+    def run(targets):
+        matrix = rv.FixedNumPerPre((jnp.ones((4, 3)), targets), shape=(4, 4))
+
+        def step(w, spikes):
+            return matrix.deliver_on_pre(lambda w, *_: (w + 1, w), spikes, edge_state=w)
+
+        return jax.lax.scan(step, matrix.data, jnp.eye(4, dtype=bool)[:2])
+
+    fused, operands = loop_of(run, jnp.zeros((4, 3), np.int32).at[1, 2].set(4))
+    for state, sums in run_emulated(fused, operands, MODES[SEVERAL]):
+        assert np.isnan(state).all() and np.isnan(sums[1]).all()
+        assert sums[0].tolist() == [3, 0, 0, 0]
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_rule():
+    matrix = rv.FixedNumPerPre((eighths(0, 20, 3), TARGETS[:20, :3] % 20), shape=(20, 20))
+
+    def gradients(w, x):
+        def total(w, spikes, pre, rate):
+            options = {"edge_state": w, "pre_vals": pre, "params": rate}
+            new, sums = matrix.deliver_on_pre(lambda w, i, _, r: (w * r, w * i), spikes, **options)
+            return new.sum() + (sums * x).sum()
+
+        return w, jax.grad(total, range(4))(w, (x > 0).astype(float), x, 0.5)
+
+    check_emulated(*looped(gradients, matrix.data, eighths(1, 2, 20)))

@@ -89,7 +89,7 @@ def test_a_benchmark_compiles_without_spills(name, architecture):
     assert " 0 bytes stack frame, 0 bytes spill stores" in report
 
 
-QUICK = ["reductions", "scatters_in_order", "plasticity"]
+QUICK = ["reductions", "scatters_in_order", "plasticity", "rules_on_long_rows"]
 
 
 @needs_nvrtc

@@ -59,7 +59,9 @@ def test_plasticity_updates_the_carried_weights_in_place():
     assert costs(step, init, SPIKES)["copies"] == 0
 
 
-@pytest.mark.parametrize("between", ["nothing", "unbounded", "other bounds", "arithmetic"])
+@pytest.mark.parametrize(
+    "between", ["nothing", "unbounded", "unbounded last", "other bounds", "arithmetic"]
+)
 def test_bounds_hold_for_weights_that_no_spike_touches(between):
     csr = rv.CSR.fromdense(DENSE).build_weight_indices()
 
@@ -69,6 +71,7 @@ def test_bounds_hold_for_weights_that_no_spike_touches(between):
         w = csr.with_data(data.at[3].add(9) if between == "arithmetic" else data)
         bounds = {"unbounded": (), "other bounds": (-3, 3)}.get(between, (-1, upper))
         w = w.update_on_post(trace, x, *bounds).update_on_pre(x, trace, -1, upper)
+        w = w.update_on_pre(~x, 2 * trace) if between == "unbounded last" else w
         return w.data, w.data
 
     uppers = jnp.array([2.0, 2, 2, 0, 0, 1, 1, -2, -2])

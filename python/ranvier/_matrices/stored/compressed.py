@@ -13,7 +13,6 @@ from ranvier._matrices.stored.columns import Columns
 from ranvier._matrices.stored.coordinate import COO
 from ranvier._matrices.stored.delays import CSRDelayLayout, csr_delay_deliver
 from ranvier._matrices.stored.matrix import CONVERSIONS, StoredMatrix, unpack
-from ranvier._matrices.stored.plasticity_rules import Rule, csr_apply_on_post, csr_apply_on_pre
 from ranvier._product import reorder, structure
 from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
@@ -221,50 +220,6 @@ class CSR(CompressedSparseData):
         """This matrix with its rows sorted by delay, for a ring of `n_slots` slots."""
         arrays = (self.data, self.indices, self.indptr, delays)
         return CSRDelayLayout.build(*arrays, n_slots=n_slots, shape=self.shape)
-
-    def apply_on_pre(
-        self,
-        rule: Rule,
-        pre_spike: Any,
-        *,
-        edge_state: Any = None,
-        pre_vals: Any = None,
-        post_vals: Any = None,
-        params: Any = None,
-    ) -> Any:
-        """`csr_apply_on_pre` on this structure. Returns the new state, by default of `data`."""
-        arrays = (self.data if edge_state is None else edge_state, self.indices, self.indptr)
-        return csr_apply_on_pre(
-            rule,
-            *arrays,
-            pre_spike,
-            pre_vals=pre_vals,
-            post_vals=post_vals,
-            params=params,
-            shape=self.shape,
-        )
-
-    def apply_on_post(
-        self,
-        rule: Rule,
-        post_spike: Any,
-        *,
-        edge_state: Any = None,
-        pre_vals: Any = None,
-        post_vals: Any = None,
-        params: Any = None,
-    ) -> Any:
-        """`csr_apply_on_post` on this structure. Returns the new state, by default of `data`."""
-        arrays = (self.data if edge_state is None else edge_state, self.indices, self.indptr)
-        return csr_apply_on_post(
-            rule,
-            *arrays,
-            post_spike,
-            pre_vals=pre_vals,
-            post_vals=post_vals,
-            params=params,
-            shape=self.shape,
-        )
 
 
 @public_pytree

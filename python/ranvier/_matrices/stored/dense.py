@@ -10,10 +10,13 @@ from ranvier._matrices import slicing
 from ranvier._matrices.base import Binary, DataRepresentation, check_broadcast, same_kind_of_data
 from ranvier._matrices.events.arrays import as_operand, unwrap
 from ranvier._matrices.stored import linear_algebra
+from ranvier._matrices.stored.application import Synapses
 from ranvier._matrices.stored.compressed import CSC, CSR
 from ranvier._matrices.stored.coordinate import COO
+from ranvier._matrices.stored.plasticity_rules import TakesRules
 from ranvier._product import checked
-from ranvier._product.spec import Operand, Reading
+from ranvier._product.spec import Connectivity, Format, Operand, Reading
+from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
 from ranvier._runtime.arguments import check_shape, split_array
 from ranvier._runtime.errors import ShapeError
@@ -21,7 +24,7 @@ from ranvier._runtime.pytree import public_pytree
 
 
 @public_pytree
-class Dense(DataRepresentation):
+class Dense(DataRepresentation, TakesRules):
     """A 2-D array whose event products skip silent rows.
 
     Args:
@@ -98,6 +101,9 @@ class Dense(DataRepresentation):
             where, wiring, data, x, trace, limits, on_rows=on_pre, backend=self.backend
         )
         return self._replace(data=data)
+
+    def _for_rules(self, where: str) -> Synapses:
+        return Synapses(Wiring(Connectivity(Format.DENSE, *self.shape)), backend=self.backend)
 
     def with_data(self, data: Any) -> Self:
         """The matrix with other weights, of the same shape, type and unit."""

@@ -17,7 +17,9 @@ from ranvier._matrices.base import (
     same_kind_of_data,
 )
 from ranvier._matrices.events.arrays import as_operand, unwrap
+from ranvier._matrices.stored.application import Synapses
 from ranvier._matrices.stored.columns import NO_COLUMNS, Columns
+from ranvier._matrices.stored.plasticity_rules import TakesRules
 from ranvier._product import checked, reorder
 from ranvier._product.spec import Connectivity, Format, Operand, Reading
 from ranvier._product.wiring import Static, Wiring
@@ -45,7 +47,7 @@ def unpack(where: str, names: Sequence[str], first: Any, *rest: Any) -> Sequence
     return arrays
 
 
-class StoredMatrix(DataRepresentation):
+class StoredMatrix(DataRepresentation, TakesRules):
     """`data` holds one weight per stored entry, or a single weight that all of them share.
 
     Repeated entries add up, and their order is free. The index arrays are integer leaves of the
@@ -200,6 +202,9 @@ class StoredMatrix(DataRepresentation):
             backend=self.backend,
         )
         return self._replace(data=data)
+
+    def _for_rules(self, where: str) -> Synapses:
+        return Synapses(self._wiring, self._flipped, self.backend)
 
     def dt2t(self, y_dim_arr: Any, w_dim_arr: Any) -> Any:
         where = f"{type(self).__name__}.dt2t"

@@ -1,105 +1,95 @@
-"""Users' own plasticity rules, written in JAX for one synapse."""
+"""Users' own rules for one synapse, which run on the synapses of spiking neurons."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
-import jax
-import jax.numpy as jnp
-
-from ranvier._matrices.events.arrays import unwrap
-from ranvier._product import checked, reorder, structure
-from ranvier._product.plain import is_event
-from ranvier._product.spec import Operand
-from ranvier._runtime.arguments import Shape, as_array, is_traced, matrix_shape
-from ranvier._runtime.errors import ShapeError
-
-Rule = Callable[[Any, Any, Any, Any], Any]
+from ranvier._matrices.stored.application import Application, Rule, Synapses
+from ranvier._product import structure
+from ranvier._product.wiring import Wiring
+from ranvier._runtime.arguments import Shape, matrix_shape
 
 
-def _leaves(where: str, name: str, tree: Any, length: int) -> Any:
-    def check(leaf: Any) -> Any:
-        array = as_array(leaf)
-        if array.shape[:1] != (length,):
-            raise ShapeError(
-                f"{where}: {name} has an array of shape {array.shape}; expected ({length}, ...)."
-            )
-        return array
+class TakesRules:
+    """The methods of every matrix with stored synapses."""
 
-    return jax.tree.map(check, tree)
+    def _apply_rule(
+        self, name: str, rule: Rule, spikes: Any, trees: tuple[Any, Any, Any], params: Any
+    ) -> tuple[Any, Any]:
+        where = f"{type(self).__name__}.{name}"
+        return self._application(where, rule, spikes, trees, params).run()
+
+    def _application(
+        self, where: str, rule: Rule, spikes: Any, trees: tuple[Any, Any, Any], params: Any
+    ) -> Application:
+        trees = (cast(Any, self).data if trees[0] is None else trees[0], trees[1], trees[2])
+        options = {"on_pre": where.endswith("_pre"), "delivers": ".deliver" in where}
+        return Application(where, self._for_rules(where), rule, spikes, trees, params, **options)
+
+    def _for_rules(self, where: str) -> Synapses:
+        raise NotImplementedError
+
+    def apply_on_pre(
+        self,
+        rule: Rule,
+        pre_spike: Any,
+        *,
+        edge_state: Any = None,
+        pre_vals: Any = None,
+        post_vals: Any = None,
+        params: Any = None,
+    ) -> Any:
+        """The state after `rule(edge, pre, post, params)` has run on the synapses of spiking neurons.
+
+        The rule is written in JAX for one synapse, and returns that synapse's new state.
+
+        Args:
+            pre_spike: one event for each presynaptic neuron.
+            edge_state: a pytree of arrays whose first axes are those of a weight for each synapse.
+                By default, `data`. The rule gets one synapse's elements as `edge`.
+            pre_vals, post_vals: pytrees of arrays whose first axis is the neurons. The rule gets the
+                elements of the synapse's two neurons as `pre` and `post`.
+            params: anything, which the rule gets as it is.
+        """
+        trees = edge_state, pre_vals, post_vals
+        return self._apply_rule("apply_on_pre", rule, pre_spike, trees, params)[0]
+
+    def apply_on_post(
+        self,
+        rule: Rule,
+        post_spike: Any,
+        *,
+        edge_state: Any = None,
+        pre_vals: Any = None,
+        post_vals: Any = None,
+        params: Any = None,
+    ) -> Any:
+        """As `apply_on_pre`, for the synapses onto spiking neurons."""
+        trees = edge_state, pre_vals, post_vals
+        return self._apply_rule("apply_on_post", rule, post_spike, trees, params)[0]
+
+    def deliver_on_pre(
+        self,
+        rule: Rule,
+        pre_spike: Any,
+        *,
+        edge_state: Any = None,
+        pre_vals: Any = None,
+        post_vals: Any = None,
+        params: Any = None,
+    ) -> tuple[Any, Any]:
+        """As `apply_on_pre`, for a rule that returns its new state and an amount to deliver.
+
+        Returns:
+            The state, and for each postsynaptic neuron the sum of its amounts. An amount may be a
+            pytree, such as one number for each kind of receptor.
+        """
+        trees = edge_state, pre_vals, post_vals
+        return self._apply_rule("deliver_on_pre", rule, pre_spike, trees, params)
 
 
-def _evaluate(rule: Callable[..., Any], active: Any, *arguments: Any) -> Any:
-    """`rule` on every synapse. The caller drops the results of the silent ones.
-
-    Their cotangents are then zero, but zero times an infinite slope is NaN. So they take the
-    arguments of an active synapse; and if there is none, what the rule closes over is held fixed.
-    """
-    if active.size == 0:
-        return jax.vmap(rule)(*arguments)
-    first = jnp.argmax(active)
-
-    def of_active(leaf: Any) -> Any:
-        stand_in = jax.lax.stop_gradient(jnp.asarray(leaf)[first])
-        return jnp.where(active.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, stand_in)
-
-    def if_any_active(array: Any) -> Any:
-        if not is_traced(array) or not jnp.issubdtype(array.dtype, jnp.inexact):
-            return array
-        return jnp.where(active[first], array, jax.lax.stop_gradient(array))
-
-    def on_all(*arguments: Any) -> Any:
-        with jax.ensure_compile_time_eval():  # The rule may branch on a concrete parameter.
-            return jax.vmap(rule)(*arguments)
-
-    arguments = jax.tree.map(of_active, arguments)
-    closed, shapes = jax.make_jaxpr(on_all, return_shape=True)(*arguments)
-    constants = [if_any_active(array) for array in closed.consts]
-    results = jax.core.eval_jaxpr(closed.jaxpr, constants, *jax.tree.leaves(arguments))
-    return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))
-
-
-def _apply(
-    side: int,
-    rule: Rule,
-    state: Any,
-    arrays: tuple[Any, Any],
-    spikes: Any,
-    values: Any,
-    params: Any,
-    shape: Shape,
-) -> Any:
-    where = f"csr_apply_on_{('pre', 'post')[side]}"
-    shape = matrix_shape(where, shape)
-    conn = structure.compressed(where, *arrays, *shape)
-    ends = reorder.coordinates(conn)
-    events, _ = checked.check_operand(
-        where, "the spikes", Operand(unwrap(spikes)), shape[side], (1,), False
+def _on_arrays(where: str, indices: Any, indptr: Any, shape: Shape) -> Synapses:
+    return Synapses(
+        Wiring(structure.compressed(where, indices, indptr, *matrix_shape(where, shape)))
     )
-    state = _leaves(where, "edge_state", state, conn.entries)
-    pre, post = (
-        jax.tree.map(lambda leaf, end=end: leaf[end], _leaves(where, name, tree, size))
-        for name, tree, size, end in zip(
-            ("pre_vals", "post_vals"), values, shape, ends, strict=True
-        )
-    )
-    active = is_event(events.value)[ends[side]]
-    new = _evaluate(lambda edge, i, j: rule(edge, i, j, params), active, state, pre, post)
-    trees: list[Any] = [jax.tree.structure(tree) for tree in (new, state)]
-    if trees[0] != trees[1]:
-        raise TypeError(
-            f"{where}: the rule returned {trees[0]}; expected the structure of "
-            f"edge_state, {trees[1]}."
-        )
-
-    def choose(after: Any, before: Any) -> Any:
-        if after.shape != before.shape:
-            raise ShapeError(
-                f"{where}: the rule turned shape {before.shape[1:]} into {after.shape[1:]}."
-            )
-        chosen = jnp.where(active.reshape(-1, *[1] * (before.ndim - 1)), after, before)
-        return reorder.guard(conn, chosen.astype(before.dtype))
-
-    return jax.tree.map(choose, new, state)
 
 
 def csr_apply_on_pre(
@@ -114,14 +104,10 @@ def csr_apply_on_pre(
     params: Any = None,
     shape: Shape,
 ) -> Any:
-    """The state after `rule(edge, pre, post, params)` has run on the synapses of spiking neurons.
-
-    `edge_state`, `pre_vals` and `post_vals` are pytrees whose arrays lead with the synapses, the
-    presynaptic and the postsynaptic neurons; the rule sees one element of each. It is evaluated on
-    every synapse, so the cost does not follow the spikes; that of `update_csr_on_binary_pre` does.
-    """
-    values = (pre_vals, post_vals)
-    return _apply(0, rule, edge_state, (indices, indptr), pre_spike, values, params, shape)
+    """`CSR.apply_on_pre`, for the matrix with those indices."""
+    where, trees = "csr_apply_on_pre", (edge_state, pre_vals, post_vals)
+    synapses = _on_arrays(where, indices, indptr, shape)
+    return Application(where, synapses, rule, pre_spike, trees, params, on_pre=True).run()[0]
 
 
 def csr_apply_on_post(
@@ -136,6 +122,7 @@ def csr_apply_on_post(
     params: Any = None,
     shape: Shape,
 ) -> Any:
-    """As `csr_apply_on_pre`, for the synapses onto spiking neurons."""
-    values = (pre_vals, post_vals)
-    return _apply(1, rule, edge_state, (indices, indptr), post_spike, values, params, shape)
+    """`CSR.apply_on_post`, for the matrix with those indices."""
+    where, trees = "csr_apply_on_post", (edge_state, pre_vals, post_vals)
+    synapses = _on_arrays(where, indices, indptr, shape)
+    return Application(where, synapses, rule, post_spike, trees, params, on_pre=False).run()[0]
