@@ -16,7 +16,7 @@ RUN_ELSEWHERE = {
     *("brainevent.md", "custom-kernels.md", "files.md", "kernel-languages.md"),
     *("parallel-rnn.md", "README.md", "sharding.md", "simulation.md"),
 }
-QUICK = {"checkpoints.md", "compiling-kernels.md", "layout.md", "operators.md"}
+QUICK = {"checkpoints.md", "compiling-kernels.md", "layout.md", "operators.md", "plasticity.md"}
 
 
 @pytest.mark.parametrize(

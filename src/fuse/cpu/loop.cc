@@ -1,10 +1,9 @@
 #include "fuse/cpu/loop.h"
 
-#include <sys/mman.h>
-
 #include <cfenv>
 
 #include "fuse/cpu/groups.h"
+#include "fuse/cpu/pages.h"
 #include "fuse/cpu/run.h"
 #include "ranvier/cpu/scratch.h"
 
@@ -38,15 +37,6 @@ class FlushedSubnormals {
   std::fenv_t before_{};
 };
 
-/// A stacked output is new memory, and a fault for each of its pages takes longer than a small
-/// network's step. NumPy asks for the same, from the same size on.
-void ask_for_huge_pages(void* memory, size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
-    madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
-  }
-}
-
 }  // namespace
 
 size_t scratch_bytes_of(const Plan& plan) { return lay_out(plan).total_bytes + kCacheLine; }
@@ -69,12 +59,20 @@ void CpuLoop::run(const Buffers& buffers, std::span<std::byte> scratch, int64_t 
     const int64_t slice = plan_->values[plan_->results[k]].bytes() * (is_cut ? groups : 1);
     ask_for_huge_pages(buffers.results[k], steps * slice);
   }
+  ask_for_huge_pages(scratch.data(), scratch.size());
   const FlushedSubnormals flushed;
   const size_t bytes = scratch.size() - kCacheLine;
   std::byte* aligned = cpu::detail::Resources{scratch}.take<std::byte>(static_cast<int64_t>(bytes));
   if (plan_->trials)
     return run_groups(code_, buffers, {aligned, bytes}, steps, reverse, executor, stop);
   Threads threads(executor, stop);
+  for (int id = 0; id < std::ssize(buffers.arguments); ++id) {
+    const Value& argument = plan_->values[id];
+    if (argument.op == Op::kConstant) threads.pager().add(buffers.arguments[id], argument.bytes());
+  }
+  for (size_t k = 0; k < plan_->carries.size(); ++k) {
+    threads.pager().add(buffers.results[k], plan_->values[plan_->carries[k]].bytes());
+  }
   Run run(code_, aligned, threads);
   if (steps > 0) threads.start();
   run.scan(buffers, steps, reverse);

@@ -1,5 +1,6 @@
 #include "fuse/cpu/tally.h"
 
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -60,6 +61,38 @@ size_t keep_own(IsaTag<kSet> /*isa*/, std::span<const int32_t> targets, Span own
 }
 
 #ifdef __x86_64__
+/// For each mask of eight lanes, the numbers of those that are set, a byte each.
+constexpr auto kSetLanes = [] {
+  std::array<uint64_t, 256> table{};
+  for (unsigned mask = 0; mask < table.size(); ++mask) {
+    for (int lane = 7; lane >= 0; --lane) {
+      if ((mask >> lane & 1) != 0) table[mask] = table[mask] << 8 | lane;
+    }
+  }
+  return table;
+}();
+
+[[RANVIER_TARGET_AVX2]] inline size_t keep_own(IsaTag<Isa::kAvx2> /*isa*/,
+                                               std::span<const int32_t> targets, Span own,
+                                               int32_t* kept) {
+  const __m256i below = _mm256_set1_epi32(static_cast<int>(own.begin - 1));
+  const __m256i end = _mm256_set1_epi32(static_cast<int>(own.end));
+  size_t count = 0;
+  size_t k = 0;
+  for (; k + 8 <= targets.size(); k += 8) {
+    const __m256i block = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(&targets[k]));
+    const __m256i inside =
+        _mm256_and_si256(_mm256_cmpgt_epi32(block, below), _mm256_cmpgt_epi32(end, block));
+    const auto mask = static_cast<unsigned>(_mm256_movemask_ps(_mm256_castsi256_ps(inside)));
+    const __m256i order =
+        _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(static_cast<int64_t>(kSetLanes[mask])));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(kept + count),
+                        _mm256_permutevar8x32_epi32(block, order));
+    count += std::popcount(mask);
+  }
+  return count + keep_own(IsaTag<Isa::kBaseline>(), targets.subspan(k), own, kept + count);
+}
+
 [[RANVIER_TARGET_AVX512]] inline size_t keep_own(IsaTag<Isa::kAvx512> /*isa*/,
                                                  std::span<const int32_t> targets, Span own,
                                                  int32_t* kept) {

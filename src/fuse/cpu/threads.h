@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "fuse/cpu/governor.h"
+#include "fuse/cpu/pages.h"
 #include "fuse/cpu/team.h"
 #include "fuse/cpu/tuning.h"
 #include "ranvier/error.h"
@@ -26,6 +27,7 @@ class Threads {
   Threads(cpu::Executor* pool, Stop stop) : pool_(pool), stop_(stop) {}
 
   Stop stop() const { return stop_; }
+  Pager& pager() { return pager_; }
 
   /// Into how many shares a stage of `count` pieces and that much work is cut. Call it for all
   /// stages before `start`.
@@ -38,6 +40,7 @@ class Threads {
     if (stop_.is_asked != nullptr && *stop_.is_asked && stop_.is_granted()) {
       throw Error("Interrupted", "fused_scan: the loop was interrupted, and has no result.");
     }
+    pager_.end_step();
     if (!is_governed() || ++steps_ % kGovernedSteps != 0) return;
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
     use_team(governor_.shares_after(now, team_ && team_->is_staffed()));
@@ -61,6 +64,7 @@ class Threads {
   int64_t most_work_ = 0;
   int64_t steps_ = 0;
   Governor governor_;
+  Pager pager_;
   std::unique_ptr<Team> team_;
 };
 

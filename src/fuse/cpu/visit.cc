@@ -23,20 +23,20 @@ int64_t integer_at(const ArrayRef& array, int64_t position) {
 
 /// Returns the position of the first that does not lie from `least` to `most`, or -1.
 int64_t read_integers(const ArrayRef& array, Span span, int64_t least, int64_t most, int64_t* out) {
-  return visit_integer(array.dtype, [&]<class T>(TypeTag<T>) -> int64_t {
-    const T* values = static_cast<const T*>(array.data) + span.begin;
-    T lowest = std::numeric_limits<T>::max();
-    T highest = std::numeric_limits<T>::lowest();
-    for (int64_t k = 0; k < span.size(); ++k) {
-      out[k] = static_cast<int64_t>(values[k]);  // NOLINT(bugprone-signed-char-misuse)
-      lowest = std::min(lowest, values[k]);
-      highest = std::max(highest, values[k]);
-    }
-    if (!std::cmp_less(lowest, least) && !std::cmp_greater(highest, most)) return -1;
-    return span.begin + (std::find(values, values + span.size(),
-                                   std::cmp_less(lowest, least) ? lowest : highest) -
-                         values);
+  const auto is_bad = [=](int64_t value) { return (value < least) | (value > most); };
+  const int64_t count = span.size();
+  const bool has_bad = visit_integer(array.dtype, [&]<class T>(TypeTag<T>) {
+    return cpu::detail::with_isa(
+        [=, values = static_cast<const T*>(array.data) + span.begin](auto) {
+          int64_t found = 0;
+          for (int64_t k = 0; k < count; ++k) {
+            out[k] = static_cast<int64_t>(+values[k]);
+            found |= is_bad(out[k]);
+          }
+          return found != 0;
+        });
   });
+  return has_bad ? span.begin + (std::find_if(out, out + count, is_bad) - out) : -1;
 }
 
 void read_indices(const char* name, const ArrayRef& array, Span span, int64_t limit, int64_t* out) {
@@ -82,12 +82,20 @@ class Visitor::Worker {
   void walk(int64_t group, std::span<const int32_t> rows, Span part) {
     bind(group);
     int64_t passed = 0;
+    // The next row to fetch, and the synapses before it.
+    size_t ahead = 0;
+    int64_t fetched = 0;
     for (size_t k = 0; k < rows.size() && passed < part.end; ++k) {
       const Span all = span_of(rows[k]);
       Span rest{all.begin + std::max<int64_t>(part.begin - passed, 0),
                 all.begin + std::min(part.end - passed, all.size())};
       passed += all.size();
-      if (rest.begin < rest.end && k + 2 < rows.size()) fetch(unchecked_span(rows[k + 2]));
+      for (; ahead < rows.size() && fetched < std::min(passed + kFetchedSynapses, part.end);
+           ++ahead) {
+        const Span later = span_of(rows[ahead]);
+        fetched += later.size();
+        if (fetched > part.begin) fetch(later);
+      }
       while (rest.begin < rest.end) {
         const int64_t end = std::min(rest.end, rest.begin + visit_.lanes - filled_);
         append(rows[k], {std::exchange(rest.begin, end), end}, all.begin);
@@ -136,8 +144,9 @@ class Visitor::Worker {
   void fetch(Span span) const {
     const auto fetch_at = [&](const void* array, int64_t bytes) {
       const uintptr_t start = cpu::detail::address_of(array, span.begin, bytes);
-      cpu::detail::prefetch(start);
-      cpu::detail::prefetch(start + kCacheLine);
+      const uintptr_t length = std::min<uintptr_t>(span.size() * bytes, kFetchedLines * kCacheLine);
+      for (uintptr_t k = 0; k < length + kCacheLine; k += kCacheLine)
+        cpu::detail::prefetch(start + k);
     };
     for (const ArrayRef* array : {&indices_, &permutation_, &delays_}) {
       if (array->present()) fetch_at(array->data, size_of(array->dtype));
@@ -247,7 +256,7 @@ class Visitor::Worker {
     stretches_.clear();
   }
 
-  /// Idle lanes repeat the first, so that a loop or a check in the rule meets only real values.
+  /// Idle lanes repeat others, so that a loop or a check in the rule meets only real values.
   void gather(const Field& field) {
     std::byte* const lanes = lanes_ + field.offset;
     const std::byte* const array = field.array;
@@ -265,7 +274,9 @@ class Visitor::Worker {
         for (int64_t k = 0; k < filled; ++k)
           std::memcpy(lanes + k * bytes, array + at[k] * bytes, bytes);
       }
-      for (int64_t k = filled; k < all; ++k) std::memcpy(lanes + k * bytes, lanes, bytes);
+      for (int64_t k = filled; k < all; k *= 2) {
+        std::memcpy(lanes + k * bytes, lanes, std::min(k, all - k) * bytes);
+      }
     });
   }
 
@@ -299,7 +310,9 @@ class Visitor::Worker {
         continue;
       }
       const int64_t* at = elements(field.side);
-      for (int64_t k = 0; k < filled_; ++k) sums[at[k] * width + j] += terms[k * width + j];
+      const int64_t filled = filled_;
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < filled; ++k) sums[at[k] * width + j] += terms[k * width + j];
     }
   }
 
@@ -360,11 +373,7 @@ void Visitor::run_group(int64_t group, cpu::Executor* executor) {
     });
   }
   int64_t synapses = 0;
-  for (size_t k = 0; k < rows_.size(); ++k) {
-    const Span span = first.span_of(rows_[k]);
-    if (k < 2) first.fetch(span);
-    synapses += span.size();
-  }
+  for (const int32_t row : rows_) synapses += first.span_of(row).size();
   const bool adds =
       std::ranges::any_of(visit.writes, [](Side side) { return side != Side::kSynapse; });
   const int64_t most = adds || executor == nullptr ? 1 : executor->threads();
