@@ -1,8 +1,8 @@
 """Row P3: examples/inhibitory_plasticity.py against Brian2's C++ standalone mode, on one thread.
 
 Brian2 gets the same synapses and first state, in float32, and keeps its traces in the synapses as
-its own example does. Only its run of the network is timed, by its own clock. The network is chaotic,
-so each run has other first voltages, and the means over the runs are compared.
+its own example does. Only its run of the network is timed, by its own clock. The network is
+chaotic, so each run has other first voltages, and the means over the runs are compared.
 """
 
 import importlib.util
@@ -35,7 +35,7 @@ _PLASTIC = {
 
 
 def _standalone(synapses: Any, folder: str) -> Callable[[Any], Any]:
-    """Each call takes the first voltages, and gives the seconds of a run, its last rate, and its weights."""
+    """Each call takes the first voltages, and gives its seconds, last rate and weights."""
     brian2 = brian.standalone(threads=0)
     cells = brian2.NeuronGroup(
         example.NEURONS,

@@ -16,13 +16,14 @@ from ranvier._runtime import backends
 from ranvier._runtime.primitive import keeping_types
 
 
-def _read_first(visit: Visit) -> list[int]:
-    """The arrays of which a synapse reads only its own element, before it writes any."""
+def _read_first(visit: Visit, types: Sequence[Any]) -> list[int]:
+    """The arrays of which a synapse reads only its own element, and that can equal no sum."""
     own = [k for k, x in enumerate(visit.operands) if x.side == Side.SYNAPSE]
     names = [name for name, _ in visit.structure]
-    if "permutation" in names:
-        return own
-    return own + [k for k, x in enumerate(names, len(visit.operands)) if x in ("indices", "delays")]
+    if "permutation" not in names:
+        own += [k for k, x in enumerate(names, len(visit.operands)) if x in ("indices", "delays")]
+    sums = {(x.size, x.dtype) for k, x in enumerate(types[: visit.written]) if k not in own}
+    return [k for k in own if (types[k].size, types[k].dtype) not in sums]
 
 
 def _call(platform: str | None, args: Sequence[Any], visit: Visit) -> list[Any]:
@@ -30,10 +31,10 @@ def _call(platform: str | None, args: Sequence[Any], visit: Visit) -> list[Any]:
     step = jax.make_jaxpr(lambda *arrays: visit_p.bind(*arrays, visit=visit))(*types)
     roles = [Role.CARRY if k < visit.written else Role.CONSTANT for k in range(len(args))]
     program = translate(step, roles, is_derivative=False)
-    read_first = _read_first(visit)
+    read_first = _read_first(visit, types)
     # XLA shares memory between equal arrays only. A large reverse index equals no state.
-    index = range(len(visit.operands), len(args)) if visit.walk.entries > 4096 else ()
-    apart = [k for k in index if types[k].size == visit.walk.entries]
+    names = enumerate((name for name, _ in visit.structure), len(visit.operands))
+    apart = [k for k, x in names if x in ("indices", "permutation") and visit.walk.entries > 4096]
     return lowering.call_program(
         program.prepare(platform),
         program,

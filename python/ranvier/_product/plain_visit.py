@@ -12,6 +12,7 @@ from ranvier._product import reorder
 from ranvier._product.spec import Connectivity, Format
 from ranvier._product.visit_spec import Side, Visit
 from ranvier._runtime import traced
+from ranvier._runtime.arguments import is_traced
 
 
 def _elements(visit: Visit, arrays: dict[str, Any]) -> tuple[dict[Side, Any], Any]:
@@ -37,30 +38,46 @@ def _elements(visit: Visit, arrays: dict[str, Any]) -> tuple[dict[Side, Any], An
     return elements, soundness
 
 
+def _apply(visit: Visit, at: dict[Side, Any], is_active: Any, flat: list[Any]) -> list[Any]:
+    """Silent synapses take the elements of an active one, so that the rule meets no others."""
+    sources = jnp.where(is_active, jnp.arange(is_active.size), jnp.argmax(is_active))
+    sides = {k: visit.operands[k].side for k in visit.rule.reads}
+    seen = {
+        k: flat[k][0 if side == Side.WHOLE else jnp.asarray(at[side])[sources]]
+        for k, side in sides.items()
+    }
+    axes = {k: None if side == Side.WHOLE else 0 for k, side in sides.items()}
+    made = jax.vmap(visit.rule, (axes,), axis_size=visit.walk.entries)(seen)
+    results = []
+    for field, old, new in zip(visit.operands, flat, made, strict=False):
+        is_taken = is_active.reshape(-1, *[1] * len(field.element))
+        if field.side == Side.SYNAPSE:
+            own = at[field.side]
+            new = jnp.where(is_taken, new, old[own])
+            results.append(old.at[own].set(new, unique_indices=True))
+        elif field.side == Side.WHOLE:
+            results.append(old + jnp.where(is_taken, new, 0).sum(0))
+        else:
+            results.append(old.at[at[field.side]].add(jnp.where(is_taken, new, 0)))
+    return results
+
+
 def _one_group(visit: Visit, *args: Any) -> list[Any]:
     operands, structure = visit.split(args)
     at, soundness = _elements(visit, {name: field.array for name, field in structure.items()})
     is_active = structure["events"].array[at[Side.COL if visit.walk.is_by_col else Side.ROW]]
-    flat = [x.array.reshape(visit.walk.count(x.side), *x.element) for x in operands]
-    sides = {k: operands[k].side for k in visit.rule.reads}
-    seen = {k: flat[k][0 if side == Side.WHOLE else at[side]] for k, side in sides.items()}
-    axes = {k: None if side == Side.WHOLE else 0 for k, side in sides.items()}
-    made = jax.vmap(visit.rule, (axes,), axis_size=visit.walk.entries)(seen)
-    results = []
-    for field, old, new in zip(operands, flat, made, strict=False):
-        is_taken = is_active.reshape(-1, *[1] * len(field.element))
-        if field.side == Side.SYNAPSE:
-            result = old.at[at[field.side]].set(jnp.where(is_taken, new, old[at[field.side]]))
-        elif field.side == Side.WHOLE:
-            result = old + jnp.where(is_taken, new, 0).sum(0)
-        else:
-            result = old.at[at[field.side]].add(jnp.where(is_taken, new, 0))
-        if jnp.issubdtype(result.dtype, jnp.inexact):
-            result = jnp.where(soundness == 1, result, np.nan)
-        else:  # It has no NaN, but waits for the check all the same.
-            result = jnp.where(soundness == 1, result, old)
-        results.append(result.reshape(field.array.shape))
-    return results
+    flat = [jnp.reshape(x.array, (visit.walk.count(x.side), *x.element)) for x in operands]
+    cases = functools.partial(_apply, visit, at, is_active), lambda flat: flat[: visit.written]
+    if is_traced(has_any := jnp.any(is_active)):
+        made = jax.lax.cond(has_any, *cases, flat)
+    else:
+        made = cases[0 if has_any else 1](flat)
+    # An integer has no NaN, but waits for the check all the same.
+    voids = [np.nan if jnp.issubdtype(x.dtype, jnp.inexact) else x for x in flat]
+    return [
+        jnp.where(soundness == 1, x, void).reshape(field.array.shape)
+        for x, void, field in zip(made, voids, operands, strict=False)
+    ]
 
 
 def evaluate(visit: Visit, args: Sequence[Any]) -> list[Any]:

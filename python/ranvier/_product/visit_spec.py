@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -33,8 +33,7 @@ class Field(NamedTuple):
     side: Side = Side.WHOLE
     element: tuple[int, ...] = ()  # The shape of what one synapse reaches.
     is_grouped: bool = False  # Whether it has a first axis of groups.
-    # Whether it holds the events as floats. All sums then have the derivative of a product by it.
-    is_gain: bool = False
+    is_gain: bool = False  # See visit_derivatives.py.
 
     def holding(self, array: Any) -> "Field":
         return self._replace(array=array, is_gain=False)
@@ -63,28 +62,51 @@ def trace_for_one(function: Callable[..., Any], elements: Any) -> tuple[Any, Any
         return jax.make_jaxpr(function, return_shape=True)(*elements)
 
 
+def trace_open(function: Callable[..., Any], elements: Any) -> tuple[Any, list[Any]]:
+    """A jaxpr that holds no array, and those that it takes after the elements."""
+    closed, _ = trace_for_one(function, elements)
+    constants = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in closed.consts]
+    if not constants:
+        return closed.jaxpr, []
+
+    def opened(*args: Any) -> Any:
+        return jax.core.eval_jaxpr(closed.jaxpr, args[len(elements) :], *args[: len(elements)])
+
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in constants]
+    jaxpr, more = trace_open(opened, [*elements, *types])
+    return jaxpr, constants + more
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rule:
     """A function of one element of each operand, which gives one for each that is written."""
 
     jaxpr: Any
-    inputs: tuple[int | None, ...]  # For its constants and arguments: the operand, if it is read.
+    inputs: tuple[int | None, ...]  # For each of its arguments: the operand, if it is read.
     outputs: tuple[int, ...]
 
     @property
     def reads(self) -> list[int]:
         return sorted(k for k in self.inputs if k is not None)
 
+    def needed_by(self, results: Iterable[int]) -> list[int]:
+        """The operands that some of its results, or its effects, follow from."""
+        found = {id(self.jaxpr.outvars[self.outputs[k]]) for k in results}
+        for equation in reversed(self.jaxpr.eqns):
+            if equation.effects or not found.isdisjoint(map(id, equation.outvars)):
+                found.update(map(id, equation.invars))
+        pairs = zip(self.inputs, self.jaxpr.invars, strict=True)
+        return [k for k, var in pairs if k is not None and id(var) in found and var.aval.size > 0]
+
     def __call__(self, elements: Any) -> list[Any]:
         """`elements` needs only those that it `reads`."""
         jaxpr, args = self.jaxpr, []
-        for k, var in zip(self.inputs, (*jaxpr.constvars, *jaxpr.invars), strict=True):
+        for k, var in zip(self.inputs, jaxpr.invars, strict=True):
             plain = typed_keys.type_of_words(var.aval)
             x = jnp.zeros(plain.shape, plain.dtype) if k is None else elements[k]
             args.append(typed_keys.typed(x, var.aval))
-        count = len(jaxpr.constvars)
         with without_varying_types():
-            results = jax.core.eval_jaxpr(jaxpr, args[:count], *args[count:])
+            results = jax.core.eval_jaxpr(jaxpr, [], *args)
         return [typed_keys.words(jnp.asarray(results[k])) for k in self.outputs]
 
 

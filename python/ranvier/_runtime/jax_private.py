@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 from jax._src import checkify, config, dispatch, source_info_util
+from jax._src.checkify import checkify_jaxpr
 from jax._src.core import jaxprs_in_params
 from jax._src.interpreters import partial_eval
 from jax._src.random import core as samplers
@@ -21,6 +22,7 @@ else:
 
 __all__ = [
     "Primitive",
+    "checkify_jaxpr",
     "checkify_rules",
     "frames_of",
     "is_being_linearized",

@@ -8,7 +8,7 @@ import numpy as np
 
 from ranvier._product import structure
 from ranvier._runtime import traced, units
-from ranvier._runtime.arguments import is_traced
+from ranvier._runtime.arguments import as_array, is_traced
 from ranvier._runtime.errors import DTypeError
 from ranvier.simulation._state import state_class
 from ranvier.simulation._time import Clock
@@ -19,7 +19,8 @@ def _as_clock(now: Any) -> Clock:
         return now
     step = structure.integers("LazyTrace", "the step", now)
     if not is_traced(step):
-        return Clock.at(int(step))
+        wide = np.asarray(step, np.int64)
+        return Clock(as_array(wide.astype(np.uint32)), as_array((wide >> 32).astype(np.uint32)))
     high = step >> 32 if step.dtype.itemsize == 8 else -(step < 0).astype(np.int32)
     return Clock(step.astype(np.uint32), high.astype(np.uint32))
 

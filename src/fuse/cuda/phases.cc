@@ -210,11 +210,6 @@ class Lister {
   }
 
   void add_visit(const Value& value) {
-    if (!is_scalar_rule(value)) {
-      throw Error("UnsupportedOperationError",
-                  "On a GPU, a synapse's rule can be compiled only if it applies elementwise "
-                  "operations and lookups in tables to scalars.");
-    }
     const Visit& visit = value.visit;
     const int64_t all = std::min(visit.entries, kMostElements / visit.groups) * visit.groups;
     const int64_t active = all / gpu::kNeuronsPerEvent;

@@ -196,9 +196,6 @@ inline bool folds_by_warps(const Value& value) {
   return value.inner == 1 && value.length >= 32 && !value.folds_in_order();
 }
 
-/// Whether a visit's rule is made of functions of scalars, so that a thread can take one synapse.
-bool is_scalar_rule(const Value& visit);
-
 /// It has no addresses, only their sources.
 cuda::detail::Plan product_plan(const CudaPlan& gpu, const Value& value);
 

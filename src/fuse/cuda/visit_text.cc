@@ -1,5 +1,10 @@
-// A thread takes one synapse, so each node of the rule becomes one scalar: its own lane's element.
+// A thread takes one synapse. The rule treats all lanes alike, so what it does for the first lane
+// is written out, one scalar at a time.
 #include "fuse/cuda/visit_text.h"
+
+#include <map>
+
+#include "ranvier/error.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -7,8 +12,22 @@ namespace {
 using namespace cuda_text;
 using Side = Visit::Side;
 
-bool is_table(const Value& visit, int id) {
-  return id < std::ssize(visit.visit.reads) && visit.visit.reads[id].side == Side::kWhole;
+constexpr size_t kMostScalars = 4096;
+
+[[noreturn]] void refuse_rule() {
+  throw Error("UnsupportedOperationError",
+              "On a GPU, a synapse's rule can be compiled only if it has no branch, inner loop or "
+              "matrix product, indexes nothing but `params` by its values, and has at most 4,096 "
+              "operations on scalars.");
+}
+
+int64_t place_at(const Places& places, int64_t element) {
+  int64_t place = places.offset;
+  for (auto axis = places.axes.rbegin(); axis != places.axes.rend(); ++axis) {
+    place += element % axis->extent * axis->stride;
+    element /= axis->extent;
+  }
+  return place;
 }
 
 class Writer {
@@ -21,7 +40,7 @@ class Writer {
         rule_(value_.regions[0]),
         fault_(memory.pointer({phase.array, 0, 0})) {}
 
-  std::string walk() const {
+  std::string walk() {
     const std::string sizes =
         listed({visit_.rows, visit_.cols, visit_.entries, visit_.groups, visit_.slots,
                 visit_.is_by_col ? 1 : 0, visit_.is_transposed ? 1 : 0});
@@ -57,46 +76,102 @@ class Writer {
                        : cat({"(", memory_.pointer(id), " + trial * ", text(stride), ")"});
   }
 
-  std::string element(int position, Side side) const {
+  /// Scalar `part` of the synapse's element on that side.
+  std::string element(int position, Side side, int64_t width, const std::string& part) const {
     constexpr const char* kIndex[] = {"at.synapse", "at.row", "at.col", "at.ring", "0"};
-    return cat({array(position, visit_.count(side)), "[", kIndex[static_cast<int>(side)], "]"});
+    return cat({array(position, visit_.count(side) * width), "[", kIndex[static_cast<int>(side)],
+                " * ", text(width), " + ", part, "]"});
   }
 
-  std::string in_table(int id, const std::string& index) const {
-    return cat({array(visit_.reads[id].operand, rule_.nodes[id].size), "[", index, "]"});
+  /// Of the argument `id`, which all synapses share.
+  std::string looked_up(int id, const std::string& index) const {
+    if (id >= std::ssize(visit_.reads) || visit_.reads[id].side != Side::kWhole) refuse_rule();
+    return element(visit_.reads[id].operand, Side::kWhole, value_.read_width(id), index);
   }
 
-  std::string expression(int id) const {
+  static std::string clamped(const std::string& index, int64_t least, int64_t most) {
+    return cat({"op::clamp<int64_t>(", index, ", ", listed({least, most}), ")"});
+  }
+
+  std::string of_view(const Node& view, int64_t k) {
+    const int source = view.operands[0];
+    const int64_t place = place_at(view.places, k);
+    if (view.operands.size() == 1) return scalar(source, place);
+    const int64_t most = rule_.nodes[source].size - 1 - view.places.highest();
+    const std::string shift = clamped(scalar(view.operands[1], 0), -view.places.lowest(), most);
+    return looked_up(source, cat({text(place), " + ", shift}));
+  }
+
+  std::string of_update(const Node& update, int64_t k) {
+    if (update.operands.size() > 2) refuse_rule();
+    for (int64_t part = 0; part < update.places.size(); ++part) {
+      if (place_at(update.places, part) == k) return scalar(update.operands[1], part);
+    }
+    return scalar(update.operands[0], k);
+  }
+
+  std::string of_reduction(int id, int64_t k) {
+    Value fold;
+    static_cast<Node&>(fold) = rule_.nodes[id];
+    std::string sum = identity_of(fold);
+    for (int64_t term = 0; term < fold.length; ++term) {
+      const int64_t place = (k / fold.inner * fold.length + term) * fold.inner + k % fold.inner;
+      const std::string next = scalar(fold.operands[0], place);
+      sum = declare(fold.sum_type(),
+                    call_of(fold, {sum, cat({type_of(fold.sum_type()), "(", next, ")"})}));
+    }
+    return sum;
+  }
+
+  std::string expression(int id, int64_t k) {
     const Node& node = rule_.nodes[id];
     if (node.is_argument()) {
-      return is_table(value_, id) ? in_table(id, "0")
-                                  : element(visit_.reads[id].operand, visit_.reads[id].side);
+      const int64_t width = value_.read_width(id);
+      if (k >= width) refuse_rule();
+      return element(visit_.reads[id].operand, visit_.reads[id].side, width, text(k));
     }
-    if (node.op == Op::kFill) return literal(node.dtype, node.bits);
+    if (node.op == Op::kFill || node.op == Op::kBlank) return literal(node.dtype, node.bits);
+    if (node.op == Op::kIota) return text(place_at(node.places, k));
+    if (node.op == Op::kView) return of_view(node, k);
+    if (node.op == Op::kUpdate) return of_update(node, k);
+    if (node.op == Op::kReduce) return of_reduction(id, k);
+    if (node.op == Op::kTake) {
+      const int64_t last = rule_.nodes[node.operands[0]].size - 1;
+      return looked_up(node.operands[0], clamped(scalar(node.operands[1], k), 0, last));
+    }
+    if (node.op != Op::kMap) refuse_rule();
     toolchain::Strings names;
-    for (const int operand : node.operands) names.push_back(name_of(operand));
-    if (node.op == Op::kMap) return call_of(node, names);
-    const int source = node.operands[0];
-    if (!is_table(value_, source)) return names[0];
-    const std::string offset = names.size() > 1 ? names[1] : text(node.places.offset);
-    const int64_t last = std::min<int64_t>(rule_.nodes[source].size - 1, INT32_MAX);
-    return in_table(source, cat({"op::clamp<int32_t>(", offset, ", 0, ", text(last), ")"}));
+    for (const int operand : node.operands) names.push_back(scalar(operand, k));
+    return call_of(node, names);
   }
 
-  std::string statements() const {
-    std::string all;
-    for (int id = 0; id < std::ssize(rule_.nodes); ++id) {
-      all += cat({"const ", type_of(rule_.nodes[id].dtype), " ", name_of(id), " = ", expression(id),
-                  ";\n"});
-    }
+  std::string declare(DType dtype, const std::string& what) {
+    if (++declared_ > kMostScalars) refuse_rule();
+    std::string name = name_of(static_cast<int>(declared_));
+    statements_ += cat({"const auto ", name, " = ", type_of(dtype), "(", what, ");\n"});
+    return name;
+  }
+
+  /// The name of element k of a node.
+  std::string scalar(int id, int64_t k) {
+    if (const auto known = names_.find({id, k}); known != names_.end()) return known->second;
+    return names_[{id, k}] = declare(rule_.nodes[id].dtype, expression(id, k));
+  }
+
+  std::string statements() {
+    if (rule_.nodes.size() > kMostScalars) refuse_rule();
+    std::string stores;
     for (int k = 0; k < std::ssize(visit_.writes); ++k) {
-      const std::string target = element(k, visit_.writes[k]);
-      const std::string result = name_of(rule_.results[k]);
-      all += visit_.writes[k] == Side::kSynapse
-                 ? cat({target, " = ", result, ";\n"})
-                 : cat({"gpu::atomic_add(&", target, ", ", result, ");\n"});
+      const int64_t width = value_.written_width(k);
+      for (int64_t part = 0; part < width; ++part) {
+        const std::string target = element(k, visit_.writes[k], width, text(part));
+        const std::string result = scalar(rule_.results[k], part);
+        stores += visit_.writes[k] == Side::kSynapse
+                      ? cat({target, " = ", result, ";\n"})
+                      : cat({"gpu::atomic_add(&", target, ", ", result, ");\n"});
+      }
     }
-    return all;
+    return statements_ + stores;
   }
 
   const std::vector<Value>& values_;
@@ -105,38 +180,15 @@ class Writer {
   const Visit& visit_;
   const Program& rule_;
   std::string fault_;
+  std::map<std::pair<int, int64_t>, std::string> names_;
+  size_t declared_ = 0;
+  std::string statements_;
 };
 
 }  // namespace
 
-bool is_scalar_rule(const Value& visit) {
-  const std::vector<Node>& nodes = visit.regions[0].nodes;
-  for (int id = 0; id < std::ssize(nodes); ++id) {
-    const Node& node = nodes[id];
-    if (is_table(visit, id) && node.size > 0) continue;
-    if (node.size != 1 && node.size != visit.visit.lanes) return false;
-    // A table may be as long as the lanes by chance, and only an index can read it.
-    for (size_t k = 0; k < node.operands.size(); ++k) {
-      const int operand = node.operands[k];
-      const bool is_scalar = nodes[operand].size == 1;
-      const bool is_indexed = k == 0 && node.op != Op::kMap;
-      if (!is_scalar && is_table(visit, operand) != is_indexed) return false;
-    }
-    const bool is_one_place = node.op == Op::kView &&
-                              node.places.lowest() == node.places.highest() &&
-                              (node.operands.size() == 1 || node.places.offset == 0);
-    if (!node.is_argument() && !is_one_place && node.op != Op::kFill && node.op != Op::kMap &&
-        node.op != Op::kTake) {
-      return false;
-    }
-  }
-  return std::ranges::all_of(visit.regions[0].results, [&](int id) {
-    return nodes[id].size == visit.visit.lanes && !is_table(visit, id);
-  });
-}
-
 std::string cuda_text::visit_text(const CudaPlan& gpu, const Memory& memory, const Phase& phase) {
-  const Writer writer(gpu, memory, phase);
+  Writer writer(gpu, memory, phase);
   return phase.kind == Phase::Kind::kVisit ? writer.walk() : writer.void_results();
 }
 

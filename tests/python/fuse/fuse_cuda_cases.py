@@ -419,6 +419,25 @@ def rules_on_trials_of_a_dense_matrix():
 
 
 @case
+def a_rule_with_vectors_and_random_numbers(n=20):
+    matrix = rv.FixedNumPerPre((eighths(0, n, 3), integers(1, n, n, 3)), shape=(n, n))
+
+    def rule(edge, pre, post, table):
+        pair, count = edge
+        is_released = jax.random.bernoulli(jax.random.key(count))
+        pair = jnp.stack([pair[1] * is_released, table[count % 3, pre % 2] + post.sum()])
+        return (pair, count + pre), pair * post[0]
+
+    def step(state, spikes):
+        values = {"pre_vals": integers(2, 9, n), "post_vals": eighths(3, n, 4)}
+        return matrix.deliver_on_pre(
+            rule, spikes, edge_state=state, params=eighths(4, 3, 2), **values
+        )
+
+    return looped(step, (eighths(5, n, 3, 2), integers(6, 99, n, 3)), eighths(7, 4, n) > 0)
+
+
+@case
 def rules_with_delays_and_no_reverse_index(n=50):
     matrix = rv.FixedNumPerPre((eighths(0, n, 6), integers(1, n, n, 6)), shape=(n, n))
     synapses = simulation.DelayedMatrix.build(matrix, 1 + integers(2, 4, n, 6))

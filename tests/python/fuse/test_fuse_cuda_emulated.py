@@ -36,6 +36,7 @@ QUICK = {
     "bounded_plasticity": [],
     "trials_through_dense_tiles": [],
     "trials_in_groups": [DEVICE],
+    "a_rule_with_vectors_and_random_numbers": [],
     "rules_on_trials_of_a_dense_matrix": [],
 }
 

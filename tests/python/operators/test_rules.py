@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from numpy.testing import assert_allclose, assert_array_equal
 from rule_cases import (
     FORMS,
@@ -120,6 +121,62 @@ def test_forward_and_second_derivatives():
     both = functools.partial(by_ranvier, matrix), functools.partial(everywhere, pre, post)
     for derivative in (jax.jacfwd, jax.hessian):
         assert_close(*(jax.jit(derivative(functools.partial(total, f)))(0.5) for f in both))
+
+
+def test_second_derivatives_by_the_spikes_are_those_of_a_product():
+    matrix, pre, post = build("FixedNumPerPre", fan=2)
+
+    def total(deliver, w, spikes):
+        return (deliver(w, spikes) ** 2).sum()
+
+    def ours(w, spikes):
+        return matrix.deliver_on_pre(lambda w, *_: (w / 2, w * w), spikes, edge_state=w)[1]
+
+    def theirs(w, spikes):
+        return jnp.zeros(N).at[post].add(w * w * spikes[pre])
+
+    args = inputs(pre.shape)[0]["w"], spikes_for("pre").astype(np.float32)
+    hessians = (jax.hessian(functools.partial(total, f), (0, 1)) for f in (ours, theirs))
+    assert_close(*(jax.jit(f)(*args) for f in hessians))
+
+
+def test_a_custom_derivative_twice_and_the_gradient_of_a_large_table():
+    matrix, pre, _ = build("CSR", fan=2)
+    spikes, places = spikes_for("pre"), np.arange(pre.size) % 500
+    cube = jax.custom_vjp(lambda x: x**3)
+    cube.defvjp(lambda x: (x**3, x), lambda x, slope: (3 * x**2 * slope,))
+
+    def total(scale, table):
+        def rule(edge, *_):
+            return cube(scale * edge[0]) * table[edge[1]], edge[1]
+
+        return matrix.apply_on_pre(rule, spikes, edge_state=(matrix.data, places))[0].sum()
+
+    with jax.checking_leaks():
+        slopes = jax.jit(jax.grad(total, 1))(2.0, jnp.ones(500))
+    assert_array_equal(slopes, 8 * np.bincount(places[spikes[pre]], minlength=500))
+    assert jax.jit(jax.hessian(total))(2.0, jnp.ones(500)) == 12 * spikes[pre].sum()
+
+
+def test_a_rule_meets_only_active_synapses_where_it_is_evaluated_on_all():
+    matrix, state = rv.CSR.fromdense(np.eye(2, dtype=np.float32)), jnp.array([0.0, 4])
+
+    def root(state, spikes, rule):
+        return matrix.apply_on_pre(lambda w, *_: rule(w), spikes, edge_state=state).sum()
+
+    def doubled(w):
+        return jax.lax.while_loop(lambda n: n < 20, lambda n: 2 * n, w)
+
+    def printing(w):
+        return jax.debug.callback(lambda _: None, w) or jnp.sqrt(w)
+
+    assert [root(state, spikes, doubled) for spikes in ([0, 1], [0, 0])] == [32, 4]
+    checked = checkify.checkify(lambda x: root(state, x, lambda w: w / w), checkify.float_checks)
+    assert [checked(x)[0].get() is None for x in jnp.eye(2, dtype=bool)] == [False, True]
+    with pytest.warns(rv.PerformanceWarning, match="prints"):
+        assert jax.grad(root)(state, [0, 1], printing).tolist() == [1, 0.25]
+    with pytest.raises(rv.UnsupportedOperationError, match="no derivative by the spikes"):
+        jax.grad(lambda x: matrix.deliver_on_pre(lambda w, *_: (w, printing(w)), x)[1][0])(state)
 
 
 @pytest.mark.parametrize("scan", [jax.lax.scan, rv.fused_scan])

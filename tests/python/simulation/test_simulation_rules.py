@@ -62,7 +62,7 @@ def test_a_queue_takes_amounts_in_its_unit_and_refuses_others():
     synapses = sim.DelayedMatrix.from_edges([0], [0], jnp.ones(1) * u.uS, [2])
     _, queue = sim.Queue.empty(1, 2, unit=u.nS).deliver_on_pre(lambda w, *_: (w, w), [1], synapses)
     assert_allclose(queue.pop()[0].pop()[1].to_decimal(u.nS), [1000], rtol=1e-6)
-    with pytest.raises(TypeError, match="give Queue.empty that unit"):
+    with pytest.raises(TypeError, match="empty that unit"):
         sim.Queue.empty(1, 2).deliver_on_pre(lambda w, *_: (w, w), [1], synapses)
     with pytest.raises(ValueError, match="the longest delay is 2"):
         sim.Queue.empty(1, 1).deliver_on_pre(lambda w, *_: (w, 1.0), [1], synapses)

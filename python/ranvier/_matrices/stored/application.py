@@ -13,6 +13,7 @@ from ranvier._matrices.events.unpacked import WeightedArray
 from ranvier._product import checked, visit
 from ranvier._product.plain import is_event
 from ranvier._product.spec import Format, Operand, Reading
+from ranvier._product.visit_derivatives import gain_of
 from ranvier._product.visit_spec import STRUCTURE, Field, Side, Walk, trace_for_one
 from ranvier._product.wiring import Wiring
 from ranvier._runtime import backends
@@ -34,17 +35,18 @@ def _walk(synapses: Synapses, on_rows: bool) -> tuple[Walk, dict[str, Field], bo
     """The walk and its structure, and whether its rows are the wiring's columns."""
     backends.check(synapses.backend)
     wiring = synapses.wiring
-    if wiring.conn.format == Format.DENSE:
-        sizes = (wiring.conn.rows, wiring.conn.cols)[:: 1 if on_rows else -1]
-        walk = Walk(Format.DENSE, *sizes, wiring.conn.entries, is_transposed=not on_rows)
-        return dataclasses.replace(walk, backend=synapses.backend), {}, not on_rows
+    conn, backend = wiring.conn, synapses.backend
+    if conn.format == Format.DENSE:
+        rows, cols = (conn.rows, conn.cols) if on_rows else (conn.cols, conn.rows)
+        walk = Walk(conn.format, rows, cols, conn.entries, False, not on_rows, backend=backend)
+        return walk, {}, not on_rows
     conn, is_by_row = wiring.route(on_rows, Operand(None, Reading.EVENTS))
     if conn.format == Format.COORDINATE:
         conn, is_by_row = wiring.build(on_rows), True
-    sizes, options = (conn.rows, conn.cols), {"is_shard": conn.whole[0] > 0}
-    walk = Walk(conn.format, *sizes, conn.entries, not is_by_row, backend=synapses.backend)
+    sizes = conn.rows, conn.cols, conn.entries
+    walk = Walk(conn.format, *sizes, not is_by_row, is_shard=conn.whole[0] > 0, backend=backend)
     arrays = {name: Field(x) for name, x in conn.arrays().items() if name in STRUCTURE}
-    return dataclasses.replace(walk, **options), arrays, is_by_row and not on_rows
+    return walk, arrays, is_by_row and not on_rows
 
 
 class Application:
@@ -81,7 +83,7 @@ class Application:
         )[0].value
         self._structure["events"] = Field(is_event(events))
         has_gain = delivers and jnp.issubdtype(events.dtype, jnp.floating)
-        self._gains = [Field(events, spiking, is_gain=True)] if has_gain else []
+        self._gains = [Field(gain_of(events), spiking, is_gain=True)] if has_gain else []
         self._tree = jax.tree.structure(trees[0])
         stored = checked.stored_shape(synapses.wiring.conn)
         self._state = self._fields("edge_state", trees[0], Side.SYNAPSE, stored)
@@ -155,6 +157,11 @@ class Application:
             own = elements[len(sums) :]
             state, amounts = self._evaluate(own[:read])
             terms = finish(amounts, *own[read : read + len(more)])
+            for gain in own[read + len(more) :]:
+                terms = [
+                    x.astype(y.dtype) * gain.astype(y.dtype)
+                    for x, y in zip(terms, elements, strict=False)
+                ]
             return [*terms, *(state if changes_state else own[:count])]
 
         walk = dataclasses.replace(self._walk, slots=len(sums[0].array)) if ring else self._walk

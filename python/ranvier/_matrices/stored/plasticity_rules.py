@@ -37,7 +37,7 @@ class TakesRules:
         post_vals: Any = None,
         params: Any = None,
     ) -> Any:
-        """The state after `rule(edge, pre, post, params)` has run on the synapses of spiking neurons.
+        """The state after `rule(edge, pre, post, params)` has run on each spike's synapses.
 
         The rule is written in JAX for one synapse, and returns that synapse's new state.
 
@@ -45,8 +45,8 @@ class TakesRules:
             pre_spike: one event for each presynaptic neuron.
             edge_state: a pytree of arrays whose first axes are those of a weight for each synapse.
                 By default, `data`. The rule gets one synapse's elements as `edge`.
-            pre_vals, post_vals: pytrees of arrays whose first axis is the neurons. The rule gets the
-                elements of the synapse's two neurons as `pre` and `post`.
+            pre_vals, post_vals: pytrees of arrays whose first axis is the neurons. The rule gets
+                the elements of the synapse's two neurons as `pre` and `post`.
             params: anything, which the rule gets as it is.
         """
         trees = edge_state, pre_vals, post_vals
