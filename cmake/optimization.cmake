@@ -14,7 +14,7 @@ endif()
 set(cold_sources ${engine_sources})
 list(FILTER cold_sources INCLUDE REGEX "^src/(toolchain|kernel|fuse|layout)/|/pararnn/cuda\\.cc$")
 list(FILTER cold_sources EXCLUDE REGEX
-  "/(toolchain/(hash|cuda_driver)|kernel/kernel|fuse/cpu/(groups|loop|routines|run|tally|team|visit)|layout/cpu)\\.cc$")
+  "/(toolchain/(hash|cuda_driver)|kernel/kernel|fuse/cpu/(event_lists|groups|loop|routines|run|sparse_sums|sweep|tally|team|visit)|layout/cpu)\\.cc$")
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
 
 # These kernels are vectorised and unrolled by hand; -O3 would only multiply their code.

@@ -142,6 +142,7 @@ void run_group(const Product& product, int64_t index, const Resources& resources
   } else if (matrix.format == Format::kCoordinate) {
     propagate<Sum>(matrix, product.primitive, x, list, group.sink, resources);
   } else if (is_push) {
+    if (push_by_delay<Sum>(matrix, x, list, group.sink, resources)) return;
     const AnyRows<Sum> rows(matrix);
     push(rows, x, list, group.sink, resources, {matrix.whole_cols, rows.whole_fan_out() + 1});
   } else {

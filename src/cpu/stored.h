@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/any_rows.h"
+#include "ranvier/cpu/active.h"
 #include "ranvier/cpu/per_synapse.h"
 
 namespace ranvier::cpu::detail {
@@ -16,5 +17,11 @@ void pull_any_rows(const MatrixRef& matrix, const Input& x, const void* wanted, 
 template <class Sum>
 bool update_spiking_rows(const MatrixRef& matrix, const Input& x, const Input& y,
                          const EntrySink& result, const Sum* bounds, Resources resources);
+
+/// Returns false, having changed nothing, unless the push goes through long rows with delays of a
+/// byte, and is worth several threads.
+template <class Sum>
+bool push_by_delay(const MatrixRef& matrix, const Input& x, const ActiveList& list, const Sink& y,
+                   Resources resources);
 
 }  // namespace ranvier::cpu::detail

@@ -84,7 +84,7 @@ std::string Statements::expression(int id) {
   }
   toolchain::Strings names;
   for (const int operand : operands) names.push_back(name(operand));
-  return call_of(value, names);
+  return call(value, names);
 }
 
 void Statements::define(int id) {
@@ -93,8 +93,8 @@ void Statements::define(int id) {
   const bool is_here = value.is_inlined || std::ranges::binary_search(stage_.values, id);
   const bool is_uniform = is_here && value.is_view_like() && value.places.innermost().stride == 0;
   const std::string text = is_here ? expression(id) : load(id);
-  declare(value.dtype, cat({"const ", type_of(value.dtype), " ", name(id), " = ", text, ";\n"}),
-          is_uniform);
+  const DType dtype = computed_as(value.dtype);
+  declare(dtype, cat({"const ", type_of(dtype), " ", name(id), " = ", text, ";\n"}), is_uniform);
 }
 
 void Statements::update(int id) {

@@ -37,6 +37,12 @@ class Statements {
   void write();
 
   virtual std::string name(int id) { return name_of(id); }
+  /// The type in which elements are computed. It may be int32 for a narrower integer, if `call`
+  /// then keeps every result within that.
+  virtual DType computed_as(DType dtype) { return dtype; }
+  virtual std::string call(const Value& map, const toolchain::Strings& operands) {
+    return call_of(map, operands);
+  }
   /// A size or an offset, which a backend may leave out of the text.
   virtual std::string number(int64_t n) { return std::to_string(n); }
 

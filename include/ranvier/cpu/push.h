@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ranvier/cpu/active_rows.h"
+#include "ranvier/cpu/bands.h"
 #include "ranvier/cpu/parts.h"
 #include "ranvier/cpu/rows.h"
 
@@ -15,44 +16,6 @@ void scatter(const Run<Sum>& run, const Weight& weight, Footprint& ahead, Sum* s
   ahead.fetch_along(run.size,
                     [&](int64_t k) { sums[static_cast<uint32_t>(targets[k])] += weight(k); });
 }
-
-/// Copies the entries of a run whose targets lie in `band`, from entry `k` on, to entry `kept` of
-/// the buffer, which may hold the run itself. Returns the new `kept`.
-template <class Tag, class Sum>
-int64_t keep_band(Tag /*isa*/, const Run<Sum>& run, Span band, RunBuffer<Sum>& buffer,
-                  int64_t k = 0, int64_t kept = 0) {
-  for (; k < run.size; ++k) {
-    const int32_t target = run.targets[k];
-    buffer.targets[kept] = target;
-    if (run.weights != nullptr) buffer.weights[kept] = run.weights[k];
-    kept += is_target(target - band.begin, band.size()) ? 1 : 0;
-  }
-  return kept;
-}
-
-#ifdef __x86_64__
-[[RANVIER_TARGET_AVX512]] inline int64_t keep_band(IsaTag<Isa::kAvx512> /*isa*/,
-                                                   const Run<float>& run, Span band,
-                                                   RunBuffer<float>& buffer) {
-  const __m512i begin = _mm512_set1_epi32(static_cast<int32_t>(band.begin));
-  const __m512i end = _mm512_set1_epi32(static_cast<int32_t>(band.end));
-  int64_t k = 0;
-  int64_t kept = 0;
-  for (; k + 16 <= run.size; k += 16) {
-    const __m512i targets = _mm512_loadu_si512(run.targets + k);
-    const __mmask16 inside =
-        _mm512_mask_cmplt_epi32_mask(_mm512_cmpge_epi32_mask(targets, begin), targets, end);
-    _mm512_storeu_si512(buffer.targets + kept,
-                        _mm512_mask_compress_epi32(targets, inside, targets));
-    if (run.weights != nullptr) {
-      const __m512 weights = _mm512_loadu_ps(run.weights + k);
-      _mm512_storeu_ps(buffer.weights + kept, _mm512_mask_compress_ps(weights, inside, weights));
-    }
-    kept += std::popcount(static_cast<uint32_t>(inside));
-  }
-  return keep_band(IsaTag<Isa::kBaseline>{}, run, band, buffer, k, kept);
-}
-#endif
 
 /// Pushes the rows whose bits are set in some words to a band of columns, for one vector of `x`.
 template <class Tag, RowSource Rows, class Sum = typename Rows::Sum>

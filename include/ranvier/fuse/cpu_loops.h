@@ -19,6 +19,12 @@ namespace ranvier::fuse {
 using StageFunction = void (*)(void* const* slots, const int64_t* numbers, int64_t begin,
                                int64_t end);
 
+/// As a narrower integer would hold it, which has `spare` fewer bits.
+inline int32_t wrapped(int32_t x, int64_t spare) {
+  const auto count = static_cast<int>(spare);
+  return static_cast<int32_t>(static_cast<uint32_t>(x) << count) >> count;
+}
+
 /// Calls `visit(first, count)` for each run.
 template <int64_t kRun, class Visit>
 void for_each_run(int64_t begin, int64_t end, const Visit& visit) {
@@ -64,6 +70,25 @@ inline constexpr auto kEach = [](const auto& strip, int64_t /*first*/, const aut
 template <int64_t kRun, Strips kStrips, class Model>
 void pass(int64_t begin, int64_t end, const Model& model) {
   for_each_strip<kRun, kStrips>(begin, end, model, kEach);
+}
+
+/// For a pass that changes nothing where `events` are zero. It skips each 64 of which all are.
+template <int64_t kRun, class Model>
+void pass_near_events(int64_t begin, int64_t end, const uint8_t* events, const Model& model) {
+  using Words [[gnu::vector_size(32)]] = uint64_t;
+  constexpr int64_t kGroup = 2 * sizeof(Words);
+  const auto is_silent = [&](int64_t first) {
+    Words low;
+    Words high;
+    __builtin_memcpy(&low, events + first, sizeof(Words));
+    __builtin_memcpy(&high, events + first + sizeof(Words), sizeof(Words));
+    low |= high;
+    return ((low[0] | low[1]) | (low[2] | low[3])) == 0;
+  };
+  for (; begin < end; begin += kGroup) {
+    while (begin + kGroup <= end && is_silent(begin)) begin += kGroup;
+    pass<kRun, Strips::kPlain>(begin, op::min(begin + kGroup, end), model);
+  }
 }
 
 template <int64_t kRun, class Model>

@@ -2,13 +2,12 @@
 //
 // A compiler vectorises a loop by its narrowest type. One array of bytes among floats thus makes it
 // hold four vectors of every value, which overflows the registers. A `WideStrip` is one vector
-// long, and shows the loop its bytes as int32: that takes the COBA network's pass from 1.4 to
-// 1.1 us on Zen 4.
+// long, and shows the loop its bytes and 16-bit integers as int32: that takes the COBA network's
+// pass from 1.4 to 1.1 us on Zen 4.
 //
-// Every strip has its `begin()` in the run. It offers `read(bytes)` and `write(bytes, is_wanted)`,
+// Every strip has its `begin()` in the run. It offers `read(bytes)` and `write(bytes)`,
 // which give something to index as the array itself, and `each(element)`. Writes may wait until the
-// writer's life ends. A strip that `kDiscards` takes writes that are not wanted too, and drops
-// them: a branch would keep a long loop from being vectorised.
+// writer's life ends.
 #pragma once
 
 #include "ranvier/core/portability.h"
@@ -24,13 +23,17 @@ namespace ranvier::fuse {
 /// The first `count` elements of a run, in place.
 template <bool kIsVectorised>
 struct PlainStrip {
-  static constexpr bool kDiscards = false;
-
   int64_t count;
 
   int64_t begin() const { return 0; }
-  const uint8_t* read(const uint8_t* bytes) const { return bytes; }
-  uint8_t* write(uint8_t* bytes, bool /*is_wanted*/) const { return bytes; }
+  template <class T>
+  const T* read(const T* narrow) const {
+    return narrow;
+  }
+  template <class T>
+  T* write(T* narrow) const {
+    return narrow;
+  }
 
   template <class Element>
   void each(const Element& element) const {
@@ -48,25 +51,21 @@ struct PlainStrip {
 
 enum class Strips : uint8_t { kPlain, kWide, kDeep };
 
-/// Holds the bytes that a strip writes, and stores them all at its end if they are wanted.
-template <class Strip>
+/// Holds the bytes that a strip writes, and stores them all at its end.
+template <class Strip, class T = uint8_t>
 class StripWriter {
  public:
-  StripWriter(uint8_t* bytes, int64_t begin, bool is_wanted)
-      : bytes_(bytes), begin_(begin), is_wanted_(is_wanted) {}
+  StripWriter(T* bytes, int64_t begin) : bytes_(bytes), begin_(begin) {}
   StripWriter(const StripWriter&) = delete;
   StripWriter& operator=(const StripWriter&) = delete;
-  ~StripWriter() {
-    if (is_wanted_) Strip::store(bytes_ + begin_, lanes_);
-  }
+  ~StripWriter() { Strip::store(bytes_ + begin_, lanes_); }
 
   auto& operator[](int64_t j) { return lanes_[j - begin_]; }
 
  private:
   alignas(Strip::kLanes * sizeof(typename Strip::Lane)) typename Strip::Lane lanes_[Strip::kLanes];
-  uint8_t* bytes_;
+  T* bytes_;
   int64_t begin_;
-  bool is_wanted_;
 };
 
 /// For a long chain of operations, each waiting for the last. The processor cannot look far enough
@@ -80,7 +79,6 @@ class DeepStrip {
 #else
   static constexpr int kLanes = 32;
 #endif
-  static constexpr bool kDiscards = true;
 
   using Lane = uint8_t;
 
@@ -90,9 +88,7 @@ class DeepStrip {
 
   int64_t begin() const { return begin_; }
   const uint8_t* read(const uint8_t* bytes) const { return bytes; }
-  auto write(uint8_t* bytes, bool is_wanted) const {
-    return StripWriter<DeepStrip>(bytes, begin_, is_wanted);
-  }
+  auto write(uint8_t* bytes) const { return StripWriter<DeepStrip>(bytes, begin_); }
 
   template <class Element>
   void each(const Element& element) const {
@@ -121,10 +117,10 @@ class WideStrip {
 #else
   static constexpr int kLanes = 8;
 #endif
-  static constexpr bool kDiscards = true;
 
  private:
   using Words [[gnu::vector_size(16)]] = uint64_t;
+  using Halves [[gnu::vector_size(2 * kLanes)]] = uint64_t;
   using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
 
   /// The lanes are kept as a vector. GCC copies an array in halves, which stalls the next load.
@@ -140,40 +136,52 @@ class WideStrip {
  public:
   using Lane = int32_t;
 
-  static void store(uint8_t* bytes, const Lane* lanes) {
+  /// The lanes must fit the type.
+  template <class T>
+  static void store(T* narrow, const Lane* lanes) {
     Ints wide;
     __builtin_memcpy(&wide, lanes, sizeof(wide));
-    Words narrow;
+    Halves packed;
 #ifdef __AVX512F__
-    asm("vpmovdb %1, %0" : "=v"(narrow) : "v"(wide));
+    if constexpr (sizeof(T) == 1) asm("vpmovdb %1, %x0" : "=v"(packed) : "v"(wide));
+    if constexpr (sizeof(T) == 2) asm("vpmovdw %1, %0" : "=v"(packed) : "v"(wide));
 #else
-    asm("vextracti128 $1, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0"
-        : "=&x"(narrow)
-        : "x"(wide));
+    asm("vextracti128 $1, %1, %0\n\tvpackssdw %0, %x1, %0" : "=&x"(packed) : "x"(wide));
+    if constexpr (sizeof(T) == 1) asm("vpacksswb %0, %0, %0" : "+x"(packed));
 #endif
-    __builtin_memcpy(bytes, &narrow, kLanes);
+    __builtin_memcpy(narrow, &packed, kLanes * sizeof(T));
   }
 
   explicit WideStrip(int64_t begin) : begin_(begin) {}
 
   int64_t begin() const { return begin_; }
 
-  Lanes read(const uint8_t* bytes) const {
-    Words narrow{};
-    if constexpr (kLanes == 16) {
-      __builtin_memcpy(&narrow, bytes + begin_, sizeof(narrow));
-    } else {
-      uint64_t word = 0;
-      __builtin_memcpy(&word, bytes + begin_, sizeof(word));
-      narrow[0] = word;
-    }
+  /// Takes bools, as uint8_t, and int8_t and int16_t.
+  template <class T>
+  Lanes read(const T* narrow) const {
     Ints wide;
-    asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(narrow));
+    if constexpr (sizeof(T) == 2) {
+      Halves halves;
+      __builtin_memcpy(&halves, narrow + begin_, sizeof(halves));
+      asm("vpmovsxwd %1, %0" : "=v"(wide) : "v"(halves));
+    } else {
+      Words bytes{};
+      if constexpr (kLanes == 16) {
+        __builtin_memcpy(&bytes, narrow + begin_, sizeof(bytes));
+      } else {
+        uint64_t word = 0;
+        __builtin_memcpy(&word, narrow + begin_, sizeof(word));
+        bytes[0] = word;
+      }
+      if constexpr (kIsSame<T, uint8_t>) asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(bytes));
+      if constexpr (kIsSame<T, int8_t>) asm("vpmovsxbd %1, %0" : "=v"(wide) : "v"(bytes));
+    }
     return {wide, begin_};
   }
 
-  auto write(uint8_t* bytes, bool is_wanted) const {
-    return StripWriter<WideStrip>(bytes, begin_, is_wanted);
+  template <class T>
+  auto write(T* narrow) const {
+    return StripWriter<WideStrip, T>(narrow, begin_);
   }
 
   template <class Element>

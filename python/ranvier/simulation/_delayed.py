@@ -95,7 +95,7 @@ class DelayedMatrix:
             )
         if (unit := units.split(delays)[1]) is not None:
             raise DTypeError(f"{where}: delays is in {unit}; expected steps. Use to_steps.")
-        shape = matrix.indices.shape
+        shape, given = matrix.indices.shape, delays
         delays = as_array(delays) if is_traced(*jax.tree.leaves(delays)) else np.asarray(delays)
         is_real = jnp.issubdtype(delays.dtype, jnp.floating)
         if max_delay is None and is_traced(delays):
@@ -120,7 +120,11 @@ class DelayedMatrix:
         values = np.asarray(delays)
         longest = int(values.max(initial=1)) if max_delay is None else limit
         narrow = values.astype(np.min_scalar_type(longest), copy=False)
-        return cls(matrix, as_array(narrow), longest)
+        is_kept = isinstance(given, jax.Array) and (given.shape, given.dtype) == (
+            narrow.shape,
+            narrow.dtype,
+        )
+        return cls(matrix, given if is_kept else as_array(narrow), longest)
 
     def _parts(self) -> list[tuple[jax.Array, jax.Array | None]]:
         """Whole delays, and the share of each synapse that takes them, or None for all."""

@@ -101,6 +101,19 @@ def _counts(word: jax.Array, mean: jax.Array, has_small: bool, most: float) -> j
     return jnp.where(mean > _draws.SMALL_MEAN, draws.large_count(word, mean), small)
 
 
+def _populations(mean: np.ndarray, word: jax.Array) -> np.ndarray | None:
+    """Where each stretch of equal means starts, if there are only a few, and long ones.
+
+    A CPU then works out a mean's distribution once and not for each neuron, with the same bits. On
+    a GPU or across devices, the cuts would cost more than that saves.
+    """
+    if mean.ndim != 1 or word.ndim != 1 or placement.whole_network.value:
+        return None
+    starts = np.flatnonzero(np.diff(mean, prepend=np.float32(-1)))
+    are_few = 0 < len(starts) <= min(16, mean.size // 2048)
+    return starts if are_few and jax.default_backend() == "cpu" else None
+
+
 def poisson(
     seed: Any, clock: Clock, neurons: Any, mean: Any, *, stream: Any = 0, at_most: float = 2.0**40
 ) -> jax.Array:
@@ -140,4 +153,8 @@ def poisson(
         name = f"mean[{at}]" if mean.ndim else "mean"
         raise ValueError(f"{where}: {name} is {mean.flat[at]}; {rule}")
     most = next(limit for limit in _BOUNDS if mean.max(initial=0) <= limit)
-    return _judged(_counts(word, mean, bool((mean <= _draws.SMALL_MEAN).any()), most), verdicts)
+    has_small = bool((mean <= _draws.SMALL_MEAN).any())
+    if (starts := _populations(mean, word)) is None:
+        return _judged(_counts(word, mean, has_small, most), verdicts)
+    parts = zip(jnp.split(word, starts[1:]), mean[starts], strict=True)
+    return _judged(jnp.concatenate([_counts(*part, has_small, most) for part in parts]), verdicts)

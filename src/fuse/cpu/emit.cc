@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "fuse/cpu/tuning.h"
 #include "fuse/statements.h"
@@ -31,6 +32,10 @@ struct Model {
   /// Of a reduction: its length, the array of results, the identity in the type of the partial
   /// results, and a function that combines two of those.
   std::string reduction;
+  /// Of a scatter: their number. Its `begin` and `end` are those of its targets.
+  std::string updates;
+  /// If the pass changes nothing where these bools are false.
+  std::string events;
   /// Whether elements have 4 bytes or more, and whether any have fewer even in a wide strip.
   bool has_wide = false;
   bool has_narrow = false;
@@ -44,7 +49,9 @@ int64_t latency_of(const Value& value) {
   return value.is_series() ? 60 : is_floating(value.dtype) ? 3 : 1;
 }
 
-const char* choose_strips(const Plan& plan, const Stage& stage, const Model& model) {
+constexpr std::string_view kWideStrips = "Strips::kWide";
+
+std::string_view choose_strips(const Plan& plan, const Stage& stage, const Model& model) {
   std::map<int, int64_t> ready;
   int64_t longest = 0;
   for (const int id : stage.values) {
@@ -56,12 +63,14 @@ const char* choose_strips(const Plan& plan, const Stage& stage, const Model& mod
     return "Strips::kDeep";
   }
   const bool widens = model.has_wide && !model.has_narrow && !model.per_strip.empty();
-  return widens && model.run >= kWidenedRun ? "Strips::kWide" : "Strips::kPlain";
+  return widens && model.run >= kWidenedRun ? kWideStrips : "Strips::kPlain";
 }
 
 class Writer final : Statements {
  public:
-  Writer(const Plan& plan, const Stage& stage) : Statements(plan, stage) {
+  /// With `widens`, int8 and int16 are computed as int32, and go through strips as bools do.
+  Writer(const Plan& plan, const Stage& stage, bool widens)
+      : Statements(plan, stage), widens_(widens) {
     model_.run = std::max<int64_t>(stage.size, 1);
   }
 
@@ -69,6 +78,7 @@ class Writer final : Statements {
     write();
     if (stage_.kind == Stage::Kind::kScatter) scatter(stage_.purpose());
     if (stage_.kind == Stage::Kind::kReduction) reduce(stage_.purpose());
+    if (stage_.counts_events) note_events(values_[stage_.values[0]].operands[0]);
     for (const int id : stage_.clears) stores_ += cat({address(id), "[first + j] = 0;\n"});
     model_.per_element += stores_;
     return std::move(model_);
@@ -103,6 +113,30 @@ class Writer final : Statements {
     return "n" + k;
   }
 
+  bool is_widened(DType dtype) const {
+    return widens_ && (dtype == DType::kInt8 || dtype == DType::kInt16);
+  }
+  bool is_opened(DType dtype) const { return dtype == DType::kBool || is_widened(dtype); }
+  DType computed_as(DType dtype) override { return is_widened(dtype) ? DType::kInt32 : dtype; }
+
+  std::string call(const Value& map, const toolchain::Strings& operands) override {
+    const DType source = values_[map.operands.back()].dtype;
+    if (!is_widened(map.dtype) && !is_widened(source)) return call_of(map, operands);
+    Node wide{.op = map.op, .dtype = computed_as(map.dtype), .function = map.function};
+    const std::string_view function = map.function_name();
+    const bool is_cast = function == "cast";
+    const bool fits = is_cast ? !is_widened(map.dtype) || source == DType::kBool
+                              : toolchain::is_one_of(function,
+                                                     "copy select is_event eq ne lt le gt ge max "
+                                                     "min sign bit_and bit_or bit_xor bit_not");
+    if (fits) return call_of(wide, operands);
+    model_.has_narrow |=
+        is_cast ? !is_integer(source) : !toolchain::is_one_of(function, "add sub mul neg abs");
+    // A compiler that saw the number would go back to the narrow type.
+    const std::string spare = number(32 - 8 * size_of(map.dtype));
+    return cat({"wrapped(", call_of(wide, operands), ", ", spare, ")"});
+  }
+
   /// Element j of a run lies at `start + j * stride`.
   struct Place {
     std::string start = "first";
@@ -113,16 +147,19 @@ class Writer final : Statements {
     }
   };
 
-  /// Names element j of an array of the given type. `access` is the strip's "read" or "write".
+  /// Names element j of an array of the given type. `access` is "read", "write", or "count" to
+  /// read a byte as a number.
   std::string element(const std::string& array, DType dtype, const Place& place,
-                      std::string_view access = "read", std::string_view condition = "") {
-    if (dtype == DType::kBool && place.stride == 1) {
+                      std::string_view access = "read") {
+    if (is_opened(dtype) && place.stride == 1) {
       const std::string bytes = cat({"bytes", to_string(opened_++)});
-      model_.per_strip += cat({"auto ", bytes, " = strip.", access, "(", array, " + ", place.start,
-                               condition.empty() ? "" : ", ", condition, ");\n"});
-      return bytes + "[j]";
+      model_.per_strip += cat({"auto ", bytes, " = strip.", access == "write" ? "write(" : "read(",
+                               array, " + ", place.start, ");\n"});
+      // A vector compares by "greater" in one instruction, and by "unequal" in two.
+      return dtype == DType::kBool && access == "read" ? cat({"(", bytes, "[j] > 0)"})
+                                                       : bytes + "[j]";
     }
-    model_.has_narrow |= dtype == DType::kBool && (place.stride != 0 || access != "read");
+    model_.has_narrow |= is_opened(dtype) && (place.stride != 0 || access == "write");
     return cat({array, "[", place.index(), "]"});
   }
 
@@ -154,12 +191,12 @@ class Writer final : Statements {
                            address(id), ", ", number(value.size), "});\n"});
     model_.per_strip +=
         cat({"const auto* rest_", v, " = ", tally, ".rest_from(first + strip.begin());\n"});
-    return cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}), ", rest_", v,
+    return cat({tally, ".sum(", element(tally + ".counts", DType::kBool, {}, "count"), ", rest_", v,
                 "[j - strip.begin()])"});
   }
 
   std::string load_at(int id, const std::string& index) override {
-    model_.has_narrow |= values_[id].dtype == DType::kBool;
+    model_.has_narrow |= is_opened(values_[id].dtype);
     return cat({address(id), "[", index, "]"});
   }
 
@@ -175,27 +212,44 @@ class Writer final : Statements {
   }
 
   void store(int id, const std::string& what) override {
-    stores_ +=
-        cat({element(address(id), values_[id].dtype, {}, "write", "true"), " = ", what, ";\n"});
+    stores_ += cat({element(address(id), values_[id].dtype, {}, "write"), " = ", what, ";\n"});
   }
 
   void store_through(int id, const std::string& shift, const std::string& condition,
                      const std::string& what) override {
-    const std::string fits = condition.empty() ? "true" : condition;
-    const Place place = locate(id, shift);
-    const bool is_opened = values_[id].dtype == DType::kBool && place.stride == 1;
-    stores_ +=
-        cat({"if (", is_opened ? "strip.kDiscards || " : "", fits, ") ",
-             element(address(id), values_[id].dtype, place, "write", fits), " = ", what, ";\n"});
+    const DType dtype = values_[id].dtype;
+    std::string array = address(id);
+    Place place = locate(id, shift);
+    if (!condition.empty() && place.stride != 1) {
+      stores_ += cat({"if (", condition, ") "});
+    } else if (!condition.empty()) {
+      // A branch could keep the loop from being vectorised, so a dropped update goes elsewhere.
+      const std::string unused = "unused_" + name(id);
+      model_.pointers += cat({stored_type_of(dtype), " ", unused, "[kMostPassElements];\n"});
+      model_.per_run += cat({"auto* const to_", name(id), " = ", condition, " ? ", array, " + ",
+                             std::exchange(place.start, "0"), " : ", unused, ";\n"});
+      array = "to_" + name(id);
+    }
+    stores_ += cat({element(array, dtype, place, "write"), " = ", what, ";\n"});
   }
 
   void scatter(int id) {
     const Value& value = values_[id];
     const std::string index = name(value.operands[1]);
+    model_.updates = number(stage_.size);
     const std::string target = cat({address(id), "[", index, "]"});
-    stores_ += cat({"if (", index, " >= 0 && ", index, " < ", number(value.size), ") ", target,
-                    " = ", combination_of(value), "(", type_of(value.dtype), "(", target, "), ",
+    stores_ += cat({"if (", index, " >= begin && ", index, " < end) ", target, " = ",
+                    combination_of(value), "(", type_of(value.dtype), "(", target, "), ",
                     name(value.operands[2]), ");\n"});
+  }
+
+  void note_events(int id) {
+    const Value& events = values_[id];
+    const Value& sum = values_[stage_.purpose()];
+    const bool is_in_memory =
+        !events.is_inlined ||
+        (events.op == Op::kView && events.operands.size() == 1 && events.places.is_contiguous());
+    if (is_in_memory && sum.slot == values_[sum.operands[0]].slot) model_.events = address(id);
   }
 
   void reduce(int id) {
@@ -206,6 +260,7 @@ class Writer final : Statements {
     stores_ += cat({"return ", name(value.operands[0]), ";\n"});
   }
 
+  bool widens_;
   Model model_;
   std::string stores_;
   std::map<int, size_t> pointed_;
@@ -219,13 +274,15 @@ std::string body_of(const Plan& plan, const Stage& stage, const Model& model) {
   const bool is_one_run = model.run == stage.size && stage.size >= kSharedCodeElements;
   const std::string run = to_string(is_one_run ? kMostElements : model.run);
   const std::string strips = cat({run, ", ", choose_strips(plan, stage, model)});
-  std::string loop = cat({"in_order<", run, ">(begin, end"});
+  std::string loop = cat({"in_order<", run, ">(0, ", model.updates});
   if (stage.kind == Stage::Kind::kReduction) {
     const bool has_partials = last.inner == 1 && !last.folds_in_order();
     loop =
         cat({"reduce<", strips, ", ", to_string(lanes_for(has_partials ? last.length : last.inner)),
              ", ", to_string(last.inner), has_partials ? ", true" : ", false", ">(begin, end, ",
              model.reduction});
+  } else if (!model.events.empty()) {
+    loop = cat({"pass_near_events<", run, ">(begin, end, ", model.events});
   } else if (stage.kind == Stage::Kind::kPass) {
     loop = cat({"pass<", strips, ">(begin, end"});
   }
@@ -245,7 +302,11 @@ void add_stages(const Plan& plan, std::map<std::string, size_t>& bodies, CpuSour
     for (const Plan& region : plan.values[stage.purpose()].plans)
       add_stages(region, bodies, source);
     if (!stage.is_generated()) continue;
-    Model model = Writer(plan, stage).model();
+    Model model = Writer(plan, stage, true).model();
+    if (stage.kind != Stage::Kind::kPass || !model.events.empty() ||
+        choose_strips(plan, stage, model) != kWideStrips) {
+      model = Writer(plan, stage, false).model();
+    }
     const auto [entry, is_new] = bodies.try_emplace(body_of(plan, stage, model), bodies.size());
     source.uses.push_back({entry->second, std::move(model.numbers)});
     if (!is_new) continue;
@@ -258,7 +319,8 @@ void add_stages(const Plan& plan, std::map<std::string, size_t>& bodies, CpuSour
 
 CpuSource emit_cpu(const Plan& plan) {
   CpuSource source{
-      "#include \"ranvier/fuse/cpu_loops.h\"\n\nusing namespace ranvier;\n"
+      "#include \"ranvier/fuse/cpu_options.h\"\n#include \"ranvier/fuse/cpu_loops.h\"\n\nusing "
+      "namespace ranvier;\n"
       "using namespace ranvier::fuse;\n\n"};
   std::map<std::string, size_t> bodies;
   add_stages(plan, bodies, source);

@@ -1,6 +1,5 @@
 #include "fuse/cpu/run.h"
 
-#include <cstdio>
 #include <cstring>
 #include <map>
 
@@ -9,12 +8,6 @@
 
 namespace ranvier::fuse {
 namespace {
-
-void report_nan(const std::exception& error) {
-  static std::atomic_flag is_reported;
-  if (is_reported.test_and_set()) return;
-  std::fprintf(stderr, "Ranvier: a shard's fused product is NaN, because %s\n", error.what());
-}
 
 void copy_carry(void* target, const void* source, int64_t bytes) {
   if (bytes > 0 && target != source) std::memcpy(target, source, bytes);
@@ -36,13 +29,13 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
   }
   for (size_t k = 0; k < tasks_.size(); ++k) {
     Task& task = tasks_[k];
-    task.run = this;
     task.stage = &plan_.stages[k];
     task.value = &plan_.values[task.stage->purpose()];
-    task.function = code.stages[k].function;
-    task.numbers = code.stages[k].numbers.data();
     task.scratch = {scratch + code.stages[k].offset, code.stages[k].bytes};
-    if (task.stage->is_generated()) set_up_loop(task);
+    if (task.stage->is_generated()) {
+      task.sweep =
+          task.stage->continues ? &sweeps_.back() : &sweeps_.emplace_back(code, k, slots_, threads);
+    }
     if (task.stage->kind == Stage::Kind::kProduct) set_up_product(task);
     if (task.stage->kind == Stage::Kind::kRegions) set_up_regions(task, code.stages[k]);
     if (task.stage->kind == Stage::Kind::kVisit) {
@@ -52,7 +45,11 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
   }
   share_alike();
   for (Task& task : tasks_) {
-    if (task.value->is_counted) set_up_tally(task);
+    if (task.value->is_counted) {
+      set_up_tally(task);
+    } else if (task.value->is_cleared && SparseSums::suits(task.product)) {
+      set_up_sums(task);
+    }
   }
   for (size_t k = 0; k < plan_.carries.size(); ++k) {
     for (const int id : sole_updates(plan_, k)) {
@@ -61,28 +58,17 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
   }
 }
 
-void Run::set_up_loop(Task& task) {
-  const Stage& stage = *task.stage;
-  task.count = stage.kind == Stage::Kind::kReduction ? task.value->size : stage.size;
-  if (stage.kind == Stage::Kind::kScatter) return;
-  int64_t work = stage.size * kOperationsPerVisit;
-  for (const int id : stage.values) work += stage.size * plan_.values[id].operations();
-  task.shares = threads_.plan_shares(task.count, work, stage.varies);
-}
-
 /// Passes of one size mostly touch the same arrays. If a light one ran on one thread beside a
 /// shared one, those arrays would cross between the caches twice in every step.
 void Run::share_alike() {
-  const auto is_pass = [](const Task& task) {
-    return task.stage->kind == Stage::Kind::kPass && task.stage->varies;
-  };
   std::map<int64_t, int64_t> most;
-  for (const Task& task : tasks_) {
-    if (is_pass(task) && task.shares > 1)
-      most[task.count] = std::max(most[task.count], task.shares);
+  for (const Sweep& sweep : sweeps_) {
+    if (sweep.is_repeated_pass() && sweep.shares() > 1)
+      most[sweep.size()] = std::max(most[sweep.size()], sweep.shares());
   }
-  for (Task& task : tasks_) {
-    if (is_pass(task) && most.contains(task.count)) task.shares = most[task.count];
+  for (Sweep& sweep : sweeps_) {
+    const bool is_alike = sweep.is_repeated_pass() && most.contains(sweep.size());
+    sweep.cut_into(is_alike ? most[sweep.size()] : sweep.shares());
   }
 }
 
@@ -100,7 +86,8 @@ void Run::set_up_product(Task& task) const {
   }
 }
 
-void Run::set_up_tally(Task& task) {
+/// Events that no pass writes are listed in so many `shares`.
+void Run::set_up_lists(Task& task, int64_t shares) {
   const auto [source, offset] = plan_.source_of(task.value->operand_for(Field::kByRow));
   // A carry's events are written in the step before, by a stage that must not come first.
   const auto carry = std::ranges::find(plan_.carries, source);
@@ -109,15 +96,52 @@ void Run::set_up_tally(Task& task) {
       plan_.values[is_carried ? plan_.results[carry - plan_.carries.begin()] : source];
   const bool is_heard =
       events.is_pointwise() && events.varies && is_carried == (events.stage > task.value->stage);
-  Task& reader = *std::ranges::find_if(tasks_, [&](const Task& other) {
-    return std::ranges::count(other.stage->tallies, task.stage->purpose()) > 0;
-  });
-  Task& writer = is_heard ? tasks_[events.stage] : reader;
-  task.tally = std::make_unique<TallyPush>(task.product, offset, events.size, writer.shares);
-  reader.tallies.push_back(&task);
+  std::vector<Span> sources(shares);
+  for (int64_t k = 0; k < shares; ++k) sources[k] = share_of(events.size, shares, k);
+  if (is_heard) sources = tasks_[events.stage].sweep->shares_of(events.stage);
+  task.lists = std::make_unique<EventLists>(task.product.matrix.rows, offset, sources);
   if (!is_heard) return;
   task.listed_from = is_carried ? 1 : 0;
-  writer.listeners.push_back({task.tally.get(), events.slot, task.listed_from});
+  tasks_[events.stage].sweep->add_listener(events.stage,
+                                           {task.lists.get(), events.slot, task.listed_from});
+}
+
+void Run::set_up_tally(Task& task) {
+  const auto reads_it = [&](const Stage& stage) {
+    return std::ranges::count(stage.tallies, task.stage->purpose()) > 0;
+  };
+  const size_t reader = std::ranges::find_if(plan_.stages, reads_it) - plan_.stages.begin();
+  Sweep& sweep = *tasks_[reader].sweep;
+  set_up_lists(task, sweep.shares());
+  task.tally = std::make_unique<TallyPush>(*task.lists, sweep.shares());
+  sweep.add_tally(reader, *task.tally, task.value->fails_as_nan);
+}
+
+void Run::set_up_sums(Task& task) {
+  const int id = task.stage->purpose();
+  const auto reader = std::ranges::find_if(
+      plan_.stages, [&](const Stage& stage) { return std::ranges::count(stage.clears, id) > 0; });
+  const auto k = static_cast<int>(reader - plan_.stages.begin());
+  const auto reads_elsewhere = [&](const Value& other) {
+    return other.stage != k && std::ranges::count(other.reads, id, &Read::value) > 0;
+  };
+  Sweep& sweep = *tasks_[k].sweep;
+  const auto is_aligned = [](Span share) {
+    return share.size() == 0 || share.begin % SparseSums::kLine == 0;
+  };
+  const auto varies = [&](Field field) {
+    return field_of(task.product, field).present() &&
+           plan_.values[task.value->operand_for(field)].varies;
+  };
+  if (varies(Field::kIndices) || varies(Field::kIndptr) ||
+      reader->position % SparseSums::kLine != 0 ||
+      std::ranges::any_of(plan_.values, reads_elsewhere) ||
+      !std::ranges::all_of(sweep.shares_of(k), is_aligned)) {
+    return;
+  }
+  set_up_lists(task, sweep.shares());
+  task.sums = std::make_unique<SparseSums>(task.product);
+  sweep.add_sums(k, *task.sums, task.value->slot);
 }
 
 void Run::set_up_regions(Task& task, const Code::OfStage& code) const {
@@ -200,9 +224,10 @@ void Run::begin(const Buffers& buffers) {
     clippings_[k].forget();
   }
   for (Task& task : tasks_) {
-    if (!task.tally) continue;
+    if (!task.lists) continue;
     bind(task);
-    task.tally->bind(task.product);
+    task.lists->bind(task.product.matrix);
+    if (task.tally) task.tally->bind(task.product);
   }
 }
 
@@ -211,8 +236,8 @@ void Run::step(int64_t turn, int64_t index) {
   for (Task& task : tasks_) {
     if (turn > 0 && !task.stage->varies) continue;
     if (ahead_ != 0) fetch_ahead(&task - tasks_.data());
-    if (task.function != nullptr) {
-      run_loop(task, turn);
+    if (task.sweep != nullptr) {
+      if (!task.stage->continues) task.sweep->run(turn, threads_.team());
     } else if (task.stage->kind == Stage::Kind::kProduct) {
       run_product(task, turn);
     } else if (task.stage->kind == Stage::Kind::kCheck) {
@@ -267,13 +292,16 @@ void Run::note_finite(Task& task) const {
 
 void Run::run_product(Task& task, int64_t turn) const {
   bind(task);
-  if (task.tally) {
-    return task.tally->begin(turn, task.product, turn >= task.listed_from, threads_.team());
+  if (task.lists && turn < task.listed_from) {
+    task.lists->list_all(turn, task.product.by_row.array.data, threads_.team());
   }
+  if (task.tally) return task.tally->begin(task.product);
+  if (task.sums && !task.sums->begin(task.product, *task.lists, turn)) return;
   if (task.clipping != nullptr) task.clipping->before(plan_, *task.value, task.product);
   if (turn == 0) note_finite(task);
   try {
     cpu::run(task.product, task.scratch, threads_.executor());
+    if (task.sums) task.sums->mark(task.product);
     if (task.clipping != nullptr) task.clipping->after(task.product, threads_.executor());
   } catch (const InvalidArgument& error) {
     if (!task.value->fails_as_nan) throw;
@@ -337,51 +365,6 @@ void Run::run_call(Task& task) const {
   }
   own.executor = threads_.executor();
   (*task.routine)(own);
-}
-
-void Run::run_loop(const Task& task, int64_t turn) const {
-  if (task.shares == 1 || threads_.team() == nullptr) {
-    count_events(task, {0, task.count}, turn);
-    for (int64_t index = 0; index < task.shares; ++index) run_share(task, index, turn);
-  } else {
-    const Team::Body body = [](const void* context, int64_t index, int64_t word) {
-      const auto& shared = *static_cast<const Task*>(context);
-      shared.run->count_events(shared, share_of(shared.count, shared.shares, index), word);
-      shared.run->run_share(shared, index, word);
-    };
-    threads_.team()->share(task.shares, body, &task, turn);
-  }
-  if (failure_) std::rethrow_exception(failure_);
-}
-
-void Run::count_events(const Task& reader, Span targets, int64_t turn) const {
-  for (const Task* push : reader.tallies) {
-    try {
-      push->tally->count(turn, targets);
-    } catch (const std::exception& error) {
-      // Every share meets the same errors.
-      if (targets.begin != 0 || failure_) continue;
-      push->value->fails_as_nan ? report_nan(error) : void(failure_ = std::current_exception());
-    }
-  }
-}
-
-void Run::run_share(const Task& task, int64_t index, int64_t turn) const {
-  const Span own = share_of(task.count, task.shares, index);
-  if (task.stage->kind != Stage::Kind::kPass) {
-    return task.function(slots_.data(), task.numbers, own.begin, own.end);
-  }
-  const int64_t blocks = ceil_div(own.size(), kBlockElements);
-  for (int64_t k = 0; k < blocks; ++k) {
-    const int64_t first = own.begin + (turn % 2 == 1 ? blocks - 1 - k : k) * kBlockElements;
-    const Span block{first, std::min(first + kBlockElements, own.end)};
-    task.function(slots_.data(), task.numbers, block.begin, block.end);
-    for (const Listener& listener : task.listeners) {
-      listener.tally->list(turn + listener.steps_ahead,
-                           static_cast<const uint8_t*>(slots_[listener.slot]), block, index,
-                           k == 0);
-    }
-  }
 }
 
 }  // namespace ranvier::fuse

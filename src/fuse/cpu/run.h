@@ -1,11 +1,12 @@
 // Runs the stages of one plan, step after step.
 #pragma once
 
+#include <list>
+
 #include "fuse/cpu/clipping.h"
 #include "fuse/cpu/code.h"
 #include "fuse/cpu/routines.h"
-#include "fuse/cpu/tally.h"
-#include "fuse/cpu/threads.h"
+#include "fuse/cpu/sweep.h"
 #include "fuse/cpu/visit.h"
 
 namespace ranvier::fuse {
@@ -34,13 +35,6 @@ class alignas(64) Run {
     Start start;
   };
 
-  /// A tally whose events a pass writes into that slot, for this step or one later.
-  struct Listener {
-    const TallyPush* tally;
-    int slot;
-    int64_t steps_ahead;
-  };
-
   struct Region {
     const Code* code = nullptr;
     std::unique_ptr<Run> run;  // Unless its trials go in groups.
@@ -49,22 +43,18 @@ class alignas(64) Run {
     std::vector<void*> results;
   };
 
-  /// A stage, ready to run. Helpers read those of loops, which no step changes.
+  /// A stage, ready to run.
   struct alignas(64) Task {
-    const Run* run = nullptr;
     const Stage* stage = nullptr;
     const Value* value = nullptr;  // The stage's purpose.
 
-    StageFunction function = nullptr;
-    const int64_t* numbers = nullptr;
-    int64_t count = 0;
-    int64_t shares = 1;
-    std::vector<const Task*> tallies;  // Those that it reads.
-    std::vector<Listener> listeners;
-
-    std::unique_ptr<TallyPush> tally;
-    /// The first turn in which a pass has listed the tally's events.
+    Sweep* sweep = nullptr;  // The one that it is in, if it is generated.
+    /// Of a push that has a tally or sparse sums.
+    std::unique_ptr<EventLists> lists;
+    /// The first turn in which a pass has listed its events.
     int64_t listed_from = INT64_MAX;
+    std::unique_ptr<TallyPush> tally;
+    std::unique_ptr<SparseSums> sums;
     std::vector<Binding> bindings;
     Clipping* clipping = nullptr;
     std::span<std::byte> scratch;
@@ -82,10 +72,11 @@ class alignas(64) Run {
     int64_t bytes;
   };
 
-  void set_up_loop(Task& task);
   void share_alike();
   void set_up_product(Task& task) const;
+  void set_up_lists(Task& task, int64_t shares);
   void set_up_tally(Task& task);
+  void set_up_sums(Task& task);
   void set_up_regions(Task& task, const Code::OfStage& code) const;
   void set_up_call(Task& task) const;
   /// Of a value in memory, or of an inlined window on one.
@@ -105,18 +96,14 @@ class alignas(64) Run {
   void run_regions(Task& task) const;
   void run_visit(Task& task) const;
   void run_call(Task& task) const;
-  void run_loop(const Task& task, int64_t turn) const;
-  void count_events(const Task& reader, Span targets, int64_t turn) const;
-  void run_share(const Task& task, int64_t index, int64_t turn) const;
 
   const Plan& plan_;
   std::byte* scratch_;
   Threads& threads_;
-  /// Of a tally. Only the calling thread, which runs share 0, touches it.
-  mutable std::exception_ptr failure_;
 
   std::vector<void*> slots_;
   std::vector<Task> tasks_;
+  std::list<Sweep> sweeps_;
   std::vector<Clipping> clippings_;  // For each carry.
   std::vector<Moving> moving_;
   int64_t ahead_ = 0;  // The step whose slices are fetched, counted from this one; or 0.

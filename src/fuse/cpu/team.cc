@@ -52,9 +52,19 @@ struct alignas(64) Team::Seat {
     return true;
   }
 
-  void finish() {
-    for (Waiter waiter; state.load(std::memory_order_acquire) != kFree && !try_run();)
+  /// Returns how long it waited beyond its spins.
+  std::chrono::nanoseconds finish() {
+    std::chrono::nanoseconds stalled{};
+    for (Waiter waiter; state.load(std::memory_order_acquire) != kFree && !try_run();) {
+      if (waiter.is_patient()) {
+        waiter.wait();
+        continue;
+      }
+      const auto start = std::chrono::steady_clock::now();
       waiter.wait();
+      stalled += std::chrono::steady_clock::now() - start;
+    }
+    return stalled;
   }
 };
 
@@ -123,7 +133,7 @@ void Team::share(int64_t count, Body body, const void* context, int64_t word) {
     seat.state.store(Seat::kPosted, std::memory_order_release);
   }
   body(context, 0, word);
-  for (int64_t k = 1; k < count; ++k) room_->seats[k - 1].finish();
+  for (int64_t k = 1; k < count; ++k) stalled_ += room_->seats[k - 1].finish();
 }
 
 }  // namespace ranvier::fuse

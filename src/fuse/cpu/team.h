@@ -1,6 +1,9 @@
 // Threads that stay with a loop from its first step to its last.
 #pragma once
 
+#include <chrono>
+#include <utility>
+
 #include "ranvier/core/connectivity.h"
 #include "ranvier/cpu/executor.h"
 
@@ -23,6 +26,9 @@ class Team final : public cpu::Executor {
   /// Whether all helpers have come.
   bool is_staffed() const;
 
+  /// How long `share` has waited beyond its spins, since this was last called.
+  std::chrono::nanoseconds take_stalls() { return std::exchange(stalled_, {}); }
+
   using Body = void (*)(const void* context, int64_t k, int64_t word);
 
   /// Runs `body(context, k, word)` for each k below `count`, which is at most one more than the
@@ -37,6 +43,7 @@ class Team final : public cpu::Executor {
 
   cpu::Executor& pool_;
   int threads_;
+  std::chrono::nanoseconds stalled_{};
   std::shared_ptr<Room> room_;
 };
 

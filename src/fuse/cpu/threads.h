@@ -33,17 +33,22 @@ class Threads {
   /// stages before `start`.
   int64_t plan_shares(int64_t count, int64_t work, bool is_repeated);
 
-  void start() { use_team(size_ > 1 && !is_governed()); }
+  void start() {
+    const bool is_heavy = most_work_ >= kSurelySharedOperations;
+    governor_ = Governor(is_heavy);
+    use_team(size_ > 1 && is_heavy);
+  }
 
-  /// Stops if that is asked for, and lets a light loop try whether its team pays.
+  /// Stops if that is asked for, and lets the loop try whether its team pays.
   void end_step() {
     if (stop_.is_asked != nullptr && *stop_.is_asked && stop_.is_granted()) {
       throw Error("Interrupted", "fused_scan: the loop was interrupted, and has no result.");
     }
     pager_.end_step();
-    if (!is_governed() || ++steps_ % kGovernedSteps != 0) return;
+    if (size_ == 1 || ++steps_ % kGovernedSteps != 0) return;
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
-    use_team(governor_.shares_after(now, team_ && team_->is_staffed()));
+    use_team(governor_.shares_after(now, team_ && team_->is_staffed(),
+                                    team_ ? team_->take_stalls() : 0us));
   }
 
   /// Null while the caller works alone.
@@ -51,8 +56,6 @@ class Threads {
   cpu::Executor* executor() const { return team_ ? team_.get() : pool_; }
 
  private:
-  bool is_governed() const { return size_ > 1 && most_work_ < kSurelySharedOperations; }
-
   void use_team(bool is_wanted) {
     if (is_wanted == (team_ != nullptr)) return;
     team_ = is_wanted ? std::make_unique<Team>(*pool_, size_ - 1) : nullptr;

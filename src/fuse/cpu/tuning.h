@@ -2,12 +2,18 @@
 // network on two cores of an AMD EPYC (Zen 4).
 #pragma once
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 
 #include "ranvier/fuse/tally.h"
 
 namespace ranvier::fuse {
+
+using std::chrono_literals::operator""us;
+using std::chrono_literals::operator""ms;
 
 /// What it costs to load and store an element, in arithmetic operations.
 inline constexpr int64_t kOperationsPerVisit = 8;
@@ -16,21 +22,43 @@ inline constexpr int64_t kOperationsPerVisit = 8;
 /// number is the square root of a stage's work over this: two from 7,400 neurons on.
 inline constexpr int64_t kShareOperations = 50'000;
 
-/// From this much work on, a stage gains from threads wherever they run: about 40,000 neurons.
-/// Below it, a Governor decides.
+/// From this much work on, a stage gains from threads wherever they run, if they have their cores
+/// to themselves: about 40,000 neurons.
 inline constexpr int64_t kSurelySharedOperations = 1'200'000;
 
 /// A Governor reads the clock once in this many steps.
 inline constexpr int64_t kGovernedSteps = 16;
-/// How long it tries the other way, waits for threads, and keeps to a way between trials.
-inline constexpr std::chrono::microseconds kTrial{80};
+/// How long it waits for threads.
 inline constexpr std::chrono::microseconds kLongestWake{500};
-inline constexpr std::chrono::milliseconds kShortestTerm{4};
-inline constexpr std::chrono::milliseconds kLongestTerm{64};
+
+/// How long it tries the other way, and keeps to a way between trials.
+struct Pace {
+  std::chrono::microseconds trial, shortest_term, longest_term;
+};
+inline constexpr Pace kLightPace{80us, 4ms, 64ms};
+/// For more work than the above. A trial spans several of the system's time slices.
+inline constexpr Pace kHeavyPace{24ms, 100ms, 1600ms};
 
 /// A pass runs in blocks of this many elements, forwards and backwards in turn, so that it starts
 /// with what the cache still holds of the step before.
 inline constexpr int64_t kBlockElements = kMostPassElements;
+
+/// The bytes of one core's first and second cache, or usual ones if the system does not say.
+inline int64_t cache_bytes(int level) {
+  static const int64_t told[] = {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
+  return told[level - 1] > 0 ? told[level - 1] : level == 1 ? 32 << 10 : 512 << 10;
+}
+
+/// The blocks of a sweep. Those of four arrays of floats fill L1.
+inline int64_t swept_elements() {
+  return std::clamp<int64_t>(cache_bytes(1) / 16 / 1024 * 1024, 1024, kMostPassElements);
+}
+
+/// Beside a step's other arrays, one of this size does not stay in L2.
+inline int64_t streamed_bytes() { return cache_bytes(2) / 4; }
+
+/// A push's result is read by marks if it has at least this many cache lines for each event.
+inline constexpr int64_t kLinesForEachEvent = 4;
 
 /// A waiting thread spins this often, about 150 us on Zen 4, before it offers its core. Another
 /// process that takes the offer keeps the core for milliseconds.
@@ -66,6 +94,9 @@ inline constexpr std::chrono::milliseconds kWaitForEachMegabyte{1};
 inline constexpr int64_t kSharedSynapses = 2048;
 /// It prefetches the rows that start within this many synapses after the present one.
 inline constexpr int64_t kFetchedSynapses = 512;
+
+/// From rows this long on, each thread of a tally notes where its own targets lie in them.
+inline constexpr int64_t kStretchedRow = 128;
 
 /// A tally prefetches this many cache lines of the row that lies this many rows ahead.
 inline constexpr uint64_t kFetchedLines = 6;

@@ -94,7 +94,7 @@ void describe_stages(std::ostream& out, const Plan& plan, const std::string& ind
     } else if (previous->level != stage.level) {
       out << '\n' << indent << "  -- barrier --";
     }
-    out << '\n' << indent << "  ";
+    out << '\n' << indent << (stage.continues ? "    and in each block, " : "  ");
     if (plan.values[stage.purpose()].has_regions()) {
       describe_regions(out, plan.values[stage.purpose()], indent + "  ");
     } else {
@@ -168,7 +168,7 @@ Summary summarize(const Plan& plan) {
   int level = -1;
   for (const Stage& stage : plan.stages) {
     if (!stage.varies) continue;
-    summary.passes += stage.is_generated() ? 1 : 0;
+    summary.passes += stage.is_generated() && !stage.continues ? 1 : 0;
     summary.barriers += std::exchange(level, stage.level) != stage.level ? 1 : 0;
     summary.copies += count_copies(plan, stage);
     const Value& value = plan.values[stage.purpose()];

@@ -1,8 +1,9 @@
 // How a step runs, on any backend: its stages, their order, and where each array lives.
 //
 // Stages are sorted into levels. Those of one level are independent, and none of them writes what
-// another touches, so a barrier is needed only between levels. Work that does not change from step
-// to step has levels of its own, which run once before the first step.
+// another touches, unless both are in one sweep; so a barrier is needed only between levels. Work
+// that does not change from step to step has levels of its own, which run once before the first
+// step.
 #pragma once
 
 #include <string>
@@ -44,6 +45,16 @@ struct Value : Node {
   std::vector<Plan> plans;
 };
 
+/// A pass over fewer elements starts no sweep: its arrays stay in the nearest cache anyway.
+inline constexpr int64_t kLeastSwept = 2048;
+
+/// A temporary that only one sweep touches, and of which it holds one block at a time.
+struct Passing {
+  int slot;
+  int64_t position;  ///< Of its first element, in the sweep.
+  int64_t element_bytes;
+};
+
 struct Stage {
   enum class Kind : uint8_t {
     kPass,
@@ -68,6 +79,13 @@ struct Stage {
   std::vector<int> clears;
   /// Tallies that it reads.
   std::vector<int> tallies;
+  /// Whether it is a pass that only adds bools to a carry.
+  bool counts_events = false;
+  /// Whether it is in one sweep with the stage before, and the place of its first element there.
+  bool continues = false;
+  int64_t position = 0;
+  /// Of the sweep that it starts.
+  std::vector<Passing> passing;
 
   /// Whether its code is generated. The library holds that of the others.
   bool is_generated() const { return kind < Kind::kProduct; }
@@ -114,7 +132,7 @@ struct Plan {
   }
 };
 
-/// Checks and rewrites the program, splits its trials, and then does the three below.
+/// Checks and rewrites the program, splits its trials, and then does the four below.
 Plan make_plan(const Program& program, Backend backend = Backend::kCpu);
 
 /// Makes the values: drops dead ones, and adds the copies after which every base may be changed in
@@ -122,6 +140,8 @@ Plan make_plan(const Program& program, Backend backend = Backend::kCpu);
 Plan prepare(const Program& program, Backend backend);
 void schedule(Plan& plan);
 void assign_memory(Plan& plan);
+/// For a CPU.
+void join_sweeps(Plan& plan);
 
 /// The per-synapse products that change a carry in place, if nothing else changes it.
 std::vector<int> sole_updates(const Plan& plan, size_t position);

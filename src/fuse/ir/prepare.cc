@@ -88,6 +88,22 @@ bool may_change(const Value& base, bool varies) {
   return base.varies == varies && base.op != Op::kConstant && base.op != Op::kSliced;
 }
 
+/// For each node, whether it writes the same places of the same base in every step, as a padding
+/// does, and is only read afterwards. The rest of that base then need not be written again.
+std::vector<bool> find_lasting(const Program& program, const std::vector<bool>& varies) {
+  std::vector<bool> lasts(program.nodes.size());
+  for (size_t id = 0; id < lasts.size(); ++id) {
+    const Node& node = program.nodes[id];
+    const std::vector<int>& operands = node.operands;
+    const bool stays = (node.op == Op::kUpdate && operands.size() == 2) ||
+                       (node.op == Op::kScatter && node.function == 0 && !varies[operands[1]]);
+    lasts[id] = stays && !varies[operands[0]] && node.size >= kLeastSwept;
+    for (size_t k = 0; k < node.bases(); ++k) lasts[operands[k]] = false;
+  }
+  for (const int result : program.results) lasts[result] = false;
+  return lasts;
+}
+
 Plan plan_rewritten(const Program& program, Backend backend, bool is_scan) {
   std::optional<Split> split;
   if (is_scan && backend == Backend::kCpu) split = split_trials(program);
@@ -95,6 +111,7 @@ Plan plan_rewritten(const Program& program, Backend backend, bool is_scan) {
   if (split) plan.trials = split->trials;
   schedule(plan);
   assign_memory(plan);
+  if (backend == Backend::kCpu) join_sweeps(plan);
   return plan;
 }
 
@@ -105,6 +122,7 @@ Plan prepare(const Program& program, Backend backend) {
   const std::vector<bool> is_live = find_live(program, backend == Backend::kCpu);
   const std::vector<bool> varies = find_varying(program);
   const std::vector<int> last_user = last_users(program, is_live, varies);
+  const std::vector<bool> lasts = find_lasting(program, varies);
   Plan plan{.backend = backend, .carries = program.carries()};
   std::vector<int> renamed(program.nodes.size());
   for (int id = 0; id < std::ssize(program.nodes); ++id) {
@@ -117,7 +135,7 @@ Plan prepare(const Program& program, Backend backend) {
       const bool is_last_user =
           last_user[given[k]] == id && std::ranges::count(given, given[k]) == 1;
       if (!is_last_user || !may_change(plan.values[base], varies[id])) {
-        base = append_copy(plan, base, varies[id]);
+        base = append_copy(plan, base, varies[id] && !(lasts[id] && backend == Backend::kCpu));
       }
     }
     if (node.op == Op::kResult) {

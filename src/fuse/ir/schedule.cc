@@ -4,12 +4,17 @@
 // late as their users allow, which brings them into their users' passes instead of through memory.
 // Values of one size and level share a pass, unless that grows long. Nothing is computed twice,
 // inlined views aside.
+//
+// That leaves results as early as they can be, and a product in the middle of a step then cuts the
+// neurons' work in two. So a CPU also tries everything as late as it can be, and takes the order
+// that moves fewer bytes.
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 #include <tuple>
 
-#include "fuse/ir/plan.h"
+#include "fuse/ir/accesses.h"
 
 namespace ranvier::fuse {
 namespace {
@@ -51,6 +56,29 @@ int maker_of(int id, const std::vector<Value>& values) {
   return values[id].op == Op::kResult ? values[id].operands.back() : id;
 }
 
+/// Whether an update writes just the places that a view reads, so that one pass can do both.
+bool overwrites(const Value& update, const Value& view) {
+  return update.op == Op::kUpdate && view.op == Op::kView && view.places == update.places &&
+         view.operands[0] == update.operands[0] && view.varies == update.varies &&
+         std::ranges::equal(std::span(view.operands).subspan(1),
+                            std::span(update.operands).subspan(2));
+}
+
+/// Whether a value adds one to an integer carry wherever a bool is set. A CPU does that in a pass
+/// of its own, which touches the carry only near the events.
+bool counts_events(const Plan& plan, int id) {
+  const Value& sum = plan.values[id];
+  if (plan.backend != Backend::kCpu || sum.op != Op::kMap || sum.function_name() != "add" ||
+      !is_integer(sum.dtype) || sum.size < kLeastSwept) {
+    return false;
+  }
+  const auto position = std::ranges::find(plan.results, id) - plan.results.begin();
+  const Value& term = plan.values[sum.operands[1]];
+  return position < std::ssize(plan.carries) && plan.carries[position] == sum.operands[0] &&
+         term.op == Op::kMap && term.function_name() == "cast" && term.varies && !term.is_result &&
+         plan.values[term.operands[0]].dtype == DType::kBool;
+}
+
 /// All lead to later values: `prepare` lets only a base's last user change it.
 Edges find_edges(const std::vector<Value>& values) {
   Edges edges(values.size());
@@ -62,20 +90,30 @@ Edges find_edges(const std::vector<Value>& values) {
       const bool is_alike = source.varies == values[id].varies;
       edges[read.value].push_back({id, read.is_local && source.is_pointwise() && is_alike});
       const int changer = source.successor < 0 ? -1 : maker_of(source.successor, values);
-      if (changer > id) edges[id].push_back({changer, false});
+      if (changer > id) edges[id].push_back({changer, overwrites(values[changer], values[id])});
     }
   }
   return edges;
 }
 
 /// For each value, the reduction, scatter or product whose stage it belongs to, or kShared.
-std::vector<int> find_owners(const std::vector<Value>& values, const Edges& edges) {
+/// A small scatter may run once for each block of a sweep, and so takes none.
+std::vector<int> find_owners(const Plan& plan, const Edges& edges) {
+  const std::vector<Value>& values = plan.values;
   std::vector<int> owners(values.size(), kShared);
   for (int id = static_cast<int>(values.size()) - 1; id >= 0; --id) {
     if (kind_of(values[id]) != Stage::Kind::kPass) {
       owners[id] = maker_of(id, values);
-    } else if (!values[id].is_result && !edges[id].empty()) {
+    } else if (counts_events(plan, id) && edges[id].empty() &&
+               edges[values[id].operands[0]].size() == 1 &&
+               edges[values[id].operands[1]].size() == 1) {
+      owners[id] = owners[values[id].operands[1]] = id;
+    } else if (owners[id] == kShared && !values[id].is_result && !edges[id].empty()) {
       const int owner = owners[edges[id][0].user];
+      if (owner != kShared && kind_of(values[owner]) == Stage::Kind::kPass) continue;
+      if (plan.backend == Backend::kCpu && owner != kShared &&
+          is_small_scatter(values[owner], values))
+        continue;
       const auto agrees = [&](Edge edge) { return edge.may_fuse && owners[edge.user] == owner; };
       if (std::ranges::all_of(edges[id], agrees)) owners[id] = owner;
     }
@@ -83,8 +121,27 @@ std::vector<int> find_owners(const std::vector<Value>& values, const Edges& edge
   return owners;
 }
 
-std::vector<int> find_levels(const std::vector<Value>& values, const Edges& edges,
-                             const std::vector<int>& owners) {
+/// For each value, whether it is small work that waits for no large one, such as finding a queue's
+/// row. If a CPU does all that first, the passes that need it can be one with those that do not.
+std::vector<bool> find_prelude(const Plan& plan, const Edges& edges) {
+  const std::vector<Value>& values = plan.values;
+  std::vector<bool> is_prelude(values.size(), true);
+  bool has_large = false;
+  for (size_t id = 0; id < values.size(); ++id) {
+    const Value& value = values[id];
+    if (!needs_stage(value) || !value.varies) continue;
+    const bool is_large = visited_by(value, values) >= kLeastSwept;
+    has_large |= is_large;
+    is_prelude[id] = is_prelude[id] && !is_large && kind_of(value) == Stage::Kind::kPass;
+    for (const Edge& edge : edges[id])
+      is_prelude[edge.user] = is_prelude[edge.user] && is_prelude[id];
+  }
+  return has_large && plan.backend == Backend::kCpu ? is_prelude : std::vector(values.size(), true);
+}
+
+std::vector<int> find_levels(const Plan& plan, const Edges& edges, const std::vector<int>& owners,
+                             bool is_late) {
+  const std::vector<Value>& values = plan.values;
   const int count = static_cast<int>(values.size());
   const auto for_each_user = [&](int id, const auto& visit) {
     if (!needs_stage(values[id])) return;
@@ -93,25 +150,78 @@ std::vector<int> find_levels(const std::vector<Value>& values, const Edges& edge
       visit(edge.user, edge.may_fuse && owners[edge.user] == owners[id] ? 0 : 1);
     }
   };
+  const std::vector<bool> is_prelude = find_prelude(plan, edges);
   std::vector<int> levels(count);
-  for (int id = 0; id < count; ++id) {
-    for_each_user(
-        id, [&](int user, int gap) { levels[user] = std::max(levels[user], levels[id] + gap); });
+  int start = 0;
+  for (const bool is_first : {true, false}) {
+    for (int id = 0; id < count; ++id) {
+      if (is_prelude[id] != is_first) continue;
+      if (!is_first) levels[id] = std::max(levels[id], start);
+      if (is_first && needs_stage(values[id]) && values[id].varies)
+        start = std::max(start, levels[id] + 1);
+      for_each_user(
+          id, [&](int user, int gap) { levels[user] = std::max(levels[user], levels[id] + gap); });
+    }
   }
-  const int deepest = count > 0 ? std::ranges::max(levels) : 0;
+  const int last =
+      (count > 0 ? std::ranges::max(levels) : 0) * (is_late ? 2 : 1) + 1 + (is_late ? 1 : 0);
   for (int id = count - 1; id >= 0; --id) {
     // A check goes last if it can, so that it draws nothing into a pass of its own.
     const bool is_check = values[id].op == Op::kCheck;
-    if (!values[id].is_pointwise() && !is_check) continue;
-    int latest = is_check ? deepest + 1 : count + 1;
+    const bool goes_late =
+        is_late && values[id].varies &&
+        (kind_of(values[id]) == Stage::Kind::kPass || is_small_scatter(values[id], values));
+    if (!values[id].is_pointwise() && !is_check && !goes_late) continue;
+    constexpr int kNever = INT32_MAX;
+    int latest = is_check || goes_late ? last : kNever;
+    // Counting has a pass of its own, which then comes after the others.
+    if (goes_late && owners[id] == kShared) --latest;
     for_each_user(id, [&](int user, int gap) { latest = std::min(latest, levels[user] - gap); });
-    if (latest <= count) levels[id] = latest;
+    if (latest != kNever) levels[id] = latest;
   }
   return levels;
 }
 
+/// What the large passes of a step load and store, in bytes. Bools count as three, for their
+/// packing.
+int64_t traffic_of(const std::vector<Value>& values, const std::vector<int>& owners,
+                   const std::vector<int>& levels) {
+  std::set<std::tuple<int, int, int>> loads;
+  std::set<int> stores;
+  for (int id = 0; id < std::ssize(values); ++id) {
+    const Value& value = values[id];
+    if (!needs_stage(value) || !value.varies) continue;
+    if (value.is_result && value.is_pointwise()) stores.insert(id);
+    for (const Read& read : value.reads) {
+      const Value& source = values[read.value];
+      const bool is_made = source.is_pointwise() && source.varies;
+      if (is_made && levels[read.value] == levels[id] && owners[read.value] == owners[id]) continue;
+      if (read.is_local) loads.emplace(read.value, levels[id], owners[id]);
+      if (is_made) stores.insert(read.value);
+    }
+  }
+  const auto bytes = [&](int id) {
+    const Value& value = values[id];
+    return value.size < kLeastSwept ? 0 : value.size * std::max<int64_t>(size_of(value.dtype), 3);
+  };
+  int64_t total = 0;
+  for (const auto& load : loads) total += bytes(std::get<0>(load));
+  for (const int id : stores) total += bytes(id);
+  return total;
+}
+
+std::vector<int> choose_levels(const Plan& plan, const Edges& edges,
+                               const std::vector<int>& owners) {
+  std::vector<int> early = find_levels(plan, edges, owners, false);
+  if (plan.backend != Backend::kCpu) return early;
+  std::vector<int> late = find_levels(plan, edges, owners, true);
+  return traffic_of(plan.values, owners, late) < traffic_of(plan.values, owners, early) ? late
+                                                                                        : early;
+}
+
 /// Values stay together if one reads the other. So do the readers of a carry or of a product, since
-/// only a single pass can overwrite or clear those as it reads them.
+/// only a single pass can overwrite or clear those as it reads them; and an update with the
+/// view that it overwrites.
 std::vector<Stage> independent_parts(const Stage& pass, const std::vector<Value>& values) {
   std::vector<size_t> leaders(pass.values.size());
   std::iota(leaders.begin(), leaders.end(), 0);
@@ -125,6 +235,9 @@ std::vector<Stage> independent_parts(const Stage& pass, const std::vector<Value>
     for (const Read& read : values[pass.values[k]].reads) {
       const Op op = values[read.value].op;
       if (read.is_local && (op == Op::kCarry || op == Op::kProduct)) holders.emplace(read.value, k);
+      const int changer = values[read.value].successor;
+      if (changer >= 0 && overwrites(values[changer], values[pass.values[k]]))
+        holders.emplace(read.value, k);
       const auto holder = holders.find(read.value);
       if (holder != holders.end()) leaders[leader_of(holder->second)] = leader_of(k);
     }
@@ -145,8 +258,8 @@ std::vector<Stage> independent_parts(const Stage& pass, const std::vector<Value>
 void schedule(Plan& plan) {
   std::vector<Value>& values = plan.values;
   const Edges edges = find_edges(values);
-  const std::vector<int> owners = find_owners(values, edges);
-  const std::vector<int> levels = find_levels(values, edges, owners);
+  const std::vector<int> owners = find_owners(plan, edges);
+  const std::vector<int> levels = choose_levels(plan, edges, owners);
   std::map<std::tuple<bool, int, int, int64_t>, Stage> stages;
   for (int id = 0; id < std::ssize(values); ++id) {
     const Value& value = values[id];
@@ -158,6 +271,7 @@ void schedule(Plan& plan) {
     stage.level = levels[id];
     stage.size = size;
     stage.values.push_back(id);
+    stage.counts_events = owners[id] == id && stage.kind == Stage::Kind::kPass;
   }
   // Levels are numbered anew, without gaps, and those that run once come first.
   std::pair<bool, int> previous{false, -1};

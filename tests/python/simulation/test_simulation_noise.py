@@ -139,3 +139,12 @@ def test_refusals(changes, message):
 def test_a_traced_count_is_not_taken_for_one_neuron():
     with pytest.raises(ValueError, match="Make the count static"):
         jax.jit(lambda count: sim.normal(0, sim.Clock.at(), count))(5)
+
+
+def test_populations_with_known_means_get_the_counts_of_traced_ones():
+    means = np.repeat(np.float32([2.3, 0, 0.1, 40]), [3000, 1, 2500, 3000])
+
+    def draw(means):
+        return sim.poisson(7, sim.Clock.at(3), len(means), means)
+
+    np.testing.assert_array_equal(draw(means), jax.jit(draw)(means))

@@ -148,19 +148,27 @@ class _Wiring:
             return list(pool.map(lambda block: use(block[1], *self._block(*block)), blocks))
 
 
+def _for_jax(size: int, dtype: Any) -> np.ndarray:
+    """An unset array that starts on a cache line, which JAX takes over on a CPU without a copy."""
+    size = size * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype)
+
+
 def connect(sizes: np.ndarray, scale: float, seed: int) -> simulation.DelayedMatrix:
     wiring = _Wiring(sizes, scale, seed)
     indptr = np.concatenate([[0], np.cumsum(wiring.counts.sum(1))])
-    targets, weights, delays = (np.empty(indptr[-1], t) for t in (np.int32, np.float32, np.uint8))
+    targets, weights, delays = (_for_jax(indptr[-1], t) for t in (np.int32, np.float32, np.uint8))
 
     def fill(first: int, rows: np.ndarray, *drawn: np.ndarray) -> None:
         own = slice(indptr[first], indptr[first] + rows.size)
         targets[own], weights[own], delays[own] = drawn
 
     wiring.map(fill)
-    # One at a time, so that each host array is freed before the next is copied.
+    # One at a time, so that a GPU's copies need no more of the host's memory.
     targets = jax.device_put(targets).block_until_ready()
     weights = jax.device_put(weights).block_until_ready()
+    delays = jax.device_put(delays).block_until_ready()
     matrix = CSR((weights, targets, indptr), shape=(len(indptr) - 1,) * 2)
     return simulation.DelayedMatrix.build(matrix, delays)
 
