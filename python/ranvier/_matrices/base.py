@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from ranvier._matrices.events.arrays import as_operand, unwrap
-from ranvier._product.spec import Operand, Reading
+from ranvier._matrices.events.arrays import matmul, unwrap
+from ranvier._product.spec import Operand
 from ranvier._runtime import units
-from ranvier._runtime.arguments import matrix_shape
+from ranvier._runtime.arguments import matrix_shape, weight_type
 from ranvier._runtime.errors import DTypeError, ShapeError
 
 Binary = Callable[[Any, Any], Any]
@@ -52,6 +52,8 @@ class DataRepresentation(Root):
 
     # The attributes that pickles hold in another form.
     _internal: ClassVar[tuple[str, ...]] = ("_buffers", "_static_buffers")
+
+    _needs_floats: ClassVar[bool] = False  # Whether it cannot hold integer weights.
 
     shape: tuple[int, int]
     backend: str | None = None
@@ -187,19 +189,16 @@ class DataRepresentation(Root):
         if hasattr(other, "todense"):
             raise NotImplementedError(f"{where}: x is a sparse matrix too; pass x.todense().")
         shape = unwrap(other).shape if not hasattr(other, "shape") else other.shape
-        if len(shape) not in (1, 2):
-            raise NotImplementedError(
-                f"{where}: x has shape {shape}; expected 1 or 2 axes. Use jax.vmap for more."
-            )
-        x = as_operand(other, Reading.VALUES, batch_last=not from_rows)
-        return self._multiply(where, x, from_rows=from_rows)
+        if not shape:
+            raise NotImplementedError(f"{where}: x has shape (); to scale the weights, use *.")
+        return matmul(where, self._multiply, self.shape, other, from_rows=from_rows)
 
     def __matmul__(self, other: Any) -> Any:
-        """The matrix times (n,) or (n, batch) values or events."""
+        """The matrix times (n,) or (..., n, batch) values or events, as in `numpy.matmul`."""
         return self._matmul(other, from_rows=False)
 
     def __rmatmul__(self, other: Any) -> Any:
-        """(m,) or (batch, m) values or events through the matrix."""
+        """(..., m) values or events through the matrix, with any number of batch axes."""
         return self._matmul(other, from_rows=True)
 
     # Arithmetic
@@ -207,6 +206,19 @@ class DataRepresentation(Root):
     def apply(self, fn: Callable[[Any], Any]) -> Any:
         """The matrix with `fn` applied to its stored values."""
         raise self._lacks("apply")
+
+    def astype(self, dtype: Any) -> Self:
+        """The matrix with its weights converted to `dtype`, as by an array's `astype`.
+
+        The structure, the reverse index, the columns, the buffers and the unit stay as they are. A
+        generated matrix converts its parameters, and draws the same entries.
+
+        Args:
+            dtype: float16, bfloat16, float32 or float64. A matrix that stores its weights also
+                takes integers, though products with events need floats.
+        """
+        dtype = weight_type(f"{type(self).__name__}.astype", dtype, floats_only=self._needs_floats)
+        return self.apply(lambda weights: weights.astype(dtype))
 
     def apply2(self, other: Any, fn: Binary, *, reverse: bool = False) -> Any:
         """The matrix with the stored values `fn(values, other)`, or `fn(other, values)`."""

@@ -172,14 +172,17 @@ def update(
     spiking, traced = (conn.rows, conn.cols) if on_rows else (conn.cols, conn.rows)
     _refuse_exchanged(where, spikes, trace)
     spikes, _ = check_operand(where, "the spikes", spikes, spiking, (1,), False)
-    values, _ = check_operand(
-        where, "the trace", Operand(units.in_unit(trace, unit)), traced, (1,), False
-    )
+    remedy = "That is the weights' unit."
+    trace = units.in_unit(trace, unit, f"{where}: the trace", remedy)
+    values, _ = check_operand(where, "the trace", Operand(trace), traced, (1,), False)
     if not jnp.issubdtype(values.value.dtype, jnp.floating):
         values = Operand(values.value.astype(weights.dtype))
     lower, upper = (
-        jnp.asarray(widest if limit is None else units.in_unit(limit, unit), weights.dtype)
-        for limit, widest in zip(limits, (-np.inf, np.inf), strict=True)
+        jnp.asarray(
+            widest if limit is None else units.in_unit(limit, unit, f"{where}: {name}", remedy),
+            weights.dtype,
+        )
+        for name, limit, widest in zip(("w_min", "w_max"), limits, (-np.inf, np.inf), strict=True)
     )
     is_scalar = lower.size == upper.size == 1
     is_bounded = any(limit is not None for limit in limits)

@@ -64,7 +64,8 @@ def deliver(
     check_shape(where, "ring", initial, (None, conn.cols))
     matrix_shape(f"{where}: the flattened ring", (conn.rows, initial.size))
     with jax.ensure_compile_time_eval():
-        scale = float(units.in_unit(units.attach(1.0, weight_unit, event_unit), unit))
+        one = units.attach(1.0, weight_unit, event_unit)
+        scale = float(units.in_unit(one, unit, f"{where}: what the synapses deliver"))
     conn = dataclasses.replace(
         conn, cols=initial.size, slots=len(initial), delays=delays, step=step
     )

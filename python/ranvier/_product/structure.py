@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from ranvier._product.spec import Connectivity, Format
-from ranvier._runtime.arguments import Array, as_array, check_shape, is_traced
+from ranvier._runtime.arguments import Array, as_array, check_no_unit, check_shape, is_traced
 from ranvier._runtime.errors import DTypeError, ShapeError
 
 _INT32_MAX = 2**31 - 1
@@ -23,6 +23,7 @@ _passed: weakref.WeakValueDictionary[tuple[int, str, int], Array] = weakref.Weak
 
 def integers(where: str, name: str, value: Any) -> Any:
     """A JAX or NumPy array of integers, not yet narrowed."""
+    check_no_unit(where, name, value)
     if is_traced(*jax.tree.leaves(value)):
         value = as_array(value)
     elif not isinstance(value, jax.Array):

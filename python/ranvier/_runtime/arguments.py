@@ -39,8 +39,17 @@ def split_array(value: Any) -> tuple[Array, units.Unit]:
     return as_array(plain), unit
 
 
+def check_no_unit(where: str, name: str, value: Any) -> None:
+    """For steps, counts and indices."""
+    if not units.same(unit := units.split(value)[1], None):
+        raise DTypeError(
+            f"{where}: {name} is in {unit}; expected no unit. For a number of steps, use to_steps."
+        )
+
+
 def whole(where: str, name: str, value: Any, least: int, most: int) -> int:
     """A concrete integer from `least` to `most`."""
+    check_no_unit(where, name, value)
     try:
         number = operator.index(value)
     except TypeError as error:
@@ -83,9 +92,32 @@ def check_floating(where: str, name: str, array: Array) -> None:
         )
 
 
+def _is_whole(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" and dtype.name not in ("int4", "uint4")
+
+
+def weight_type(where: str, dtype: Any, *, floats_only: bool) -> np.dtype:
+    """The argument of a matrix's `astype`. Python's `float` and `int` mean JAX's default ones."""
+    expected = f"one of {', '.join(_FLOATS)}" + ("" if floats_only else ", or an integer type")
+    try:
+        given = np.dtype(object if dtype is None else dtype)
+    except TypeError as error:
+        raise DTypeError(f"{where}: dtype is {dtype!r}; expected {expected}.") from error
+    if given.name not in _FLOATS and (floats_only or given.kind == "b" or not _is_whole(given)):
+        raise DTypeError(
+            f"{where}: dtype is {None if dtype is None else given}; expected {expected}."
+        )
+    held = np.dtype(jax.dtypes.canonicalize_dtype(given))
+    if held != given and dtype is not float and dtype is not int:
+        raise DTypeError(
+            f"{where}: dtype is {given}, which needs JAX's 64-bit mode. Start that with "
+            f"jax.config.update('jax_enable_x64', True), or use {held}."
+        )
+    return held
+
+
 def check_real(where: str, name: str, array: Array) -> None:
-    is_whole = array.dtype.kind in "biu" and array.dtype.name not in ("int4", "uint4")
-    if not is_whole and array.dtype.name not in _FLOATS:
+    if not _is_whole(array.dtype) and array.dtype.name not in _FLOATS:
         raise DTypeError(
             f"{where}: {name} has type {array.dtype}, but must be bool, an integer or one of "
             f"{', '.join(_FLOATS)}. Convert it with astype."

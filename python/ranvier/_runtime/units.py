@@ -37,12 +37,30 @@ def restore(array: Any, unit: Unit) -> Any:
     return array if unit is None else _brainunit().Quantity(array, unit=unit)
 
 
-def in_unit(value: Any, unit: Unit) -> Any:
-    """The plain part of `value` once converted to `unit`, or brainunit's UnitMismatchError."""
-    if unit is None and split(value)[1] is None:
+def named(name: str) -> Unit:
+    """One of brainunit's units, for a caller who was given a quantity."""
+    return getattr(_brainunit(), name)
+
+
+def in_unit(value: Any, unit: Unit, what: str = "A value", remedy: str = "") -> Any:
+    """The plain part of `value` once converted to `unit`, or brainunit's UnitMismatchError.
+
+    Args:
+        what: the call and the argument, as in "to_steps: time", with which the error begins.
+        remedy: with which it ends.
+    """
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if unit is None and split(first)[1] is None:
         return value
     units = _brainunit()
-    return units.Quantity(value).to(units.UNITLESS if unit is None else unit).mantissa
+    plain, own = split(value)
+    given = units.Quantity(plain) if own is None else restore(plain, own)
+    unit = units.UNITLESS if unit is None else unit
+    if not given.unit.has_same_dim(unit):
+        has = "has no unit" if given.unit.is_unitless else f"is in {given.unit}"
+        expected = "no unit" if unit.is_unitless else f"a unit that converts to {unit}"
+        raise units.UnitMismatchError(f"{what} {has}; expected {expected}. {remedy}".rstrip())
+    return given.to(unit).mantissa
 
 
 def check_dimension(message: str, value: Any, unit: Unit) -> None:

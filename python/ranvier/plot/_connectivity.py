@@ -14,6 +14,7 @@ from ranvier._matrices.stored.dense import Dense
 from ranvier._runtime import units
 from ranvier.plot._axes import Sums, axes_or_current, label_neurons
 from ranvier.sharding import ShardedMatrix
+from ranvier.simulation import DelayedMatrix
 
 MAX_GENERATED = 200_000_000
 
@@ -32,11 +33,13 @@ def connectivity(
     saturate at the 98th percentile, so that a few strong synapses do not hide the rest.
 
     Args:
-        matrix: any of Ranvier's matrices, or a 2-D array.
+        matrix: any of Ranvier's matrices, or a 2-D array or quantity.
         names: the neurons' names, for both axes.
         ax: by default, pyplot's current axes.
-        style: for matplotlib's image, such as `cmap` and `norm`.
+        style: for matplotlib's image, such as `cmap`, `norm` and `clim`. Plain limits are in
+            the weights' unit, and `clim` may also be quantities.
     """
+    matrix = matrix.matrix if isinstance(matrix, DelayedMatrix) else matrix
     matrix = matrix.gather() if isinstance(matrix, ShardedMatrix) else matrix
     matrix = matrix if isinstance(matrix, DataRepresentation) else Dense(matrix)
     if isinstance(matrix, JITCMatrix) and matrix.size * float(matrix.prob) > MAX_GENERATED:
@@ -52,6 +55,11 @@ def connectivity(
         raise ValueError(
             f"connectivity: the weight from neuron {entries.row[at]} to {entries.col[at]} is "
             f"{weights[at]}. To plot the others, use matrix.apply(jax.numpy.nan_to_num)."
+        )
+    if style.get("clim") is not None:
+        style["clim"] = tuple(
+            x if units.split(x)[1] is None else float(units.in_unit(x, unit, "connectivity: clim"))
+            for x in style["clim"]
         )
     rows, cols = matrix.shape
     ax = axes_or_current(ax)

@@ -8,8 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
+from ranvier._matrices.events.arrays import Events, unwrap
+from ranvier._runtime import units
+from ranvier._runtime.arguments import check_no_unit
 from ranvier._runtime.errors import ShapeError
 from ranvier.plot._axes import Sums, axes_or_current, label_neurons
+from ranvier.simulation._time import milliseconds, step_ms
 
 MAX_DOTS = 100_000
 _MAX_BINS = 10_000_000
@@ -25,7 +29,10 @@ class _Spikes(NamedTuple):
 
 
 def _from_pair(where: str, times: Any, ids: Any) -> _Spikes:
-    times, ids = np.asarray(times), np.asarray(ids)
+    check_no_unit(where, "ids", ids)
+    if not units.same(units.split(times)[1], None):  # Whole numbers with a unit are not steps.
+        times = units.linear(lambda plain: np.asarray(plain, np.float64), times)
+    times, ids = np.asarray(milliseconds(where, "times", times)), np.asarray(ids)
     if times.ndim != 1 or times.shape != ids.shape:
         raise ShapeError(
             f"{where}: times has shape {times.shape} and ids {ids.shape}; expected two vectors of "
@@ -45,8 +52,7 @@ def _from_pair(where: str, times: Any, ids: Any) -> _Spikes:
 
 
 def _read(where: str, spikes: Any, dt: float | None, neurons: int | None) -> _Spikes:
-    if dt is not None and not 0 < dt < math.inf:
-        raise ValueError(f"{where}: dt is {dt}; expected the length of a step in ms.")
+    check_no_unit(where, "neurons", neurons)
     if isinstance(spikes, tuple) and len(spikes) == 2:
         found = _from_pair(where, *spikes)
     elif hasattr(spikes, "events") and hasattr(spikes, "neurons"):  # A Recording.
@@ -54,7 +60,7 @@ def _read(where: str, spikes: Any, dt: float | None, neurons: int | None) -> _Sp
         times, ids = spikes.events()
         found = _Spikes(times, ids, len(recorded), (0, max(len(spikes), 1)), 1, recorded)
     else:
-        dense = np.asarray(spikes)
+        dense = np.asarray(units.split(unwrap(spikes) if isinstance(spikes, Events) else spikes)[0])
         if dense.ndim != 2:
             raise ShapeError(
                 f"{where}: spikes has shape {dense.shape}; expected (steps, neurons), a recording, "
@@ -64,7 +70,10 @@ def _read(where: str, spikes: Any, dt: float | None, neurons: int | None) -> _Sp
         times, ids = np.divmod(places, max(dense.shape[1], 1))
         found = _Spikes(times, ids, dense.shape[1], (0, max(len(dense), 1)), 1)
     if dt is not None and not found.quantum and found.times.size:
-        raise ValueError(f"{where}: float times are in ms already. Leave dt out, or pass steps.")
+        raise ValueError(
+            f"{where}: float times are in ms already, and quantities in their unit. Leave dt out, "
+            "or pass steps."
+        )
     if neurons is not None and found.ids.size and found.ids.max() >= neurons:
         raise ValueError(f"{where}: neurons is {neurons}, but neuron {found.ids.max()} spikes.")
     return found if neurons is None else found._replace(neurons=neurons)
@@ -73,7 +82,7 @@ def _read(where: str, spikes: Any, dt: float | None, neurons: int | None) -> _Sp
 def raster(
     spikes: Any,
     *,
-    dt: float | None = None,
+    dt: Any = None,
     neurons: int | None = None,
     names: Sequence[Any] | None = None,
     ax: Axes | None = None,
@@ -84,13 +93,15 @@ def raster(
 
     Args:
         spikes: a (steps, neurons) array of events, a recording from `ranvier.simulation`, or a
-            tuple (times, ids), whose times are steps if they are integers and ms otherwise.
-        dt: the length of a step in ms. Without it, time is shown in steps.
+            tuple (times, ids), whose times are a quantity, or else steps if they are integers
+            and ms if they are floats.
+        dt: the length of a step, as a quantity or in ms. Without it, time is shown in steps.
         neurons: how many there are, which a tuple does not tell.
         names: the neurons' names, for the axis.
         ax: by default, pyplot's current axes. Several rasters can share them.
         color, label: of the marks, as in matplotlib.
     """
+    dt = None if dt is None else step_ms("raster", dt)
     found = _read("raster", spikes, dt, neurons)
     lowest, stride = 0, 1
     count = found.neurons or max(
@@ -131,8 +142,8 @@ def raster(
 def rate(
     spikes: Any,
     *,
-    dt: float | None = None,
-    bin_ms: float | None = None,
+    dt: Any = None,
+    bin_ms: Any = None,
     neurons: int | None = None,
     ax: Axes | None = None,
     **style: Any,
@@ -142,9 +153,12 @@ def rate(
     Args:
         spikes, dt, neurons, ax: as for `raster`. Steps need `dt`, and a tuple needs `neurons`.
             Of a recording, the mean is over the recorded neurons.
-        bin_ms: rounded to whole steps. By default there are about 200 bins.
+        bin_ms: a quantity or ms, rounded to whole steps. By default there are about 200 bins.
         style: for matplotlib's `stairs`, such as `color` and `label`.
     """
+    dt = None if dt is None else step_ms("rate", dt)
+    bin_ms = milliseconds("rate", "bin_ms", bin_ms)
+    bin_ms = None if bin_ms is None else float(bin_ms)
     found = _read("rate", spikes, dt, neurons)
     if found.quantum and dt is None:
         raise ValueError("rate: the spikes are counted in steps; pass dt, a step's length in ms.")

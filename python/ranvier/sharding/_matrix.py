@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._matrices.base import same_kind_of_data
-from ranvier._matrices.events.arrays import as_operand
+from ranvier._matrices.events.arrays import as_operand, matmul
 from ranvier._matrices.stored.application import Synapses
 from ranvier._matrices.stored.columns import NO_COLUMNS, Columns
 from ranvier._matrices.stored.compressed import CSR
@@ -27,6 +27,7 @@ from ranvier._product import checked, reorder
 from ranvier._product.spec import Format, Operand, Reading, ShardConnectivity
 from ranvier._product.wiring import Wiring
 from ranvier._runtime import units
+from ranvier._runtime.arguments import weight_type
 from ranvier._runtime.errors import ShapeError, UnsupportedOperationError
 from ranvier.sharding._neurons import Partition
 from ranvier.sharding._places import Extent, Kind, Place, filled
@@ -95,6 +96,11 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
             data = units.linear(functools.partial(_tidy, self.partition, self._synapses), data)
         return dataclasses.replace(self, _weights=data)
 
+    def astype(self, dtype: Any) -> Self:
+        """The matrix with its weights converted to a floating-point type, each on its device."""
+        dtype = weight_type("ShardedMatrix.astype", dtype, floats_only=True)
+        return dataclasses.replace(self, _weights=self._weights.astype(dtype))
+
     def with_columns(self, /, **columns: Any) -> Self:
         """In a step or under `on_shards`: as for other matrices."""
         where = "ShardedMatrix.with_columns"
@@ -104,7 +110,7 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
         return dataclasses.replace(self, _named=named)
 
     def __rmatmul__(self, x: Any) -> Any:
-        """(m,) or (batch, m) values or events through the matrix."""
+        """(..., m) values or events through the matrix, with any number of batch axes."""
         return self._on_shards(_product, x)
 
     def __matmul__(self, x: Any) -> Any:
@@ -229,9 +235,9 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
         reverse = self._columns and self._connectivity(self._columns, *self.shape[::-1])
         return Synapses(Wiring(self._conn, None, reverse), backend=self.backend)
 
-    def _multiply(self, where: str, x: Operand) -> Any:
+    def _multiply(self, where: str, x: Operand, *, from_rows: bool) -> Any:
         if self._rows is not None:
-            options: Any = {"on_rows": True, "batch_last": False, "backend": self.backend}
+            options: Any = {"on_rows": from_rows, "batch_last": False, "backend": self.backend}
             return checked.product(where, Wiring(self._conn), self._weights, x, **options)
         drawn = self._weights._drawn(where)
         # Two more words will hold the shard's first row and column. In place of a fan-out, `whole`
@@ -243,7 +249,7 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
             generator=jnp.pad(drawn.generator, (0, 2)),
             whole=(max(drawn.cols, 1), int(not self._weights.corder)),
         )
-        return self._weights._multiply(where, x, from_rows=True, conn=conn)
+        return self._weights._multiply(where, x, from_rows=from_rows, conn=conn)
 
 
 def _flatten(matrix: ShardedMatrix) -> tuple[Any, Any]:
@@ -286,7 +292,7 @@ def rows_of(indptr: np.ndarray) -> np.ndarray:
 
 
 def _product(matrix: ShardedMatrix, x: Any) -> Any:
-    return matrix._multiply("x @ ShardedMatrix", as_operand(x, Reading.VALUES))
+    return matmul("x @ ShardedMatrix", matrix._multiply, matrix.shape, x, from_rows=True)
 
 
 def _update(on_pre: bool, matrix: ShardedMatrix, spikes: Any, trace: Any, *limits: Any) -> Any:

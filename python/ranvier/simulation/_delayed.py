@@ -16,8 +16,16 @@ from ranvier._matrices.stored.fixed import FixedNumPerPre
 from ranvier._matrices.stored.matrix import StoredMatrix
 from ranvier._product import reorder
 from ranvier._product.delays import check_delays
-from ranvier._runtime import traced, units
-from ranvier._runtime.arguments import MAX_NEURONS, as_array, check_weights, is_traced, whole
+from ranvier._runtime import traced
+from ranvier._runtime.arguments import (
+    MAX_NEURONS,
+    as_array,
+    check_no_unit,
+    check_weights,
+    is_traced,
+    weight_type,
+    whole,
+)
 from ranvier._runtime.errors import DTypeError
 from ranvier.simulation._state import state_class, static
 
@@ -64,6 +72,8 @@ class DelayedMatrix:
     ) -> Self:
         """As `CSR.from_edges` and then `build`, with `delays` in the order of the edges."""
         where = "DelayedMatrix.from_edges"
+        check_no_unit(where, "delays", delays)
+        check_no_unit(where, "max_delay", max_delay)
         matrix = CSR.from_edges(pre, post, weights, shape=shape, columns=columns)
         order = reorder.sort_by_key(as_array(pre), matrix.shape[0])[1]
         given = Columns._of(where, {"delays": delays}, order.shape)
@@ -93,8 +103,7 @@ class DelayedMatrix:
                 f"{where}: matrix is a {type(matrix).__name__}; expected a CSR or FixedNumPerPre. "
                 "Convert it with tocsr(), and list the delays in that order, or name a column."
             )
-        if (unit := units.split(delays)[1]) is not None:
-            raise DTypeError(f"{where}: delays is in {unit}; expected steps. Use to_steps.")
+        check_no_unit(where, "delays", delays)
         shape, given = matrix.indices.shape, delays
         delays = as_array(delays) if is_traced(*jax.tree.leaves(delays)) else np.asarray(delays)
         is_real = jnp.issubdtype(delays.dtype, jnp.floating)
@@ -125,6 +134,11 @@ class DelayedMatrix:
             narrow.dtype,
         )
         return cls(matrix, given if is_kept else as_array(narrow), longest)
+
+    def astype(self, dtype: Any) -> Self:
+        """The matrix with its weights converted to a floating-point type. The delays stay."""
+        dtype = weight_type("DelayedMatrix.astype", dtype, floats_only=True)
+        return dataclasses.replace(self, matrix=self.matrix.astype(dtype))
 
     def _parts(self) -> list[tuple[jax.Array, jax.Array | None]]:
         """Whole delays, and the share of each synapse that takes them, or None for all."""

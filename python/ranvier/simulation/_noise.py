@@ -128,10 +128,11 @@ def poisson(
     """
     where = "poisson"
     (word, _), verdicts = _words(where, seed, clock, neurons, stream)
+    at_most = units.in_unit(at_most, None, f"{where}: at_most", "Multiply a rate by dt.")
     if is_traced(at_most) or np.ndim(at_most) or not 0 <= at_most <= _MOST_MEAN:
         raise ValueError(f"{where}: at_most is {at_most}; expected an untraced number to 2**40.")
     bound = np.float32(at_most)
-    mean = units.in_unit(mean, None)
+    mean = units.in_unit(mean, None, f"{where}: mean", "Multiply a rate by dt.")
     is_known = not is_traced(*jax.tree.leaves(mean))
     convert: Any = np.asarray if is_known else as_array
     mean = convert(mean)

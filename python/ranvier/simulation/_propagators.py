@@ -8,6 +8,7 @@ import numpy as np
 
 from ranvier._runtime import traced, units
 from ranvier._runtime.arguments import is_traced
+from ranvier.simulation._time import in_unit_of_dt
 
 _RULE = "expected a time above 0."
 
@@ -24,7 +25,7 @@ def _exprel(xp: Any, x: Any) -> Any:
 
 def exprel(x: Any) -> jax.Array:
     """(exp(x) - 1) / x, which is 1 at 0, with accurate derivatives there too."""
-    x = jnp.asarray(x)
+    x = jnp.asarray(units.in_unit(x, None, "exprel: x", "Divide it by its scale."))
     return _exprel(jnp, x.astype(jnp.result_type(x, float)))
 
 
@@ -44,14 +45,9 @@ def propagators(dt: Any, tau_m: Any, tau_syn: Any) -> Propagators:
     """The factors of one step of `dt`. They are smooth where the time constants are equal.
 
     Arguments broadcast. Concrete ones are worked in float64, and numbers give Python floats. Traced
-    ones can be differentiated. All must be above 0.
+    ones can be differentiated. All must be above 0, and either all or none be quantities.
     """
-    dt, unit = units.split(dt)
-    given = {
-        "dt": dt,
-        "tau_m": units.in_unit(tau_m, unit),
-        "tau_syn": units.in_unit(tau_syn, unit),
-    }
+    given = in_unit_of_dt("propagators", dt, tau_m=tau_m, tau_syn=tau_syn)
     xp: Any = jnp if is_traced(*jax.tree.leaves(given)) else np
     for name, value in given.items():
         if is_traced(*jax.tree.leaves(value)):

@@ -33,7 +33,7 @@ from ranvier.simulation._state import state_class
 def _in_unit(where: str, name: str, value: Any, unit: units.Unit) -> jax.Array:
     if unit is None and (own := units.split(value)[1]) is not None:
         raise DTypeError(f"{where}: {name} has the unit {own}; give Queue.empty that unit.")
-    return as_array(units.in_unit(value, unit))
+    return as_array(units.in_unit(value, unit, f"{where}: {name}", "That is the queue's unit."))
 
 
 def _with_row(ring: jax.Array, row: jax.Array, values: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ranvier._runtime import units
-from ranvier._runtime.arguments import as_array, is_traced, whole
+from ranvier._runtime.arguments import as_array, check_no_unit, is_traced, whole
 from ranvier.simulation._state import state_class
 
 _INT32_MAX = 2**31 - 1
@@ -15,10 +15,43 @@ _INT32_MAX = 2**31 - 1
 _SLACK = 1e-4
 
 
+def milliseconds(where: str, name: str, time: Any) -> Any:
+    """A quantity of time as plain ms. Anything else is in ms already."""
+    plain, unit = units.split(time)
+    if units.same(unit, None):
+        return plain
+    return plain * units.in_unit(unit, units.named("ms"), f"{where}: {name}", "Pass a time.")
+
+
+def in_unit_of_dt(where: str, dt: Any, **times: Any) -> dict[str, Any]:
+    """By name, the plain parts of `dt` and of `times` in its unit."""
+    dt, unit = units.split(dt)
+    milliseconds(where, "dt", units.restore(1, unit))  # Refuses any unit but one of time.
+    remedy = "Give dt and every time a unit of time, or give none of them a unit."
+    plain = {name: units.in_unit(x, unit, f"{where}: {name}", remedy) for name, x in times.items()}
+    return {"dt": dt, **plain}
+
+
+def _decimal(where: str, dt: Any) -> float:
+    if is_traced(dt) or np.ndim(dt) or np.asarray(dt).dtype.kind in "bcOSU" or not 0 < dt < np.inf:
+        raise ValueError(f"{where}: dt is {dt}; expected one number above 0.")
+    # By way of its decimal form, since a float32 0.1 would be a step out after 10**8 of them.
+    return float(str(np.asarray(dt)[()]))
+
+
+def step_ms(where: str, dt: Any) -> float:
+    """The length of a step in ms, from a quantity or from a number of ms."""
+    plain, unit = units.split(dt)
+    return milliseconds(where, "dt", units.restore(_decimal(where, plain), unit))
+
+
 def to_steps(time: Any, dt: Any) -> Any:
     """The whole number of steps of `dt` nearest to `time`. Halves round up.
 
     A time within 1/10,000 of a step below a half counts as the half.
+
+    Args:
+        time, dt: quantities in any units of time, or plain numbers in one unit.
 
     Returns:
         An int, or an int64 NumPy array if `time` is an array.
@@ -26,15 +59,13 @@ def to_steps(time: Any, dt: Any) -> Any:
     Raises:
         ValueError: a time is negative, not finite, or above 0 and yet rounds to no step.
     """
-    dt, unit = units.split(dt)
-    time = units.in_unit(time, unit)
-    if is_traced(time, dt):
+    if is_traced(*jax.tree.leaves((time, dt))):
         raise ValueError("to_steps: an argument is traced. Convert outside jit, scan and vmap.")
-    if np.ndim(dt) != 0 or not 0 < dt < np.inf:
-        raise ValueError(f"to_steps: dt is {dt}; expected one number above 0.")
-    times = np.asarray(time, np.float64)
-    # By way of its decimal form, since a float32 0.1 would be a step out after 10**8 of them.
-    steps = np.floor(times / float(str(np.asarray(dt)[()])) + (0.5 + _SLACK))
+    if units.split(time)[1] is not None:  # Converted in float32, it could round to another step.
+        time = units.linear(lambda plain: np.asarray(plain, np.float64), time)
+    given = in_unit_of_dt("to_steps", dt, time=time)
+    dt, times = _decimal("to_steps", given["dt"]), np.asarray(given["time"], np.float64)
+    steps = np.floor(times / dt + (0.5 + _SLACK))
     is_good = (times == 0) | ((steps >= 1) & (steps < 2.0**53))
     if not is_good.all():
         at = np.unravel_index(np.argmin(is_good), times.shape)
@@ -71,6 +102,7 @@ class Clock:
 
     def since(self, start: "Clock | int") -> jax.Array:
         """The steps from `start` to now as an int32, which saturates instead of wrapping."""
+        check_no_unit("Clock.since", "start", start)
         start = start if isinstance(start, Clock) else Clock.at(start)
         low = (self.low - start.low).astype(np.int32)
         borrow = (self.low < start.low).astype(np.uint32)

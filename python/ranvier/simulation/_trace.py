@@ -61,4 +61,7 @@ class LazyTrace:
 
     def add(self, now: Any, tau: Any, amount: Any) -> Self:
         """The trace after it has decayed until `now`, and gained `amount`."""
+        if units.split(amount)[1] is not None or is_traced(amount) or np.any(amount):  # 0 fits any.
+            unit = units.split(self.value)[1]
+            units.in_unit(amount, unit, "LazyTrace.add: amount", "That is the trace's unit.")
         return self.of(self.at(now, tau) + amount, now)

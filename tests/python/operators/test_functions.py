@@ -172,10 +172,10 @@ def test_event_wrappers():
         np.testing.assert_array_equal(dense @ events, dense @ (x != 0))
         events.value = x - 2
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(events)) @ dense, (x != 2) @ dense)
-        with pytest.raises(rv.MathError, match=r"shape \(1, 2, 3\)"):
-            cls(x[None]) @ dense
-        with pytest.raises(NotImplementedError, match="vmap"):
-            cls(x[None]) @ rv.CSR.fromdense(dense)
+        with pytest.raises(rv.MathError, match=r"shape \(\)"):
+            cls(x[0, 0]) @ dense
+        with pytest.raises(NotImplementedError, match=r"use \*"):
+            cls(x[0, 0]) @ rv.CSR.fromdense(dense)
     assert isinstance(rv.BinaryArray(x).T, jax.Array)
     packed = rv.BinaryArray(x).bitpack().T
     assert isinstance(packed, rv.BitPackedBinary) and packed.original_shape == (3, 2)

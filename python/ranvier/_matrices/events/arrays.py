@@ -1,7 +1,8 @@
 """What all arrays of events have in common."""
 
 import abc
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import jax
@@ -12,7 +13,7 @@ from ranvier._product.plain import is_event
 from ranvier._product.spec import Operand, Reading
 from ranvier._runtime import units
 from ranvier._runtime.arguments import split_array
-from ranvier._runtime.errors import MathError
+from ranvier._runtime.errors import MathError, ShapeError
 
 
 @jax.custom_jvp
@@ -48,7 +49,7 @@ class Events:
         return self._value.size
 
     def _operand(self, batch_last: bool) -> Operand:
-        """How the engine reads these events, when a 2-D batch lies that way."""
+        """How the engine reads these events, as the right operand of `@` if `batch_last`."""
         return Operand(self._value, Reading.EVENTS)
 
     def _counted(self) -> Any:
@@ -68,20 +69,22 @@ class Events:
             )
         name = type(self).__name__
         where = f"{name} @ array" if events_first else f"array @ {name}"
-        if self.ndim not in (1, 2):
-            raise MathError(f"{where}: the events have shape {self.shape}; expected 1 or 2 axes.")
+        if self.ndim == 0:
+            raise MathError(f"{where}: the events have shape (); expected an axis of neurons.")
         wiring, weights = checked.dense(where, counted(matrix))
-        x = self._operand(not events_first)
-        return checked.product(
-            where, wiring, weights, x, on_rows=events_first, batch_last=not events_first
-        )
+
+        def multiply(where: str, x: Operand, *, from_rows: bool) -> Any:
+            options: Any = {"on_rows": from_rows, "batch_last": not from_rows}
+            return checked.product(where, wiring, weights, x, **options)
+
+        return matmul(where, multiply, weights.shape, self, from_rows=events_first)
 
     def __matmul__(self, matrix: Any) -> Any:
-        """(m,) or (batch, m) events through an (m, n) matrix."""
+        """(..., m) events through an (m, n) matrix."""
         return self._times_array(matrix, events_first=True)
 
     def __rmatmul__(self, matrix: Any) -> Any:
-        """An (m, n) matrix times (n,) or (n, batch) events."""
+        """An (m, n) matrix times (n,) or (..., n, batch) events."""
         return self._times_array(matrix, events_first=False)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -105,6 +108,27 @@ def counted(value: Any) -> Any:
 def as_operand(x: Any, reading: Reading, batch_last: bool = False) -> Operand:
     """A wrapper is read by its type, and a plain array by `reading`."""
     return x._operand(batch_last) if isinstance(x, Events) else Operand(x, reading)
+
+
+def matmul(
+    where: str, multiply: Callable[..., Any], shape: tuple[int, ...], x: Any, *, from_rows: bool
+) -> Any:
+    """x W if `from_rows`, else W x. As in NumPy, an `x` of over two axes is a stack of matrices.
+
+    Args:
+        multiply: a matrix's `_multiply`, which takes one or two axes.
+        shape: that of W.
+    """
+    x = x if hasattr(x, "shape") else unwrap(x)
+    product = functools.partial(multiply, where, from_rows=from_rows)
+    if len(x.shape) > 2:
+        neurons, axis = (shape[0], -1) if from_rows else (shape[1], -2)
+        if x.shape[axis] != neurons:
+            expected = f"(..., {neurons})" if from_rows else f"(..., {neurons}, batch)"
+            raise ShapeError(f"{where}: the operand has shape {x.shape}; expected {expected}.")
+        for _ in x.shape[:-2]:  # Unlike a reshape, vmap keeps the sharding of any of these axes.
+            product = jax.vmap(product)
+    return product(as_operand(x, Reading.VALUES, batch_last=not from_rows))
 
 
 class EventRepresentation(Events, abc.ABC):

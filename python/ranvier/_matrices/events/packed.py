@@ -58,7 +58,11 @@ class BitPackedBinary(EventRepresentation):
         # vmap and scan may have added an axis since the words were made.
         if self.ndim != len(self._packed):
             return super()._operand(batch_last)
-        return Operand(self._value, Reading.BITS, self._packed[0 if batch_last else -1])
+        # With words and floats, vmap would hold a gradient by the weights for each of a stack.
+        if self.ndim > 2 and jnp.issubdtype(self.dtype, jnp.floating):
+            return super()._operand(batch_last)
+        neuron_axis = -2 if batch_last and self.ndim > 1 else -1
+        return Operand(self._value, Reading.BITS, self._packed[neuron_axis])
 
     def dot(self, oc: Any) -> Any:
         """`self @ oc`."""
@@ -143,7 +147,10 @@ class CompactBinary(Events):
         array = _plain("CompactBinary", x)
         if array.ndim not in ((1, 2) if pack else (1,)):
             expected = "(L,) or (L, batch)" if pack else "(L,)"
-            raise ShapeError(f"CompactBinary: x has shape {array.shape}; expected {expected}.")
+            raise ShapeError(
+                f"CompactBinary: x has shape {array.shape}; expected {expected}. BitPackedBinary "
+                "takes any number of axes."
+            )
         packed = bitpack(array, -1) if pack else jnp.zeros(0, np.uint32)
         if list_vector or array.ndim == 2:
             ids, count = packing.compact(array)

@@ -13,6 +13,7 @@ from ranvier._runtime.errors import DTypeError, ShapeError
 
 def _scalar(where: str, name: str, value: Any, kinds: tuple[Any, ...], expected: str) -> Any:
     """A 0-d array, which is NumPy's unless it is traced."""
+    value = units.in_unit(value, None, f"{where}: {name}")
     array = value if is_traced(value) else np.asarray(value)
     if not any(jnp.issubdtype(array.dtype, kind) for kind in kinds):
         raise DTypeError(f"{where}: {name} is {value!r}; expected {expected}.")
@@ -25,7 +26,6 @@ def _scalar(where: str, name: str, value: Any, kinds: tuple[Any, ...], expected:
 
 def probability(where: str, prob: Any) -> Any:
     """`prob` as a float32. The kernels check a traced one."""
-    prob = units.in_unit(prob, None)
     array = _scalar(where, "prob", prob, (jnp.floating, jnp.integer), "a number from 0 to 1")
     if is_traced(array):
         return jax.lax.stop_gradient(array).astype(np.float32)

@@ -83,6 +83,7 @@ class JITCMatrix(DataRepresentation):
     _twin: ClassVar[type]  # The class of the transpose.
 
     _internal = (*DataRepresentation._internal, "_structure")
+    _needs_floats = True
 
     prob: Any
     seed: Any
@@ -116,7 +117,10 @@ class JITCMatrix(DataRepresentation):
     def _checked(self, where: str, parameters: Sequence[Any]) -> dict[str, Any]:
         """The parameters by attribute, all in the unit of the first."""
         unit = units.split(parameters[0])[1]
-        rest = (units.restore(units.in_unit(value, unit), unit) for value in parameters[1:])
+        rest = (
+            units.restore(units.in_unit(value, unit, f"{where}: {name}"), unit)
+            for name, value in zip(self._arguments[1:], parameters[1:], strict=True)
+        )
         named = zip(self._attributes, self._arguments, (parameters[0], *rest), strict=True)
         return {attribute: _parameter(where, name, value) for attribute, name, value in named}
 

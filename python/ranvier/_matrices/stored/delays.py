@@ -24,6 +24,7 @@ from ranvier._runtime.arguments import (
     is_traced,
     matrix_shape,
     split_array,
+    weight_type,
 )
 from ranvier._runtime.pytree import public_pytree
 
@@ -156,6 +157,11 @@ class CSRDelayLayout:
     def with_data(self, data: Any) -> Self:
         """The layout with other weights, given in the original order."""
         return dataclasses.replace(self, data=_arranged(data, self.perm))
+
+    def astype(self, dtype: Any) -> Self:
+        """The layout with its weights converted to a floating-point type."""
+        dtype = weight_type("CSRDelayLayout.astype", dtype, floats_only=True)
+        return dataclasses.replace(self, data=self.data.astype(dtype))
 
     def original_data(self) -> Any:
         """The weights in the original order."""

@@ -63,7 +63,7 @@ def rewire(
         )
     data, unit = units.split(matrix.data)
     if data.shape == shape:
-        fresh = as_array(0 if weight is None else units.in_unit(weight, unit))
+        fresh = as_array(0 if weight is None else units.in_unit(weight, unit, f"{where}: weight"))
         check_weights(where, "weight", fresh, shape)
         data = jnp.where(changed, fresh.astype(data.dtype), data)
     elif weight is not None:
