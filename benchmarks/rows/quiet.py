@@ -59,7 +59,8 @@ def _kicks(clock: simulation.Clock) -> jax.Array:
 def stepper(way: tuple[str, str, str], brain: fly.Brain) -> tuple[Any, Any]:
     """A step that counts each neuron's spikes, and its first carry."""
     dtype, held, drive = way
-    f, is_driven = fly.FACTORS, jnp.zeros(NEURONS, bool).at[brain.stimulated].set(True)
+    f = simulation.propagators(STEP_MS, tau_m=20, tau_syn=5)
+    is_driven = jnp.zeros(NEURONS, bool).at[brain.stimulated].set(True)
 
     def step(carry: Any, _: None) -> tuple[Any, None]:
         (v, g, refractory, queue), clock, counts = carry
@@ -76,16 +77,16 @@ def stepper(way: tuple[str, str, str], brain: fly.Brain) -> tuple[Any, Any]:
             v = v.at[brain.stimulated].add(kicks)
         else:
             v = v + jnp.pad(kicks, (0, NEURONS - DRIVEN))
-        state = fly.State(
+        state = (
             jnp.where(spikes, 0, v),
             jnp.where(spikes | (left > 0), 0, f.g_to_g * g + due),
-            jnp.where(spikes & ~is_driven, fly.REFRACTORY_STEPS, left),
+            jnp.where(spikes & ~is_driven, 22, left),
             queue.add(sent, fly.DELAY_STEPS),
         )
         return (state, clock.tick(), counts + spikes), None
 
     queue = simulation.Queue.empty(NEURONS, fly.DELAY_STEPS, bool if held == "spikes" else float)
-    state = fly.at_rest(NEURONS)._replace(refractory=jnp.zeros(NEURONS, dtype), queue=queue)
+    state = jnp.zeros(NEURONS), jnp.zeros(NEURONS), jnp.zeros(NEURONS, dtype), queue
     return step, (state, simulation.Clock.at(0), jnp.zeros(NEURONS, np.int32))
 
 

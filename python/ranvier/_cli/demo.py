@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 
 from ranvier import simulation
 from ranvier._cli import connectome as connectome_arguments
-from ranvier._cli import devices, files
+from ranvier._cli import devices, files, fly
 from ranvier._cli.numbers import number
 from ranvier._fuse.loop import CANNOT_FUSE
 from ranvier._runtime.errors import UsageError
 from ranvier.models._networks import brunel, coba, cobahh, connectome, cuba, microcircuit
+from ranvier.models._networks import fly as fly_model
 from ranvier.models._networks.network import STEP_MS, Network
 from ranvier.models._networks.run import Outcome, on_one_device
 from ranvier.models._networks.run_sharded import on_mesh
@@ -36,12 +38,8 @@ RASTER_MS = 10_000
 INTERRUPTED = 130
 
 
-def _add_common(parser: argparse.ArgumentParser, max_scale: float | None, inner: bool) -> None:
-    """These may stand before or after the network's name, so only the outer parser has defaults."""
-
-    def add(flag: str, default: Any, **options: Any) -> None:
-        parser.add_argument(flag, default=argparse.SUPPRESS if inner else default, **options)
-
+def _add_common(add: Callable[..., None], max_scale: float | None) -> None:
+    """`add(flag, default, **options)` gets each option that all networks share."""
     if max_scale is not None:
         add("--scale", 1, type=number(float, 0.01, max_scale), help="times the usual size (1)")
     add("--ms", 1000, type=number(float, STEP_MS, MAX_MS), help="model time (1000)")
@@ -61,12 +59,22 @@ def _add_brunel(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_common(parser, coba.MAX_SCALE, inner=False)
+    """Shared options may stand before or after the network's name. Those before have defaults."""
+
+    def add_outer(flag: str, default: Any, **options: Any) -> None:
+        parser.add_argument(flag, default=default, **options)
+
+    def add_inner(flag: str, _: Any, **options: Any) -> None:
+        if name != "fly" or flag in fly.COMMON:
+            own.add_argument(flag, default=argparse.SUPPRESS, **options)
+
+    _add_common(add_outer, coba.MAX_SCALE)
     subparsers = parser.add_subparsers(dest="network", metavar="NETWORK", required=True)
-    for name, module in NETWORKS.items():
+    for name, module in (NETWORKS | {"fly": fly_model}).items():
         summary = module.__doc__.partition("\n")[0]
         own = subparsers.add_parser(name, help=summary, description=module.__doc__)
-        _add_common(own, getattr(module, "MAX_SCALE", None), inner=True)
+        _add_common(add_inner, getattr(module, "MAX_SCALE", None))
+    fly.add_arguments(subparsers.choices["fly"])
     _add_brunel(subparsers.choices["brunel"])
     connectome_arguments.add_arguments(subparsers.choices["connectome"])
 
@@ -146,7 +154,24 @@ def _report(network: Network, outcome: Outcome, args: argparse.Namespace) -> str
     return "\n".join(lines + more_lines)
 
 
+def _run_fly(args: argparse.Namespace) -> int:
+    def refuse(flag: str, default: Any, **_: Any) -> None:
+        if flag not in fly.COMMON and getattr(args, flag[2:].replace("-", "_")) != default:
+            raise UsageError(f"{flag} does not apply to fly. Leave it out.")
+
+    _add_common(refuse, coba.MAX_SCALE)
+    return 0 if fly.run(args) else INTERRUPTED
+
+
 def run(args: argparse.Namespace) -> int:
+    try:
+        return _run_fly(args) if args.network == "fly" else _run_network(args)
+    except KeyboardInterrupt:
+        print("ranvier demo: interrupted before there was anything to report.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _run_network(args: argparse.Namespace) -> int:
     module = NETWORKS[args.network]
     if args.plot:
         files.check_plot(args.plot)
@@ -157,14 +182,10 @@ def run(args: argparse.Namespace) -> int:
     warmup_ms = getattr(module, "WARMUP_MS", 0) if args.warmup is None else args.warmup
     warmup = simulation.to_steps(warmup_ms, STEP_MS) if warmup_ms >= STEP_MS / 2 else 0
     steps = simulation.to_steps(args.ms, STEP_MS)
-    try:
-        with devices.failing_fast():
-            args.mesh = devices.start(args)
-            network = _build(args) if args.mesh is None else devices.build(lambda: _build(args))
-            outcome = _simulate_somehow(network, warmup, steps, args)
-    except KeyboardInterrupt:
-        print("ranvier demo: interrupted before there was anything to report.", file=sys.stderr)
-        return INTERRUPTED
+    with devices.failing_fast():
+        args.mesh = devices.start(args)
+        network = _build(args) if args.mesh is None else devices.build(lambda: _build(args))
+        outcome = _simulate_somehow(network, warmup, steps, args)
     if jax.process_index() > 0:
         return 0
     print(_report(network, outcome, args))

@@ -47,7 +47,7 @@ def _tangents(
     moving: Sequence[int],
     outs: Sequence[int],
 ) -> dict[int, Any]:
-    """Those of the results `outs`. They start as `dots`, which holds zeros for all that it lacks."""
+    """Those of the results `outs`. They start as `dots`, or as zeros where it has none."""
     operands, structure = arrays
     order = list(dict.fromkeys([*outs, *moving]))
     fields = [

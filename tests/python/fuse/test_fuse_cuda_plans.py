@@ -162,7 +162,7 @@ def test_the_handler_checks_its_buffers(change, words):
 
     def call(given, result, scratch, steps, edit=np.asarray):
         attributes = {"program": edit(program.words), "loop": np.array([steps, 0, 0])}
-        attributes["packed"] = np.zeros(0, np.int64)
+        attributes["packed"] = attributes["read_first"] = np.zeros(0, np.int64)
         results = Shape(result, np.float32), Shape((scratch,), np.uint8)
         with jax.enable_x64():
             return jax.ffi.ffi_call(target, results)(given, np.zeros(0, np.uint8), **attributes)[0]

@@ -1,14 +1,10 @@
 """`save` and `load`: the archive around the manifest and its arrays."""
 
-import contextlib
-import errno
 import json
 import os
-import stat
 import zipfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Iterable
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,37 +13,10 @@ from ranvier._io.checkpoints.decode import Decoder
 from ranvier._io.checkpoints.encode import MANIFEST, Encoder
 from ranvier._io.errors import PathLike, Refusal, naming
 from ranvier._io.npz import Npz
+from ranvier._io.writing import replacing
 from ranvier._runtime.version import __version__
 
 VERSION = 1
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once all of it is on the disk."""
-    old = path.stat() if path.exists() else None
-    if old and not stat.S_ISREG(old.st_mode):
-        raise OSError(errno.EISDIR if path.is_dir() else errno.EINVAL, "Not a regular file")
-    if old and not os.access(path, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    partial = path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.partial")
-    try:
-        with partial.open("xb") as file:
-            if old:
-                with contextlib.suppress(OSError):  # Some file systems have no modes.
-                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # Nor can all of them sync a folder.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def save(path: PathLike, obj: Any) -> None:
@@ -74,7 +43,7 @@ def save(path: PathLike, obj: Any) -> None:
     }
     text = np.array(json.dumps(manifest, allow_nan=False).encode("ascii"))
     try:
-        with _replacing(Path(os.path.realpath(path))) as file, zipfile.ZipFile(file, "w") as zip_:
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as zip_:
             for name, array in [(MANIFEST, text), *encoder.members()]:
                 entry = zipfile.ZipInfo(f"{name}.npy")  # No date, so equal objects, equal files.
                 entry.external_attr = 0o644 << 16

@@ -16,7 +16,8 @@ Fields = dict[str, Any]
 # Ranvier's classes are stored under the names that these modules export, which last for ever. One
 # that is neither a NamedTuple nor a dataclass has an entry in `forms`, or the methods `_to_stored`
 # and `_from_stored`.
-_HOMES = ("ranvier", *(f"ranvier.{m}" for m in ("simulation", "sharding", "pararnn", "layout")))
+_SUBMODULES = ("simulation", "sharding", "pararnn", "layout", "models")
+_HOMES = ("ranvier", *(f"ranvier.{name}" for name in _SUBMODULES))
 
 
 def public_name(cls: type) -> str | None:

@@ -15,7 +15,8 @@ _PAIRS |= {"from": "to", "fromnodeid": "tonodeid", "src": "dst"}
 _WEIGHTS = {"weight", "weights", "syncount", "synapses"}
 USUAL = {"pre": set(_PAIRS), "post": set(_PAIRS.values()), "weight": _WEIGHTS}
 # They count where none of the others is found.
-_SONATA = {"pre": {"sourcenodeid"}, "post": {"targetnodeid"}, "weight": {"synweight", "nsyns"}}
+_RARER = {"pre": {"sourcenodeid"}, "post": {"targetnodeid"}, "weight": {"synweight", "nsyns"}}
+_RARER["weight"] |= {"excitatoryxconnectivity"}  # Of the fly model of Shiu et al.
 
 
 class Choice(NamedTuple):
@@ -46,7 +47,7 @@ def _candidates(role: str, given: Column, headings: Sequence[Any]) -> list[int]:
     if given is not None:
         return [] if given is False else named(given, headings)
     keys = [key(heading) for heading in headings]
-    wanted = _SONATA[role] if USUAL[role].isdisjoint(keys) else USUAL[role]
+    wanted = _RARER[role] if USUAL[role].isdisjoint(keys) else USUAL[role]
     return [i for i, name in enumerate(keys) if name in wanted]
 
 
@@ -95,7 +96,7 @@ def choose(
         matrix = " For a matrix, rows='pre'; and skip=1 if its rows have no labels." * bool(place)
         raise refuse("the edges' ends are not clear", f"Pass {keywords}.{matrix}")
     ends = found["pre"][0], found["post"][0]
-    if job.pre is None and keys[ends[0]] in _SONATA["pre"] and "population" in " ".join(keys):
+    if job.pre is None and keys[ends[0]] in _RARER["pre"] and "population" in " ".join(keys):
         remedy = "Read the HDF5 file. Pass pre= and post= if no two neurons have one id."
         raise refuse("ids may repeat, since there are populations", remedy)
     weights = found["weight"]

@@ -5,24 +5,24 @@ and 1,000 external inputs. A spike moves the voltage, in mV, at once, 1.5 ms lat
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import simulation
+from ranvier import models, simulation
 from ranvier.models._networks import cuba
 from ranvier.models._networks.network import STEP_MS, Network, four_to_one, random_matrix
 
 MAX_SCALE = 10
 _JUMP = 0.1
+_CELLS = models.LIF(STEP_MS, 20, threshold=20, reset=10, refractory=2, surrogate=None)
 
 
 class State(NamedTuple):
     v: jax.Array
-    refractory: jax.Array  # Steps left.
+    refractory: Any  # Steps left.
     clock: simulation.Clock
 
 
@@ -32,11 +32,9 @@ def step(
     matrices, ids = params
     excitation, inhibition = cuba.deliver(matrices, arrived)
     external = simulation.poisson(seed, state.clock, ids, 1000 * eta * 10 * STEP_MS / 1000)
-    v = state.v * math.exp(-STEP_MS / 20) + excitation + inhibition + _JUMP * external
-    v = jnp.where(state.refractory > 0, state.v, v)
-    spikes = v >= 20
-    left = jnp.where(spikes, simulation.to_steps(2, STEP_MS), jnp.maximum(state.refractory - 1, 0))
-    return State(jnp.where(spikes, 10, v), left, state.clock.tick()), spikes
+    cells = models.LIFState(state.v, state.refractory, arrived)
+    cells, spikes = _CELLS.step(cells, jump=excitation + inhibition + _JUMP * external)
+    return State(cells.v, cells.refractory, state.clock.tick()), spikes
 
 
 def network(scale: float, seed: int, mesh: Any = None, g: float = 5, eta: float = 2) -> Network:

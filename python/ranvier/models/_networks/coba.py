@@ -4,7 +4,6 @@ Of 4,000 neurons per unit of scale, the first 80% excite. Each has 80 targets, d
 replacement. Voltages are in mV, conductances in units of the leak, and a step is 0.1 ms.
 """
 
-import math
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,15 +12,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import sharding
+from ranvier import models, sharding
 from ranvier._matrices.events.unpacked import BinaryArray
 from ranvier._matrices.stored.fixed import FixedNumPerPre
-from ranvier.models._networks.network import Network, excitatory_count, four_to_one
+from ranvier.models._networks.network import STEP_MS, Network, excitatory_count, four_to_one
 
 MAX_SCALE = 2000  # 8 million neurons, and 2.6 GB of indices.
 NEURONS_PER_SCALE = 4000
 FAN_OUT = 80
 REFRACTORY_STEPS = 50
+_CELLS = models.LIF(
+    STEP_MS,
+    20,
+    rest=-40,
+    threshold=-50,
+    reset=-60,
+    refractory=REFRACTORY_STEPS * STEP_MS,
+    method="euler",
+    surrogate=None,
+)
+_EXCITATION = models.Exponential(STEP_MS, 5, reversal=0)
+_INHIBITION = models.Exponential(STEP_MS, 10, reversal=-80)
 # What the network takes from a `library`. Benchmarks pass brainevent instead.
 _RANVIER = types.SimpleNamespace(BinaryArray=BinaryArray, FixedNumPerPre=FixedNumPerPre)
 
@@ -30,7 +41,7 @@ class State(NamedTuple):
     v: jax.Array
     ge: jax.Array
     gi: jax.Array
-    refractory: jax.Array  # Steps left.
+    refractory: Any  # Steps left.
     spikes: jax.Array
 
 
@@ -70,15 +81,12 @@ def build(
 
 
 def step(matrices: tuple[Any, Any], state: State, library: Any = _RANVIER) -> State:
-    excite, inhibit = matrices
+    (excite, inhibit), (v, ge, gi, refractory, spikes) = matrices, state
     first_inhibitory = excite.shape[0]
-    ge = state.ge * math.exp(-0.02) + library.BinaryArray(state.spikes[:first_inhibitory]) @ excite
-    gi = state.gi * math.exp(-0.01) + library.BinaryArray(state.spikes[first_inhibitory:]) @ inhibit
-    v = state.v
-    v = jnp.where(state.refractory > 0, v, v + 0.005 * (-40 - v - ge * v + gi * (-80 - v)))
-    spikes = v >= -50
-    refractory = jnp.where(spikes, REFRACTORY_STEPS, jnp.maximum(state.refractory - 1, 0))
-    return State(jnp.where(spikes, -60, v), ge, gi, refractory, spikes)
+    ge, ie = _EXCITATION.step(ge, library.BinaryArray(spikes[:first_inhibitory]) @ excite, v)
+    gi, ii = _INHIBITION.step(gi, library.BinaryArray(spikes[first_inhibitory:]) @ inhibit, v)
+    cells, spikes = _CELLS.step(models.LIFState(v, refractory, spikes), ie + ii)
+    return State(cells.v, ge, gi, cells.refractory, spikes)
 
 
 def record(

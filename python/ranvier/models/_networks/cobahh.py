@@ -3,20 +3,31 @@
 It is connected as CUBA is, and stepped by exponential Euler. Units are mV, ms, nS and pF.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import simulation
+from ranvier import models
 from ranvier.models._networks import cuba
 from ranvier.models._networks.network import STEP_MS, Network, four_to_one
-from ranvier.simulation import exprel
 
 MAX_SCALE = 1000
-_CAPACITANCE = 200
+_CELLS = models.HodgkinHuxley(
+    STEP_MS,
+    capacitance=200,
+    g_leak=10,
+    g_na=20_000,
+    g_k=6000,
+    e_leak=-60,
+    e_k=-90,
+    kinetics="traub",
+    refractory=2.9,
+    surrogate=None,
+)
+_EXCITATION = models.Exponential(STEP_MS, 5, reversal=0)
+_INHIBITION = models.Exponential(STEP_MS, 10, reversal=-80)
 
 
 class State(NamedTuple):
@@ -26,31 +37,18 @@ class State(NamedTuple):
     m: jax.Array
     h: jax.Array
     n: jax.Array
-    refractory: jax.Array  # Steps until a spike can be detected again.
-
-
-def _gate(x: jax.Array, opening: jax.Array, closing: jax.Array) -> jax.Array:
-    steady = opening / (opening + closing)
-    return steady + (x - steady) * jnp.exp(-STEP_MS * (opening + closing))
+    refractory: Any  # Steps until a spike can be detected again.
 
 
 def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Array]:
     v, ge, gi, m, h, n, refractory = state
     excitation, inhibition = cuba.deliver(matrices, arrived)
     ge, gi = ge + excitation, gi + inhibition
-    sodium, potassium = 20_000 * m**3 * h, 6000 * n**4
-    current = 10 * (-60 - v) - ge * v + gi * (-80 - v) + sodium * (50 - v) + potassium * (-90 - v)
-    conductance = 10 + ge + gi + sodium + potassium
-    u = v + 63
-    m = _gate(m, 0.32 * 4 / exprel((13 - u) / 4), 0.28 * 5 / exprel((u - 40) / 5))
-    h = _gate(h, 0.128 * jnp.exp((17 - u) / 18), 4 / (1 + jnp.exp((40 - u) / 5)))
-    n = _gate(n, 0.032 * 5 / exprel((15 - u) / 5), 0.5 * jnp.exp((10 - u) / 40))
-    v = v + STEP_MS / _CAPACITANCE * current * exprel(-STEP_MS / _CAPACITANCE * conductance)
-    refractory = jnp.maximum(refractory - 1, 0)
-    spikes = (v > -20) & (refractory == 0)
-    refractory = jnp.where(spikes, simulation.to_steps(3, STEP_MS), refractory)
-    ge, gi = ge * math.exp(-STEP_MS / 5), gi * math.exp(-STEP_MS / 10)
-    return State(v, ge, gi, m, h, n, refractory), spikes
+    current = _EXCITATION.current(ge, v) + _INHIBITION.current(gi, v)
+    cells = models.HodgkinHuxleyState(v, m, h, n, refractory, arrived)
+    cells, spikes = _CELLS.step(cells, current, conductance=ge + gi)
+    ge, gi = _EXCITATION.step(ge, v=v)[0], _INHIBITION.step(gi, v=v)[0]
+    return State(cells.v, ge, gi, cells.m, cells.h, cells.n, cells.refractory), spikes
 
 
 def network(scale: float, seed: int, mesh: Any = None) -> Network:

@@ -50,7 +50,8 @@ def _nearest(name: str, names: list[str]) -> list[str]:
     return [folded[other] for other in difflib.get_close_matches(wanted, folded, 5, cutoff=0)]
 
 
-def _numbers(wanted: list[str], names: list[str]) -> list[int]:
+def numbers_of(wanted: list[str], names: list[str]) -> list[int]:
+    """In order, and each once. An unknown name is refused."""
     numbers = {name: i for i, name in enumerate(names)}
     for name in wanted:
         if name.strip() not in numbers:
@@ -63,7 +64,7 @@ def network(
     found: Any, title: str, stimulate: list[str], *, seed: int, rate: float, threshold: float
 ) -> Named:
     """The network of a `Connectome`, whose matrix it takes over. `rate` is in Hz."""
-    stimulated, neurons = _numbers(stimulate, found.names), len(found.names)
+    stimulated, neurons = numbers_of(stimulate, found.names), len(found.names)
     shares = found.matrix
     shares.resize((neurons, neurons))
     totals = np.bincount(shares.indices, np.abs(shares.data), neurons)

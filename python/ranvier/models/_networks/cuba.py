@@ -10,20 +10,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import simulation
+from ranvier import models
 from ranvier._matrices.events.unpacked import BinaryArray
 from ranvier.models._networks.network import STEP_MS, Network, four_to_one, random_matrix
 
 MAX_SCALE = 1000
-_EXCITATION = simulation.propagators(STEP_MS, tau_m=20, tau_syn=5)
-_INHIBITION = simulation.propagators(STEP_MS, tau_m=20, tau_syn=10)
+_CELLS = models.CurrentLIF(
+    STEP_MS, 20, (5, 10), rest=-49, threshold=-50, reset=-60, refractory=5, surrogate=None
+)
 
 
 class State(NamedTuple):
     v: jax.Array
     ge: jax.Array
     gi: jax.Array
-    refractory: jax.Array  # Steps left.
+    refractory: Any  # Steps left.
 
 
 def connect(
@@ -55,14 +56,9 @@ def deliver(matrices: Any, arrived: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def step(matrices: Any, state: State, arrived: jax.Array) -> tuple[State, jax.Array]:
-    e, i = _EXCITATION, _INHIBITION
-    excitation, inhibition = deliver(matrices, arrived)
-    ge, gi = state.ge + excitation, state.gi + inhibition
-    v = e.v_to_v * state.v + e.g_to_v * ge + i.g_to_v * gi + e.drive_to_v * -49
-    v = jnp.where(state.refractory > 0, state.v, v)
-    spikes = v > -50
-    left = jnp.where(spikes, simulation.to_steps(5, STEP_MS), jnp.maximum(state.refractory - 1, 0))
-    return State(jnp.where(spikes, -60, v), e.g_to_g * ge, i.g_to_g * gi, left), spikes
+    cells = models.CurrentLIFState(state.v, (state.ge, state.gi), state.refractory, arrived)
+    cells, spikes = _CELLS.step(cells, deliver(matrices, arrived))
+    return State(cells.v, cells.g[0], cells.g[1], cells.refractory), spikes
 
 
 def network(scale: float, seed: int, mesh: Any = None) -> Network:

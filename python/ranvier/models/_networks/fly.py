@@ -6,21 +6,23 @@ neuron fires; both then return to rest, and stay there for 2.2 ms. A stimulated 
 pause, and gets random kicks, each of which makes it fire. A silenced one reaches no other.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import simulation
+from ranvier import models, simulation
 from ranvier._matrices.events.unpacked import BinaryArray
 from ranvier._matrices.stored.compressed import CSR
 from ranvier.models._networks.network import STEP_MS
 
 SYNAPSE_MV, KICK_MV, THRESHOLD_MV = 0.275, 68.75, 7
-DELAY_STEPS, REFRACTORY_STEPS = 18, 22
-FACTORS = simulation.propagators(STEP_MS, tau_m=20, tau_syn=5)
+DELAY_STEPS = 18
+# Brian2's 2.2 ms include the step of the spike.
+CELLS = models.CurrentLIF(STEP_MS, 20, 5, threshold=THRESHOLD_MV, refractory=2.1, surrogate=None)
 
 
 class Brain(NamedTuple):
@@ -29,15 +31,13 @@ class Brain(NamedTuple):
 
 
 class State(NamedTuple):
-    v: jax.Array  # In mV above rest, as is g.
-    g: jax.Array
-    refractory: jax.Array  # The steps until it moves again.
+    cells: models.CurrentLIFState  # In mV above rest.
     queue: simulation.Queue
 
 
 def build(counts: Any, stimulated: Sequence[int], silenced: Sequence[int] = ()) -> Brain:
     """`counts` is a square SciPy matrix of compressed rows."""
-    weights = SYNAPSE_MV * counts.data.astype(np.float32)
+    weights = SYNAPSE_MV * counts.data
     for neuron in silenced:
         weights[counts.indptr[neuron] : counts.indptr[neuron + 1]] = 0
     synapses = CSR((weights, counts.indices, counts.indptr), shape=counts.shape)
@@ -45,10 +45,7 @@ def build(counts: Any, stimulated: Sequence[int], silenced: Sequence[int] = ()) 
 
 
 def at_rest(neurons: int) -> State:
-    zeros = jnp.zeros(neurons, np.float32)
-    return State(
-        zeros, zeros, zeros.astype(int), simulation.Queue.empty(neurons, DELAY_STEPS, bool)
-    )
+    return State(CELLS.init(neurons), simulation.Queue.empty(neurons, DELAY_STEPS, bool))
 
 
 def kicks(seed: Any, trial: Any, clock: simulation.Clock, count: int, rate: float) -> jax.Array:
@@ -59,15 +56,27 @@ def kicks(seed: Any, trial: Any, clock: simulation.Clock, count: int, rate: floa
 
 def step(brain: Brain, state: State, is_kicked: jax.Array) -> tuple[State, jax.Array]:
     """In Brian2's order: integration, the threshold, input, and the reset."""
-    f, left = FACTORS, jnp.maximum(state.refractory - 1, 0)
-    v = jnp.where(left > 0, state.v, f.v_to_v * state.v + f.g_to_v * state.g)
-    spikes = v > THRESHOLD_MV
+    cells, spikes = CELLS.step(state.cells)
     queue, arrived = state.queue.pop()
-    g = f.g_to_g * state.g + BinaryArray(arrived) @ brain.synapses
-    v = v.at[brain.stimulated].add(np.float32(KICK_MV) * is_kicked)
-    return State(
-        jnp.where(spikes, 0, v),
-        jnp.where(spikes | (left > 0), 0, g),
-        jnp.where(spikes, REFRACTORY_STEPS, left).at[brain.stimulated].set(0),
-        queue.add(spikes, DELAY_STEPS),
-    ), spikes
+    v = cells.v.at[brain.stimulated].add(KICK_MV * is_kicked.astype(cells.v.dtype))
+    g = cells.g + BinaryArray(arrived) @ brain.synapses
+    is_deaf = spikes | (jnp.asarray(state.cells.refractory) > 0)
+    left = jnp.asarray(cells.refractory).at[brain.stimulated].set(0)
+    cells = cells._replace(v=jnp.where(spikes, 0, v), g=jnp.where(is_deaf, 0, g), refractory=left)
+    return State(cells, queue.add(spikes, DELAY_STEPS)), spikes
+
+
+@functools.partial(jax.jit, static_argnames=["scan", "seed", "rate", "steps"])
+def count_spikes(
+    brain: Brain, trial: Any, *, scan: Callable[..., Any], seed: int, rate: float, steps: int
+) -> jax.Array:
+    """Of each neuron, in one trial from rest. `scan` is `fused_scan` or `lax.scan`."""
+    neurons = brain.synapses.shape[0]
+
+    def advance(carry: Any, _: None) -> tuple[Any, None]:
+        state, clock, counts = carry
+        state, spikes = step(brain, state, kicks(seed, trial, clock, len(brain.stimulated), rate))
+        return (state, clock.tick(), counts + spikes), None
+
+    start = at_rest(neurons), simulation.Clock.at(0), jnp.zeros(neurons, np.int32)
+    return scan(advance, start, length=steps)[0][-1]

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ranvier import sharding, simulation
+from ranvier import models, sharding, simulation
 from ranvier._matrices.stored.compressed import CSR
 from ranvier.models._networks.network import STEP_MS, Network
 
@@ -52,7 +52,8 @@ DELAYS_MS = (1.5, 0.75) * 4  # By source. The deviation is half the mean.
 EXTERNAL_HZ = 8
 TAU_SYN = 0.5
 
-_FACTORS = simulation.propagators(STEP_MS, tau_m=10, tau_syn=TAU_SYN)
+_CELLS = models.CurrentLIF(STEP_MS, 10, TAU_SYN, threshold=15, refractory=2, surrogate=None)
+_DRAWS = 1 << 17  # At a time, which bounds the memory.
 _BLOCK_ROWS = 128  # A row in its block, a delay and a target make 7 + 8 + 17 bits.
 
 
@@ -66,7 +67,7 @@ class Params(NamedTuple):
 class State(NamedTuple):
     v: jax.Array
     current: jax.Array
-    refractory: jax.Array  # Steps left.
+    refractory: Any  # Steps left.
     queue: simulation.Queue
     clock: simulation.Clock
 
@@ -74,15 +75,12 @@ class State(NamedTuple):
 def step(
     params: Params, state: State, arrived: jax.Array, *, seed: int, scale: float
 ) -> tuple[State, jax.Array]:
-    f = _FACTORS
-    v = f.v_to_v * state.v + f.g_to_v * state.current + f.drive_to_v * params.drive
-    v = jnp.where(state.refractory > 0, state.v, v)
-    spikes = v >= 15
-    left = jnp.where(spikes, simulation.to_steps(2, STEP_MS), jnp.maximum(state.refractory - 1, 0))
+    cells = models.CurrentLIFState(state.v, state.current, state.refractory, arrived)
+    cells, spikes = _CELLS.step(cells, current=params.drive)
     queue, recurrent = state.queue.send(arrived, params.synapses).pop()
     external = simulation.poisson(seed, state.clock, params.ids, params.external, at_most=2.4)
-    current = f.g_to_g * state.current + recurrent + WEIGHT / math.sqrt(scale) * external
-    return State(jnp.where(spikes, 0, v), current, left, queue, state.clock.tick()), spikes
+    current = cells.g + recurrent + WEIGHT / math.sqrt(scale) * external  # It acts next step.
+    return State(cells.v, current, cells.refractory, queue, state.clock.tick()), spikes
 
 
 def _draw_delays(random: np.random.Generator, mean_ms: float, count: int) -> np.ndarray:
@@ -104,7 +102,11 @@ class _Wiring:
 
         def share(total: int, size: int) -> np.ndarray:
             """Not `multinomial`, whose numbers differ between NumPy's releases."""
-            return np.bincount(random.integers(size, size=total, dtype=np.uint32), minlength=size)
+            counts = np.zeros(size, np.int64)
+            for first in range(0, total, _DRAWS):
+                drawn = random.integers(size, size=min(_DRAWS, total - first), dtype=np.uint32)
+                counts += np.bincount(drawn, minlength=size)
+            return counts
 
         # How many synapses each neuron makes onto each population.
         self.counts = np.hstack(
@@ -127,7 +129,9 @@ class _Wiring:
         # Sorted by row, delay and target, a spike's writes move through the queue in order.
         rows = np.arange(len(counts), dtype=np.uint32)[:, None]
         keys = each(rows << 25 | firsts.astype(np.uint32))
-        keys += (random.random(count) * each(sizes.astype(float))).astype(np.uint32)
+        places = each(sizes.astype(np.uint16))
+        for own in (slice(k, k + _DRAWS) for k in range(0, count, _DRAWS)):
+            keys[own] += (random.random(places[own].size) * places[own]).astype(np.uint32)
         keys |= _draw_delays(random, DELAYS_MS[source], count).astype(np.uint32) << 17
         keys.sort()
         targets = (keys & 0x1FFFF).view(np.int32)
