@@ -36,6 +36,8 @@ DIFFERENCES = {
         r"solve_is_an_explicit_unsupported|unsupported_tcsr_operations",
         r"delay_layout_test.*TestBuild::test_errors|delay_test.*contradictory_weighted_flag",
         r"dense_rejects_incompatible_elementwise_shapes",
+        r"weighted_array_rejects_3d|binary_matmul_rejects_rank_three",
+        r"TestBinaryArray::test_error_conditions|TestWeightedArray::test_matmul_shape_errors",
         r"replace_refused|force_rebuild_new_code",
         r"dt2t.*signatures?_align|requires_w_dim_arr|public_signature_matches",
         r"removed_name_raises|all_exports_resolve|removed_names_have_backcompat",
