@@ -9,14 +9,11 @@ import os
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from benchmarks import floor, harness
+from benchmarks.rows import small
 
-import ranvier
 from ranvier.models._networks import brunel
 from ranvier.models._networks.network import STEP_MS
 
@@ -56,26 +53,10 @@ def _in_nest(neurons: int) -> Callable[[], tuple[float, float]]:
     return run
 
 
-def workload(_: Any = None) -> Any:
-    network = brunel.network(1, seed=0)
-
-    def run(params: Any, carry: Any) -> jax.Array:
-        own = type(network)(**vars(network) | {"params": params})
-
-        def step(carry: Any, _: None) -> tuple[Any, None]:
-            state, spikes = own.advance(carry[0])
-            return (state, carry[1] + spikes), None
-
-        counts = jnp.zeros(network.neurons, np.int32)
-        return ranvier.fused_scan(step, (carry, counts), length=STEPS)[0][1]
-
-    return run, (network.params, network.start())
-
-
 def measure() -> list[harness.Record]:
     if importlib.util.find_spec("nest") is None:
         raise harness.Skipped("NEST is missing: pip install nest-simulator")
-    ours = harness.compile_for(workload, ranvier)
+    ours = small.fused(brunel.network(1, seed=0), STEPS)
     counts = np.asarray(ours())
     rate, theirs = counts.mean() / (STEPS * STEP_MS / 1000), _in_nest(counts.size)
     runs = [(harness.seconds(ours) / STEPS, *theirs()) for _ in range(harness.RUNS)]

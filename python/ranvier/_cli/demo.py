@@ -1,6 +1,7 @@
 """Simulate a spiking network, and report its rate and speed."""
 
 import argparse
+import ctypes
 import json
 import math
 import sys
@@ -36,6 +37,7 @@ MAX_MS = 1e7
 RASTER_NEURONS = 400
 RASTER_MS = 10_000
 INTERRUPTED = 130
+_M_MMAP_THRESHOLD = -3  # An option of glibc's mallopt.
 
 
 def _add_common(add: Callable[..., None], max_scale: float | None) -> None:
@@ -182,6 +184,8 @@ def _run_network(args: argparse.Namespace) -> int:
     warmup_ms = getattr(module, "WARMUP_MS", 0) if args.warmup is None else args.warmup
     warmup = simulation.to_steps(warmup_ms, STEP_MS) if warmup_ms >= STEP_MS / 2 else 0
     steps = simulation.to_steps(args.ms, STEP_MS)
+    # Or each thread's heap would keep several copies of a large queue after they are freed.
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 8 << 20)
     with devices.failing_fast():
         args.mesh = devices.start(args)
         network = _build(args) if args.mesh is None else devices.build(lambda: _build(args))

@@ -163,7 +163,7 @@ def run(
 
     # One assignment moves both on, so they agree wherever Ctrl-C strikes.
     reached = 0, _settled(state, (xs, arrays))
-    del state
+    del init, state  # So that a large first state can be freed.
     earlier_overflows = set(_overflows(reached[1]))
     try:
         for steps in {min(chunk, length), length % chunk} - {0}:

@@ -92,6 +92,26 @@ TEST(Governor, FollowsTheFasterWay) {
   EXPECT_GT(part_shared(30, true), 0.97);
 }
 
+TEST(Governor, LeavesTheThreadsOfALongStepOnlyAfterStalls) {
+  using std::chrono::milliseconds;
+  Governor governor(/*is_heavy=*/true);
+  Governor::Time now = std::chrono::hours(1);
+  bool is_shared = true;
+  // The part of the next 4,000 batches that is shared, when one alone takes 5 ms.
+  const auto part_shared = [&](int shared_ms, int stalled_ms) {
+    int count = 0;
+    for (int batch = 0; batch < 4000; ++batch) {
+      now += milliseconds(is_shared ? shared_ms : 5);
+      is_shared = governor.shares_after(now, true, milliseconds(is_shared ? stalled_ms : 0));
+      count += is_shared ? 1 : 0;
+    }
+    return count / 4000.0;
+  };
+  EXPECT_EQ(part_shared(3, 0), 1);
+  EXPECT_LT(part_shared(12, 8), 0.05);
+  EXPECT_GT(part_shared(3, 0), 0.9);
+}
+
 TEST(FusedLoop, MalformedProgramsAreRefused) {
   const Program sound{
       {{Op::kCarry, kFloat, 9}, {Op::kConstant, kFloat, 1}, {Op::kMap, kFloat, 9, {0}}}, {2}};

@@ -6,6 +6,7 @@ share of the neurons and of each one's inputs, with weights and a constant drive
 input's mean and variance.
 """
 
+import dataclasses
 import functools
 import math
 import os
@@ -153,9 +154,9 @@ class _Wiring:
 
 
 def _for_jax(size: int, dtype: Any) -> np.ndarray:
-    """An unset array that starts on a cache line, which JAX takes over on a CPU without a copy."""
+    """Zeros, which take no memory until they are written, and which JAX does not copy on a CPU."""
     size = size * np.dtype(dtype).itemsize
-    room = np.empty(size + 64, np.uint8)
+    room = np.zeros(size + 64, np.uint8)  # For that, they must start on a cache line.
     return room[-room.ctypes.data % 64 :][:size].view(dtype)
 
 
@@ -209,6 +210,8 @@ def network(scale: float, seed: int, mesh: Any = None) -> Network:
     drive = each((1 - math.sqrt(scale)) * mean_input)
     v = each(START_MEAN) + each(START_DEVIATION) * random.standard_normal(neurons, np.float32)
     queue = simulation.Queue.empty(neurons, synapses.max_delay, np.float32)
+    ring = jax.device_put(_for_jax(queue.ring.size, np.float32).reshape(queue.ring.shape))
+    queue = dataclasses.replace(queue, ring=ring)
     return Network(
         "Microcircuit",
         dict(zip(NAMES, sizes.tolist(), strict=True)),

@@ -1,6 +1,7 @@
 """Runs a reference network on one device, and times it."""
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -30,20 +31,21 @@ def on_one_device(
         carry, spikes = network.advance(carry)
         return (carry, counts + spikes), simulation.record(spikes, shown) if stride else None
 
-    def run(carry: Any, length: int) -> Any:
-        times.clear()
+    def run(start: Callable[[], Any], length: int) -> Any:
+        """Nothing here keeps the first state, which may be large."""
         return simulation.run(
             step,
-            (carry, jnp.zeros(network.neurons, np.int32)),
+            (start(), jnp.zeros(network.neurons, np.int32)),
             length=length,
             fuse=fuse,
             progress=progress,
             watch=lambda *_: times.append(time.perf_counter()),
         )
 
-    carry = run(network.start(), warmup)[0][0] if warmup else network.start()
+    carries = [run(network.start, warmup)[0][0] if warmup else network.start()]
+    times.clear()
     try:
-        (_, counts), recording = run(carry, steps)
+        (_, counts), recording = run(carries.pop, steps)
     except simulation.Interrupted as stop:
         if stop.steps == 0:
             raise
