@@ -110,7 +110,7 @@ if _native.is_built():
     _cuda.locate_nvrtc()
 
 # Imported on first use, so that `import ranvier` stays quick.
-_SUBMODULES = ("layout", "models", "pararnn", "plot", "sharding", "simulation")
+_SUBMODULES = ("layout", "models", "nir", "pararnn", "plot", "sharding", "simulation")
 
 
 def __getattr__(name: str) -> _Any:
