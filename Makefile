@@ -21,7 +21,7 @@ CXX_FILES = $(shell find include src tests examples benchmarks -type f \
 	\( -name '*.h' -o -name '*.cc' -o -name '*.cu' \) 2>/dev/null)
 TIDY_FILES ?= $(filter %.cc,$(CXX_FILES))
 
-.PHONY: build demo test test-all bench gpu-check wheel lint format clean \
+.PHONY: build demo test test-all bench gpu-check wheel docs lint format clean \
 	test-cpp test-example test-python test-brainevent test-models \
 	test-sanitized test-slow test-newest test-peers test-install
 # Each step uses all cores itself.
@@ -63,16 +63,18 @@ gpu-check:
 wheel: $(VENV)/.build
 	python -m pip wheel --quiet --no-deps -w dist .
 
+docs: $(VENV)/.docs $(VENV)/.test build
+	JAX_PLATFORMS=cpu NO_MKDOCS_2_WARNING=1 mkdocs build
+
 test: test-cpp test-example test-python
 
-test-all: lint test test-sanitized test-slow test-newest test-peers test-install
+test-all: lint docs test test-sanitized test-slow test-newest test-peers test-install
 
 lint: $(VENV)/.test build
 	ruff check .
 	ruff format --check .
 	lint-imports --no-cache
 	python tools/check_layers.py
-	python tools/api_reference.py --check
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	@{ echo mypy; printf 'clang-tidy -p build/release --quiet %s\n' $(TIDY_FILES); } | \
 		xargs -P $(JOBS) -L 1 env
@@ -80,7 +82,6 @@ lint: $(VENV)/.test build
 format: $(VENV)/.test
 	ruff check --quiet --fix-only .
 	ruff format --quiet .
-	python tools/api_reference.py
 	clang-format -i $(CXX_FILES)
 
 test-cpp: $(VENV)/.test build/release/build.ninja

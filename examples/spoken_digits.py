@@ -20,34 +20,24 @@ import optax
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-import ranvier
+from ranvier import BinaryArray, fused_scan, models
 
 CHANNELS, NEURONS, DIGITS, BATCH = 140, 256, 10, 50
 Weights = dict[str, jax.Array]
-
-
-@jax.custom_jvp
-def spike(v: jax.Array) -> jax.Array:
-    """A step at the threshold of 1. Its derivative is a triangle, which is zero below rest."""
-    return (v > 1).astype(v.dtype)
-
-
-spike.defjvps(lambda dv, _, v: dv * (0.3 * jnp.maximum(0, 1 - jnp.abs(v - 1))))
+CELLS = models.LIF(dt=1, tau=10)
 
 
 def count_spikes(weights: Weights, sounds: jax.Array) -> jax.Array:
     """Of each neuron in each trial. `sounds` is (steps, trials, channels)."""
 
-    def step(state: tuple[jax.Array, ...], x: jax.Array) -> tuple[tuple[jax.Array, ...], None]:
-        v, spikes, counts = state
-        v = 0.9 * v * (1 - jax.lax.stop_gradient(spikes))
-        v += ranvier.BinaryArray(x) @ weights["input"]
-        v += ranvier.BinaryArray(spikes) @ weights["recurrent"]
-        spikes = spike(v)
-        return (v, spikes, counts + spikes), None
+    def step(state: Any, x: jax.Array) -> tuple[Any, None]:
+        cell, counts = state
+        jump = BinaryArray(x) @ weights["input"] + BinaryArray(cell.spikes) @ weights["recurrent"]
+        cell, spikes = CELLS.step(cell, jump=jump)
+        return (cell, counts + spikes), None
 
-    rest = jnp.zeros((sounds.shape[1], NEURONS))
-    return ranvier.fused_scan(step, (rest, rest, rest), sounds)[0][2]
+    rest = CELLS.init((sounds.shape[1], NEURONS))
+    return fused_scan(step, (rest, rest.spikes), sounds)[0][1]
 
 
 def loss(weights: Weights, sounds: jax.Array, labels: jax.Array) -> jax.Array:

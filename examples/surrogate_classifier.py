@@ -5,37 +5,30 @@ times. All classes have the same spike counts, so only the timing tells them apa
 """
 
 import sys
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import ranvier
+from ranvier import models
 
 INPUTS, HIDDEN, CLASSES, STEPS, BATCH = 100, 200, 8, 30, 32
 Layers = tuple[ranvier.CSR, ranvier.CSR]
-
-
-@jax.custom_jvp
-def spike(v: jax.Array) -> jax.Array:
-    """A step at the threshold of 1, with the derivative of a fast sigmoid."""
-    return (v > 1).astype(v.dtype)
-
-
-spike.defjvps(lambda dv, _, v: dv / (1 + 5 * jnp.abs(v - 1)) ** 2)
+CELLS, READOUT = models.LIF(dt=1, tau=4.5), models.LeakyReadout(dt=1, tau=10)
 
 
 def logits(layers: Layers, inputs: jax.Array) -> jax.Array:
     """`inputs` is (time, batch, neurons). The readout is each output's mean potential."""
 
-    def step(state: tuple[jax.Array, ...], x: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
-        hidden = 0.8 * state[0] + ranvier.BinaryArray(x) @ layers[0]
-        spikes = spike(hidden)
+    def step(state: Any, x: jax.Array) -> tuple[Any, jax.Array]:
+        hidden, spikes = CELLS.step(state[0], jump=ranvier.BinaryArray(x) @ layers[0])
         # The gradient reaches the first layer through these events, silent ones included.
-        output = 0.9 * state[1] + ranvier.BinaryArray(spikes) @ layers[1]
-        return (hidden * (1 - jax.lax.stop_gradient(spikes)), output), output
+        output, _ = READOUT.step(state[1], jump=ranvier.BinaryArray(spikes) @ layers[1])
+        return (hidden, output), output
 
-    start = tuple(jnp.zeros((inputs.shape[1], size)) for size in (HIDDEN, CLASSES))
+    start = CELLS.init((inputs.shape[1], HIDDEN)), READOUT.init((inputs.shape[1], CLASSES))
     return jax.lax.scan(step, start, inputs)[1].mean(0)
 
 

@@ -3,17 +3,19 @@
     check_install.py OLDEST_PYTHON NEWEST_PYTHON
 
 One wheel, built from the sdist, must serve both interpreters' JAX; and the committed state must
-install from a git URL.
+install from a git URL. Under the newest interpreter, each install runs the four tutorials.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+TUTORIALS = ("simulate", "train", "speed-up", "custom-kernels")
 
 SCRIPT = """
 import numpy as np, brainevent, importlib.metadata
@@ -33,7 +35,7 @@ def run(*command: str | Path, cwd: Path, **variables: str) -> str:
     return result.stdout
 
 
-def check(python: str, source: str | Path) -> None:
+def check(python: str, source: str | Path, tutorials: tuple[str, ...] = ()) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         site = folder / "site"
@@ -46,6 +48,13 @@ def check(python: str, source: str | Path) -> None:
         run(site / "bin/ranvier", "doctor", "--check", cwd=folder, **variables)
         (folder / "script.py").write_text(SCRIPT)
         run(site / "bin/ranvier", "run", "script.py", cwd=folder, **variables)
+        for page in tutorials:
+            text = (ROOT / f"docs/{page}.md").read_text()
+            (folder / "page.py").write_text("".join(re.findall(r"(?s)```python\n(.*?)```", text)))
+            command = [site / "bin/ranvier", "run"] if page == "speed-up" else [python]
+            run(*command, "page.py", cwd=folder, MPLBACKEND="agg", **variables)
+            if not (folder / f"{page}.png").exists():
+                sys.exit(f"From {source}, the tutorial {page} drew no picture.")
         print(f"{source} works under {python}")
 
 
@@ -53,9 +62,9 @@ def main(oldest: str, newest: str) -> None:
     with tempfile.TemporaryDirectory() as dist:
         run(oldest, "-m", "build", "--outdir", dist, cwd=ROOT)
         (wheel,) = Path(dist).glob("*.whl")
-        for python in (oldest, newest):
-            check(python, wheel)
-    check(newest, f"git+{ROOT.as_uri()}")
+        check(oldest, wheel)
+        check(newest, wheel, TUTORIALS)
+    check(newest, f"git+{ROOT.as_uri()}", TUTORIALS)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ namespace ranvier::layout::detail {
 inline constexpr int64_t kLine = 64;
 
 /// An output of this size is written around the caches, which saves reading it first.
+/// Without that, most plans took 1.2 to 1.7 times as long, and transposes up to 3.2 (Zen 5).
 inline constexpr int64_t kStreamingBytes = int64_t{16} << 20;
 
 /// The least work that is worth another thread.
@@ -18,7 +19,8 @@ inline constexpr int64_t kTaskBytes = 256 << 10;
 inline constexpr int64_t kTileBytes = 16 << 10;
 
 /// Runs of at least this many bytes are streamed straight from the source. Shorter ones are
-/// gathered in a tile first, so that whole lines are written.
+/// gathered in a tile first, so that whole lines are written. Long ones took 1.3 to 1.5 times as
+/// long that way (Zen 5).
 inline constexpr int64_t kLongRunBytes = 1024;
 
 /// A transposed tile, and the bytes of each of its rows in the destination. Rows of 256 bytes took

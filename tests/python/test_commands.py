@@ -125,6 +125,13 @@ def test_the_learning_examples_learn(name):
 
 
 @pytest.mark.slow
+def test_inhibitory_plasticity_ends_as_in_brian():
+    names = runpy.run_path(str(ROOT / "examples/inhibitory_plasticity.py"), run_name="__main__")
+    found = names["rate"], names["last"].weights.mean(), names["last"].weights.std()
+    assert found == pytest.approx((11.05, 1.44, 1.40), rel=0.05)
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not DIGITS.exists(), reason="the spoken digits are not here")
 def test_the_network_recognises_spoken_digits(tmp_path):
     assert example("spoken_digits.py")([str(DIGITS), "--plot", str(tmp_path / "curve.png")]) >= 0.94

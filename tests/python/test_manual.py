@@ -15,8 +15,11 @@ import ranvier
 RUN_ELSEWHERE = {
     *("brainevent.md", "custom-kernels.md", "files.md", "kernel-languages.md"),
     *("parallel-rnn.md", "README.md", "sharding.md", "simulation.md"),
+    *("simulate.md", "speed-up.md", "training.md"),
 }
 QUICK = {"checkpoints.md", "compiling-kernels.md", "layout.md", "operators.md", "plasticity.md"}
+QUICK |= {"models.md"}
+DIGITS = manual.ROOT.parent / "shared/data/spoken_digits/spikes.npz"
 
 
 @pytest.mark.parametrize(
@@ -35,6 +38,24 @@ def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
         manual.run(page)
     finally:
         ranvier.set_cache_dir(None)
+
+
+def test_the_coba_tutorial_is_short_and_fires_at_its_rate(tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    assert sum(code.lstrip().count("\n") for code in manual.blocks("simulate.md")) < 20
+    assert 19 < manual.run("simulate.md")["recording"].rates(0.1).mean() < 24
+    matplotlib.pyplot.close("all")
+    assert Path("simulate.png").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DIGITS.exists(), reason="the spoken digits are not here")
+def test_the_classifier_is_short_and_recognises_spoken_digits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("spikes.npz").symlink_to(DIGITS)
+    assert manual.blocks("training.md")[-1].lstrip().count("\n") < 40
+    assert manual.run("training.md")["accuracy"] >= 0.94
 
 
 @pytest.mark.slow

@@ -59,12 +59,13 @@ class HodgkinHuxley(Spiking):
     2. If `v` has risen through `threshold`, that is a spike. Nothing is reset.
 
     The units are ms and mV, with uF, mS and uA for each square centimetre; or with pF, nS and pA.
-    The method is stable at any step, and its rates are within about 1% at a `dt` of 0.01.
+    The method is stable at any step, but of first order: for accurate times, try a `dt` of 0.01.
 
     Args:
         kinetics: the gates' rates. "squid" has those of 1952, for a rest of -65 mV. "traub" has
             those of Traub and Miles, as in the benchmark of Brette et al. (2007).
-        refractory: a time after a spike in which no other is reported. It does not hold `v`.
+        refractory: with this time, any `v` above the threshold is a spike, unless the last one
+            was within that time. It does not hold `v`.
         surrogate: as for `LIF`, with the way from `e_k` to `threshold` as its scale.
     """
 
@@ -114,6 +115,6 @@ class HodgkinHuxley(Spiking):
             return steady + (x - steady) * jnp.exp(-p.dt * (opening + closing))
 
         m, h, n = (gate(x, *r) for x, r in zip((m, h, n), _KINETICS[p.kinetics](v), strict=True))
-        rising = p._held(left, p.e_k, jnp.where(v > p.threshold, p.e_k, new))
+        rising = jnp.where(v > p.threshold if left is None else left > 0, p.e_k, new)
         fired, spikes = p._fire(rising, p.threshold, p._span("threshold", "e_k"))
         return HodgkinHuxleyState(new, m, h, n, p._counted(left, fired), spikes), spikes

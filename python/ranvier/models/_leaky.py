@@ -153,17 +153,20 @@ class CurrentLIF(_Leaky):
         self, state: CurrentLIFState, arriving: Any = None, current: Any = 0
     ) -> tuple[CurrentLIFState, jax.Array]:
         """The next state, and the spikes."""
-        p, (gs, kinds) = self._checked(), jax.tree.flatten(state.g)
+        p, is_several = self._checked(), isinstance(self.tau_syn, tuple)
+        gs = jax.tree.leaves(state.g)
         if arriving is not None:
-            if isinstance(state.g, tuple) and jax.tree.structure(arriving) != kinds:
+            inputs = arriving if is_several else (arriving,)
+            if not isinstance(inputs, tuple) or len(inputs) != len(gs):
                 raise TypeError(f"CurrentLIF: expected a tuple of {len(gs)} as arriving.")
-            gs = [g + x for g, x in zip(gs, kinds.flatten_up_to(arriving), strict=True)]
+            gs = [g + x for g, x in zip(gs, inputs, strict=True)]
         factors = [simulation.propagators(p.dt, p.tau, tau) for tau in jax.tree.leaves(p.tau_syn)]
         v = factors[0].v_to_v * state.v
         for f, g in zip(factors, gs, strict=True):
             v += f.g_to_v * g
         v = plus(v, factors[0].drive_to_v * plus(p.rest, current))
-        decayed = kinds.unflatten([f.g_to_g * g for f, g in zip(factors, gs, strict=True)])
+        gs = [f.g_to_g * g for f, g in zip(factors, gs, strict=True)]
+        decayed = tuple(gs) if is_several else gs[0]
         state = self._spike(state._replace(g=decayed), v, p.threshold)
         return state, state.spikes
 

@@ -4,41 +4,19 @@
 node is at fault. So this walks the file, and leaves only the nodes to that package.
 """
 
-import io
 import math
-import os
-import struct
 from typing import Any
 
 import numpy as np
 
 from ranvier._io.errors import PathLike, Refusal, shown
+from ranvier._io.hdf5 import CheckedFile
 from ranvier._io.npz import as_damage
 from ranvier._runtime.packages import require
 from ranvier.nir._translation import KINDS, unknown
 from ranvier.nir._wiring import MAX_EDGES, MAX_NODES
 
 _MAX_DEPTH, _MAX_TEXT = 32, 1024
-
-
-class _File(io.FileIO):
-    """HDF5 never returns from a table of texts (a "global heap") with an entry of no length.
-
-    One wrong bit can cause that, so each table is checked as HDF5 asks for it.
-    """
-
-    def readinto(self, buffer: Any) -> int:
-        start, count = self.tell(), super().readinto(buffer) or 0
-        if count >= 16 and (header := bytes(buffer[:16])).startswith(b"GCOL\1"):
-            at, end = start + 16, start + int.from_bytes(header[8:], "little")
-            while at + 16 <= end:
-                entry = os.pread(self.fileno(), 16, at).ljust(16, b"\0")
-                index, size = struct.unpack("<H6xQ", entry)
-                length = 16 + (size + 7) // 8 * 8 if index else size  # Index 0 is the free space.
-                if not 0 < length <= end - at:
-                    raise OSError(f"bad table of texts at byte {start}")
-                at += length
-        return count
 
 
 class Reader:
@@ -49,7 +27,7 @@ class Reader:
         self._values, self._nodes, self._texts = max_values, MAX_NODES, 2 * MAX_EDGES + MAX_NODES
 
     def read(self, path: PathLike) -> Any:
-        with _File(path) as file:
+        with CheckedFile(path) as file:
             if not (start := file.read(64)):
                 raise Refusal("it is empty.")
             if start.startswith(b"version https://git-lfs"):

@@ -253,6 +253,27 @@ std::vector<Stage> independent_parts(const Stage& pass, const std::vector<Value>
   return list;
 }
 
+/// The passes in which a CPU runs a stage. Work on bytes alone, such as popping a queue of spikes,
+/// gets its own: among floats, it would take a quarter of the elements at a time.
+std::vector<Stage> cut_for_cpu(const Stage& stage, const std::vector<Value>& values) {
+  if (stage.kind != Stage::Kind::kPass) return {stage};
+  if (stage.values.size() > kLongPass) return independent_parts(stage, values);
+  if (stage.size < kLeastSwept || stage.counts_events) return {stage};
+  const auto is_narrow = [&](int id) {
+    return size_of(values[id].dtype) == 1 && std::ranges::all_of(values[id].reads, [&](auto read) {
+             return values[read.value].size == 1 || size_of(values[read.value].dtype) == 1;
+           });
+  };
+  Stage narrow = stage;
+  Stage wide = stage;
+  for (const Stage& part : independent_parts(stage, values)) {
+    std::erase_if((std::ranges::all_of(part.values, is_narrow) ? wide : narrow).values,
+                  [&](int id) { return std::ranges::binary_search(part.values, id); });
+  }
+  if (narrow.values.empty() || wide.values.empty()) return {stage};
+  return {narrow, wide};
+}
+
 }  // namespace
 
 void schedule(Plan& plan) {
@@ -280,9 +301,8 @@ void schedule(Plan& plan) {
     if (previous != std::pair(stage.varies, stage.level)) ++level;
     previous = {stage.varies, stage.level};
     stage.level = level;
-    const bool is_cut = plan.backend == Backend::kCpu && stage.kind == Stage::Kind::kPass &&
-                        stage.values.size() > kLongPass;
-    for (Stage& part : is_cut ? independent_parts(stage, values) : std::vector{stage}) {
+    const bool is_cpu = plan.backend == Backend::kCpu;
+    for (Stage& part : is_cpu ? cut_for_cpu(stage, values) : std::vector{stage}) {
       for (const int id : part.values) values[id].stage = static_cast<int>(plan.stages.size());
       plan.stages.push_back(std::move(part));
     }

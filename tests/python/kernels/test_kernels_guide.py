@@ -1,9 +1,11 @@
 """The code of docs/custom-kernels.md and docs/kernel-languages.md runs as it is written."""
 
+import contextlib
 import re
 
 import jax
 import manual
+import matplotlib
 import numpy as np
 import pytest
 
@@ -17,8 +19,10 @@ FILTER = np.tril(0.5 ** np.subtract.outer(np.arange(6), np.arange(6)))
 @pytest.fixture(scope="module")
 def guide(tmp_path_factory):
     ranvier.set_cache_dir(tmp_path_factory.mktemp("cache"))
-    with jax.default_device(jax.devices("cpu")[0]):
+    matplotlib.use("agg")
+    with jax.default_device(jax.devices("cpu")[0]), contextlib.chdir(tmp_path_factory.mktemp("in")):
         page = manual.run("custom-kernels.md")
+    matplotlib.pyplot.close("all")
     yield page
     ranvier.set_cache_dir(None)
 

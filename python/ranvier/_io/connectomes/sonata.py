@@ -10,6 +10,7 @@ from ranvier._io.connectomes import columns, edges, numbers, table_form
 from ranvier._io.connectomes.blocks import blocks
 from ranvier._io.connectomes.job import Connectome, Job, check_size
 from ranvier._io.errors import PathLike, Refusal, naming, shown
+from ranvier._io.hdf5 import CheckedFile
 from ranvier._io.npz import as_damage
 from ranvier._runtime.packages import require
 
@@ -119,7 +120,7 @@ def read(path: PathLike, job: Job) -> Connectome:
     source = job.edge_types or (beside if "edges" in Path(path).stem and beside.is_file() else None)
     table, batches = _table(source, job) if source else [], []
     job.how["edge_types"] = source and str(source)
-    with as_damage("the HDF5 file"), require("h5py").File(path) as file:
+    with as_damage("the HDF5 file"), CheckedFile(path) as raw, require("h5py").File(raw) as file:
         if not (every := list(file.get("edges", ()))):
             raise Refusal("it is an HDF5 file without SONATA's group /edges. Name the edge file.")
         if job.population not in (None, *every):
