@@ -21,7 +21,7 @@ from ranvier import simulation
 from ranvier.models._networks import brunel, coba
 from ranvier.models._networks.network import Network
 
-STEPS = 1000
+STEPS = 4000
 
 
 def _table(matrix: Any) -> jax.Array:

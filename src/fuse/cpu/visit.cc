@@ -25,16 +25,22 @@ int64_t integer_at(const ArrayRef& array, int64_t position) {
 int64_t read_integers(const ArrayRef& array, Span span, int64_t least, int64_t most, int64_t* out) {
   const auto is_bad = [=](int64_t value) { return (value < least) | (value > most); };
   const int64_t count = span.size();
+  if (count == 0) return -1;
   const bool has_bad = visit_integer(array.dtype, [&]<class T>(TypeTag<T>) {
-    return cpu::detail::with_isa(
-        [=, values = static_cast<const T*>(array.data) + span.begin](auto) {
-          int64_t found = 0;
-          for (int64_t k = 0; k < count; ++k) {
-            out[k] = static_cast<int64_t>(+values[k]);
-            found |= is_bad(out[k]);
-          }
-          return found != 0;
-        });
+    return cpu::detail::with_isa([&](auto) {
+      // Copies, or each store could change them, and the loop would stay scalar.
+      const T* const values = static_cast<const T*>(array.data) + span.begin;
+      int64_t* const wide = out;
+      T low = values[0];
+      T high = values[0];
+      for (int64_t k = 0, end = count; k < end; ++k) {
+        const T value = values[k];
+        wide[k] = static_cast<int64_t>(+value);
+        low = std::min(low, value);
+        high = std::max(high, value);
+      }
+      return is_bad(static_cast<int64_t>(+low)) || is_bad(static_cast<int64_t>(+high));
+    });
   });
   return has_bad ? span.begin + (std::find_if(out, out + count, is_bad) - out) : -1;
 }
