@@ -151,7 +151,7 @@ def main() -> int:
         "--rows", default=",".join(ROWS), help="rows or their modules, with commas; all by default"
     )
     parser.add_argument("--platform", choices=["cpu", "gpu"], default="cpu")
-    parser.add_argument("--small", action="store_true", help="a tenth of the microcircuit")
+    parser.add_argument("--small", action="store_true", help="smaller microcircuit and row T")
     parser.add_argument("--json", type=Path, default=Path("build/bench.json"), metavar="FILE")
     parser.add_argument("--list", action="store_true", help="print the rows' names and stop")
     args = parser.parse_args()

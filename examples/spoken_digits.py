@@ -5,6 +5,10 @@
 The file holds the Free Spoken Digit Dataset (CC BY-SA 4.0, recorded and labelled by its
 contributors) as spikes: `spikes` of (recordings, steps, channels), with the 140 channels packed by
 `np.packbits`; `labels`; and `test`, which marks the recordings that are never trained on.
+
+A recording is 100 steps of 8 ms. Each of 35 mel bands, in dB below the recording's peak, drives
+four integrate-and-fire units, which respond to the 12 dB above -52, -40, -28 and -16 dB with up to
+0.4 spikes a step. Takes 0 to 4 are the test set.
 """
 
 import argparse

@@ -51,7 +51,7 @@ def check(python: str, source: str | Path, tutorials: tuple[str, ...] = ()) -> N
         for page in tutorials:
             text = (ROOT / f"docs/{page}.md").read_text()
             (folder / "page.py").write_text("".join(re.findall(r"(?s)```python\n(.*?)```", text)))
-            command = [site / "bin/ranvier", "run"] if page == "speed-up" else [python]
+            command = [str(site / "bin/ranvier"), "run"] if page == "speed-up" else [python]
             run(*command, "page.py", cwd=folder, MPLBACKEND="agg", **variables)
             if not (folder / f"{page}.png").exists():
                 sys.exit(f"From {source}, the tutorial {page} drew no picture.")

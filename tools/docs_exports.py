@@ -27,8 +27,8 @@ class Exports(griffe.Extension):
         for module in [pkg, *(own for own in public if not own.is_alias and own.is_module)]:
             assert isinstance(module, griffe.Module)
             imported = importlib.import_module(module.path)
-            # docs/brainevent.md describes the `*_p` objects.
             names = getattr(imported, "__all__", list(vars(imported)))
+            # docs/brainevent.md describes the `*_p` objects.
             names = [x for x in names if x[0] != "_" and not x.endswith("_p")]
             names = [x for x in names if not inspect.ismodule(getattr(imported, x))]
             for name in sorted(set(names) - set(module.members)):

@@ -33,9 +33,9 @@ BENCHMARKS = (sys.executable, "-m", "benchmarks")
 SANITIZER = "compute-sanitizer"
 # In units of a test's limit: how long a command may print nothing, and a sanitized test may take.
 QUIET, QUIET_IN_STEP_4, SANITIZED = 2, 10, 5
-# The arguments of `--rows` in step 3. Row D is cut in two, since the microcircuit is slow to build.
+# The arguments of `--rows` in step 3. Of rows D and Q, only these modules run on a GPU.
 FIRST_ROWS = {"bench-D": "fused", "bench-A": "A", "bench-B1": "B1", "microcircuit": "microcircuit"}
-OTHER_ROWS = ("B2", "B3", "B4", "B5", "B6", "C", "E", "F", "T")
+OTHER_ROWS = ("B2", "B3", "B4", "B5", "B6", "C", "E", "F", "P", "T")
 
 PROBE = """
 import sys, jax, ranvier

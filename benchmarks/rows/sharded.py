@@ -3,6 +3,7 @@
 It needs no peer, and runs alone as `python -m benchmarks.rows.sharded [coba] [brunel] [share]`.
 """
 
+import dataclasses
 import functools
 import json
 import math
@@ -30,7 +31,7 @@ CHECKED_STEPS = 100
 
 def _whole(network: Any) -> harness.Program:
     def run(params: Any, carry: Any) -> Any:
-        advance = type(network)(**{**vars(network), "params": params}).advance
+        advance = dataclasses.replace(network, params=params).advance
         return ranvier.fused_scan(lambda c, _: (advance(c)[0], None), carry, length=STEPS)[0]
 
     program, args = jax.jit(run), (network.params, network.start())
@@ -42,7 +43,7 @@ def _check_against_plain_jax(network: Any) -> None:
 
     def spikes(scan: Any) -> np.ndarray:
         def run(params: Any, carry: Any) -> Any:
-            advance = type(network)(**{**vars(network), "params": params}).advance
+            advance = dataclasses.replace(network, params=params).advance
             return scan(advance, carry, length=CHECKED_STEPS)[1]
 
         return np.asarray(jax.jit(run)(network.params, network.start()))

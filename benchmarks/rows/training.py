@@ -12,7 +12,6 @@ from benchmarks import floor, harness, plain
 
 import ranvier
 
-Step = Callable[[Any, Any], tuple[Any, Any]]
 DENSE_TARGETS = harness.Targets(3, 6, 1, 3), harness.Targets(3, 10, 1, 3)
 
 

@@ -9,7 +9,8 @@ with any number of threads; the indices of a row ascend. All but `by_distance` t
         such an array.
     columns: other values for each synapse, by name, each given as `weight` is.
     self_connections: whether entries (i, i) may be drawn.
-    repeats: whether a pair may be drawn more than once. Repeated entries add up.
+    repeats: whether a pair may be drawn more than once. Repeated entries add up. It is only
+        for the `fixed_*` builders.
 """
 
 from collections.abc import Mapping
@@ -95,9 +96,10 @@ def by_distance(
 
     Args:
         pre, post: the neurons' positions, as (neurons, coordinates) or along one line.
-        prob, weight, delay: each a number, or a function of a NumPy vector of distances.
-        delay: becomes the column "delay", for `DelayedMatrix.build(W, "delay")`.
-        columns: more of those, by name.
+        prob, weight: each a number, or a function of a NumPy vector of distances.
+        delay: likewise. It becomes the column "delay", for `DelayedMatrix.build(W, "delay")`.
+        columns: other values by name, each given as `weight` is.
+        seed, self_connections: as for the other builders.
         period: the side of a box whose edges wrap around, or one for each coordinate.
     """
     where = "by_distance"

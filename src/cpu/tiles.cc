@@ -146,7 +146,7 @@ void EntrySink::store(int64_t first, int64_t count, const Sum* sums) const {
   if (!permutation.present())
     return store_strided(sums, 1, data, dtype, first, 1, count, accumulate);
   int64_t buffer[kRunLength];
-  add_at(0, read_places(permutation, first, count, entries, buffer), count, sums);
+  add_at(read_places(permutation, first, count, entries, buffer), count, sums);
 }
 
 template Tiles<float> stage(const Input&, int, Resources&);

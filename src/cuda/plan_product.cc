@@ -1,3 +1,8 @@
+// Chooses a product's kernels, by the thresholds of ranvier/cuda/tuning.h.
+//
+// `begin_product` zeroes the sums, and stages the operands that are read for each entry. The main
+// kernel follows, and runs again if long rows are cut into pieces. `finish_product` runs only if
+// sums must be rounded, clipped or added up, or if stored results need a fault turned into NaN.
 #include <bit>
 #include <cmath>
 #include <cstdint>

@@ -28,6 +28,7 @@ class Mover {
 
   void run(int64_t begin, int64_t end) const {
     // Tiles follow each other as the source runs: `order` names the counters from the fastest.
+    // Permute (1, 0, 2) otherwise took 1.2 times as long (Zen 5).
     enum Counter : uint8_t { kCol, kRow, kLayer };
     const Axis& layers = step_.axes[step_.rank - 3];
     const int64_t limits[] = {col_tiles_, row_tiles_, layers.count};
@@ -134,6 +135,7 @@ class Mover {
     const int64_t run = std::min(cols_.narrow, tile_cols_) * bytes_;
     stages_ = streams_ && (magnitude(cols_.from) > 1 || run < kLongRunBytes);
     // The tiles of a long row begin at lines of the destination, for which there may be one more.
+    // A 4,001 x 4,193 transpose otherwise took 1.2 times as long (Zen 5).
     aligns_ = streams_ && tile_cols_ < cols_.count && row_starts % kLine != 0;
     overlaps_ = aligns_ && tile_rows_ > 1 && are_ragged;
     stages_ |= overlaps_;

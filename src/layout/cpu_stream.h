@@ -76,7 +76,8 @@ inline void prefetch(uintptr_t address) {
 }
 
 /// The source of the next tile, as stretches of lines. One is fetched for each line that is
-/// streamed, so that reads and writes overlap. The addresses need not be valid.
+/// streamed, so that reads and writes overlap. The addresses need not be valid. Without that, most
+/// transposes and short rolls took 1.1 to 1.35 times as long (Zen 5).
 struct Ahead {
   uintptr_t next = 0, end = 0;  ///< Within the present stretch.
   uintptr_t start = 0, bytes = 0, stride = 0;

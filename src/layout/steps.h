@@ -130,6 +130,7 @@ class Steps {
     return result;
   }
 
+  /// A step for each array, so many narrow columns make as many passes.
   void concat(const Operands& operands) const {
     const int axis = static_cast<int>(problem_.number);
     Dims starts;

@@ -108,6 +108,10 @@ void Call::schedule(void (*task)(void*), void* data) noexcept {
   if (failed(*frame_.api, frame_.api->XLA_FFI_ThreadPool_Schedule(&args))) task(data);
 }
 
+void refuse_other_version() {
+  throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+}
+
 int64_t element_count(const XLA_FFI_Buffer& buffer) {
   int64_t count = 1;
   for (int64_t axis = 0; axis < buffer.rank; ++axis) count *= buffer.dims[axis];

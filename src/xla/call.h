@@ -46,6 +46,9 @@ class Call final : public cpu::Executor {
 
 int64_t element_count(const XLA_FFI_Buffer& buffer);
 
+/// For a call whose attributes or buffers are not those that this version makes.
+[[noreturn]] void refuse_other_version();
+
 /// Whether XLA may record a handler's launches in a CUDA graph.
 enum class Capture : uint8_t { kForbidden, kAllowed };
 

@@ -13,7 +13,7 @@ using namespace ranvier;
 cuda::detail::EventArray events_of(const xla::Call& call) {
   const XLA_FFI_Buffer& events = call.arg(0);
   if (events.rank != 3) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    xla::refuse_other_version();
   }
   return {events.data, xla::dtype_of(events), events.dims[0], events.dims[1], events.dims[2]};
 }
@@ -32,7 +32,7 @@ void compact(xla::Call& call) {
   cuda::detail::Plan plan = plan_compact(events_of(call), static_cast<int32_t*>(call.ret(0).data),
                                          static_cast<int32_t*>(call.ret(1).data), call.ret(2).data);
   if (static_cast<size_t>(xla::element_count(call.ret(2))) < plan.scratch_bytes) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    xla::refuse_other_version();
   }
   cuda::detail::run_on(call.stream(), [&](int /*multiprocessors*/) { return plan; });
 }

@@ -189,7 +189,7 @@ void build_when_repaid(Call& call) {
   const Words words = call.int64_array("program");
   const Words costs = call.int64_array("costs");
   if (costs.size() != 2 || element_count(call.ret(0)) != 1) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    refuse_other_version();
   }
   bool& is_built = *static_cast<bool*>(call.ret(0).data);
   const std::scoped_lock lock(mutex);

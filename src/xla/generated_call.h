@@ -31,7 +31,7 @@ inline GeneratedDenseCall bind_generated_dense(const Call& call) {
   const XLA_FFI_Buffer& generators = call.arg(0);
   const XLA_FFI_Buffer& pattern = call.ret(0);
   if (attribute.size() != 1 || generators.rank < 1 || pattern.rank != generators.rank + 1) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    refuse_other_version();
   }
   const auto kind = static_cast<WeightKind>(attribute[0]);
   return {kind,

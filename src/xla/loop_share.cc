@@ -12,7 +12,8 @@ namespace {
 
 using namespace fuse;
 
-/// A device that raised an error by itself would leave the others waiting.
+/// A device that raised an error by itself would leave the others waiting. A visit is never
+/// split, so all devices meet its errors together.
 void never_raise(Program& program) {
   for (Node& node : program.nodes) {
     if (node.op == Op::kCheck) node = {};

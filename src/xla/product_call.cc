@@ -22,7 +22,7 @@ struct Signature {
 Signature decode(std::span<const int64_t> fields) {
   Signature signature{};
   if (fields.size_bytes() != sizeof(signature)) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    refuse_other_version();
   }
   std::memcpy(&signature, fields.data(), fields.size_bytes());
   return signature;

@@ -15,8 +15,7 @@ template <RowSource Rows, class FootprintOf, class Visit>
 void for_each_active_row(const Rows& matrix, const uint64_t* bits, Span words,
                          const FootprintOf& footprint, const Visit& visit) {
   constexpr int kQueue = 256;
-  const int64_t distance =
-      std::clamp<int64_t>(kPrefetchEntries / row_cost(matrix), 1, kMaxPrefetchRows);
+  const int64_t distance = prefetch_distance(matrix);
   int32_t queue[kQueue + 64];
   int64_t queued = 0;
   for (int64_t word = words.begin; word < words.end;) {

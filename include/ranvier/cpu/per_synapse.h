@@ -23,11 +23,11 @@ struct EntrySink {
   template <class Sum>
   void store(int64_t first, int64_t count, const Sum* sums) const;
 
-  /// Adds to the results at `origin + places[k]`.
-  template <class Sum, class Index>
-  void add_at(int64_t origin, const Index* places, int64_t count, const Sum* sums) const {
+  /// Adds to the results at `places[k]`.
+  template <class Sum>
+  void add_at(const int64_t* places, int64_t count, const Sum* sums) const {
     visit_floating(dtype, [&]<class T>(TypeTag<T>) {
-      T* results = static_cast<T*>(data) + origin;
+      T* results = static_cast<T*>(data);
       for (int64_t k = 0; k < count; ++k) {
         __builtin_prefetch(results + places[std::min(k + kScatteredAhead, count - 1)], 1);
         results[places[k]] = convert<T>(convert<Sum>(results[places[k]]) + sums[k]);

@@ -58,8 +58,7 @@ struct PulledRows {
   /// Calls `visit(row - first, ahead)`, where `ahead` is what to fetch meanwhile.
   template <RowSource Rows, class Visit>
   void for_each(const Rows& matrix, const Visit& visit) const {
-    const int64_t distance =
-        std::clamp<int64_t>(kPrefetchEntries / row_cost(matrix), 1, kMaxPrefetchRows);
+    const int64_t distance = prefetch_distance(matrix);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t later = listed == nullptr ? i : listed[std::min(i + distance, count - 1)];
       Footprint ahead = matrix.footprint(first + later);

@@ -157,6 +157,12 @@ int64_t row_cost(const Rows& matrix) {
   return matrix.entries() / std::max<int64_t>(matrix.rows(), 1) + 1;
 }
 
+/// How many rows ahead a walk over chosen rows fetches.
+template <RowSource Rows>
+int64_t prefetch_distance(const Rows& matrix) {
+  return std::clamp<int64_t>(kPrefetchEntries / row_cost(matrix), 1, kMaxPrefetchRows);
+}
+
 /// A stored matrix whose types are known at compile time.
 template <class SumType, Connectivity C, Weights W>
 class StoredRows {

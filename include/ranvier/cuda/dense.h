@@ -5,7 +5,8 @@
 //
 // In a large batch a block takes a tile of vectors instead, which makes this a matrix product: each
 // weight is loaded once for the tile. A library's product would not do. It costs as much for rare
-// events as for frequent ones, and multiplies silent events by infinite weights.
+// events as for frequent ones, and multiplies silent events by infinite weights. Sums are plain
+// float32 or float64 additions, never TF32.
 #pragma once
 
 #include "ranvier/cuda/tasks.h"

@@ -1,4 +1,8 @@
 // The three ways through a stored sparse matrix, which the primitives share.
+//
+// A lane loads one element at a time, with adjacent lanes at adjacent entries and several loads in
+// flight. A wider load would need aligned rows, and would spread a warp's atomic additions over
+// more memory sectors.
 #pragma once
 
 #include "ranvier/cuda/tasks.h"

@@ -78,6 +78,12 @@ def run(args: argparse.Namespace) -> bool:
     names, counts = found.names, found.matrix
     counts.resize((len(names),) * 2)
     stimulated, silenced = (numbers_of(x, names) for x in (args.stimulate, args.silence))
+    if not (inhibitory := int(np.count_nonzero(counts.data < 0))):
+        print(
+            "ranvier demo: no weight is negative, so every synapse excites. For inhibition, give "
+            "the counts their signs, and name that column with --weight.",
+            file=sys.stderr,
+        )
     brain, start = fly.build(counts, stimulated, silenced), time.perf_counter()
     trials, rates, deviations = _trials(brain, args)
     active = np.argsort(-rates, stable=True)[: np.count_nonzero(rates)]
@@ -85,6 +91,7 @@ def run(args: argparse.Namespace) -> bool:
         "network": "fly",
         "neurons": len(names),
         "synapses": counts.nnz,
+        "inhibitory": inhibitory,
         "trials": trials,
         "ms": args.ms,
         "seed": args.seed,
@@ -92,8 +99,8 @@ def run(args: argparse.Namespace) -> bool:
         "active": [{"name": names[i], "rate_hz": rates[i]} for i in active],
     }
     lines = [
-        "{neurons:,} neurons, {synapses:,} connections: {trials:,} trials of {ms:g} ms in "
-        "{seconds:.1f} s".format(**report),
+        "{neurons:,} neurons, {synapses:,} connections, of which {inhibitory:,} inhibit: "
+        "{trials:,} trials of {ms:g} ms in {seconds:.1f} s".format(**report),
         f"{len(active):,} neurons fire, with {len(stimulated):,} stimulated",
         *(f"  {rates[i]:8.1f} Hz  {names[i]}" for i in active[: args.top]),
     ]

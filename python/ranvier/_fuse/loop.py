@@ -94,7 +94,7 @@ class Loop:
             reason = str(error.args[0]).partition("\n")[0].replace("fused_scan", "it", 1)
             automatic.say_left(self.mode.unasked_at, reason)
         else:
-            backends._say_once(
+            backends.say_once(
                 f"{self.name} runs lax.scan instead, which is slower: {error.args[0]}"
             )
         return self.as_scan(*args)

@@ -1,6 +1,6 @@
 """Evaluates a jaxpr again, with some equations replaced."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ranvier._runtime.jax_private import jaxprs_in_params, user_context
@@ -16,14 +16,18 @@ CALLS = {
 }
 
 
-def nested_equations(closed: Any) -> Iterator[Any]:
-    """Its equations and theirs, at any depth, in fused loops too."""
-    for equation in closed.eqns:
+def within(equations: Iterable[Any]) -> Iterator[Any]:
+    """The equations, and all that they call, in fused loops too."""
+    for equation in equations:
         yield equation
         is_fused = equation.primitive.name == "ranvier_fused_scan"
         params = {"step": equation.params["loop"].step} if is_fused else equation.params
-        for inner in jaxprs_in_params(params):
-            yield from nested_equations(inner)
+        for jaxpr in jaxprs_in_params(params):
+            yield from within(jaxpr.eqns)
+
+
+def nested_equations(closed: Any) -> Iterator[Any]:
+    return within(closed.eqns)
 
 
 def rebind(equation: Any, operands: Sequence[Any]) -> list[Any]:

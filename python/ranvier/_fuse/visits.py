@@ -53,7 +53,7 @@ def _lower(platform: str | None, *args: Any, visit: Visit) -> list[Any]:
                 return _call(platform, args, visit)
             except CANNOT_FUSE as error:
                 cause = str(error.args[0]).replace("fused_scan", "Ranvier", 1)
-                backends._say_once(
+                backends.say_once(
                     f"A synapse's rule is evaluated on every synapse, silent or not: {cause}"
                 )
         return plain_visit.evaluate(visit, args)

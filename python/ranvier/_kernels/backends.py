@@ -89,7 +89,7 @@ class Backends:
                 break
         if skipped:
             message = f"{self._name}: falling back to {platform} backend {backend!r}."
-            self._say_once("\n".join([message, *skipped]), errors.PerformanceWarning)
+            self.say_once("\n".join([message, *skipped]), errors.PerformanceWarning)
         return results
 
     def _candidates(self, platform: str, requested: str | None) -> tuple[list[str], bool]:
@@ -111,7 +111,7 @@ class Backends:
         if configured in names:
             return [configured], True
         if configured is not None:
-            self._say_once(
+            self.say_once(
                 f"{self._name} has no {platform} backend {configured!r}, which config.set_backend "
                 f"chose, so it uses its default, {default!r}.",
                 UserWarning,
@@ -142,7 +142,7 @@ class Backends:
             return f"It is the only {platform} backend."
         return f"Pass `backend=` to use one of {others}."
 
-    def _say_once(self, message: str, category: type[Warning]) -> None:
+    def say_once(self, message: str, category: type[Warning]) -> None:
         if message not in self._said:
             self._said.add(message)
             warnings.warn(message, category, stacklevel=2)

@@ -49,11 +49,8 @@ def _call_engine(platform: str, spec: Spec, arrays: Arrays) -> Array:
         jax.ShapeDtypeStruct((_scratch_bytes(platform, fields),), np.uint8),
     )
     suffix = "_or_nan" if spec.in_shards and platform == "cpu" else ""
-    target = native.ffi_target(
-        f"ranvier_{platform}_product{suffix}", platform.replace("cuda", "CUDA")
-    )
     aliases = {len(args) - 1: 0} if "initial" in arrays else None
-    call = jax.ffi.ffi_call(target, results, input_output_aliases=aliases)
+    call = native.ffi_call(platform, f"product{suffix}", results, aliases)
     return call(*args, signature=fields)[0].reshape(spec.result_shape)
 
 

@@ -30,8 +30,7 @@ def _call(name: str, platform: Any, results: list[Struct], x: Array) -> Sequence
     codes = native.dtype_codes()
     if platform == "cuda" and x.dtype.name in codes:  # The handler refuses any other.
         cuda.prepare_packing(name == "compact", codes[x.dtype.name], x.shape)
-    target = native.ffi_target(f"ranvier_{platform}_{name}", platform.replace("cuda", "CUDA"))
-    return jax.ffi.ffi_call(target, results)(x)
+    return native.ffi_call(platform, name, results)(x)
 
 
 def _trace_bitpack(platform: str | None, x: Array) -> Sequence[Array]:

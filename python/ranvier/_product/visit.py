@@ -97,7 +97,7 @@ def _bind(
     args = [x.array for x in (*operands, *structure.values())]
     if not rule.jaxpr.effects:
         return visit_p.bind(*args, visit=visit)
-    backends._say_once(
+    backends.say_once(
         "A synapse's rule that prints or calls back is evaluated on every synapse, silent or not."
     )
     held = [_without_slope(x.array) if x.is_gain else x.array for x in operands]

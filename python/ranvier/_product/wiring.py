@@ -82,7 +82,7 @@ class Wiring:
         if index is None and is_concrete and _is_compiling():
             index = self.build(on_rows)
         elif index is None and self.conn.entries >= _LEAST_REPORTED_ENTRIES and _is_compiling():
-            backends._say_once(
+            backends.say_once(
                 f"A product or an update reads all {self.conn.entries:,} synapses of a matrix, "
                 "silent or not: its indices are traced, and it has no index from the side of the "
                 "spikes. Call build_weight_indices() on the matrix before it enters jit or a loop."

@@ -29,7 +29,7 @@ def check(backend: str | None) -> None:
 
 
 @functools.cache
-def _say_once(message: str) -> None:
+def say_once(message: str) -> None:
     warnings.warn(message, PerformanceWarning, stacklevel=2)
 
 
@@ -43,7 +43,7 @@ def runs_natively(platform: str | None, backend: str | None) -> bool:
     if platform == "cuda":
         reason = cuda.unavailable_reason()
     if reason is not None:
-        _say_once(
+        say_once(
             "Ranvier runs its operators as plain JAX on this device, at a cost that does not "
             f"follow the spikes: {reason}"
         )

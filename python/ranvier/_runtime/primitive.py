@@ -1,4 +1,4 @@
-"""The JAX primitive under every user's kernel."""
+"""The JAX primitive under users' kernels and the built-in operators."""
 
 import contextlib
 import functools
@@ -60,7 +60,7 @@ def describe(arrays: Sequence[Any]) -> str:
     return f"({', '.join(each)})"
 
 
-def _vary_alike(args: Sequence[Any]) -> Sequence[Any]:
+def vary_alike(args: Sequence[Any]) -> Sequence[Any]:
     """Marks each input as varying wherever another does."""
     return placement.vary(args, args)
 
@@ -87,7 +87,7 @@ class KernelPrimitive(Primitive):
     def bind(self, *args: Any, **params: Any) -> Any:
         self._was_used = True
         with keeping_types((*args, *params.get("outs", ()))):
-            return super().bind(*_vary_alike(args), **params)
+            return super().bind(*vary_alike(args), **params)
 
     def call(self, ins: Sequence[Any], **params: Any) -> Sequence[jax.Array]:
         """Binds the primitive to what a user passed."""

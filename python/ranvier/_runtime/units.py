@@ -5,10 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 Unit = Any  # A brainunit.Unit, or None for a plain array.
+# Their quantities pass for plain arrays.
+_OTHERS = frozenset(("astropy", "brian2", "neo", "pint", "quantities", "unyt"))
 
 
 def _brainunit() -> Any:
     return sys.modules.get("brainunit") or sys.modules.get("saiunit")
+
+
+def _has_unit(value: Any) -> bool:
+    if hasattr(value, "dim"):  # Brian2's.
+        return not value.dim.is_dimensionless
+    return hasattr(value, "unit") or hasattr(value, "units")
 
 
 def split(value: Any) -> tuple[Any, Unit]:
@@ -19,6 +27,11 @@ def split(value: Any) -> tuple[Any, Unit]:
             return value.mantissa, value.unit
         if isinstance(value, units.Unit):
             return 1, value
+    if (package := type(value).__module__.partition(".")[0]) in _OTHERS and _has_unit(value):
+        raise TypeError(
+            f"A quantity of the package {package} would lose its unit here: {value!r}. Pass a "
+            "quantity of brainunit, or a plain number in the unit that the call states."
+        )
     return value, None
 
 

@@ -2,7 +2,8 @@
 
 Each part is an immutable pytree. `part.init(shape)` gives its state at rest, and
 `part.step(state, input)` gives the next state and an output, so a part is a step of `lax.scan` or
-`fused_scan` as it stands. `shape` is the number of neurons, or `(trials, neurons)`.
+`fused_scan` as it stands. `shape` is the number of neurons, or `(trials, neurons)`. STDP takes
+only `trials=`, since its matrix gives the shape.
 
 A parameter is one number, or an array with one for each neuron. Parameters are the pytree's leaves,
 so they can be learned; `dt` is not. They are plain numbers, in the units that each part states.

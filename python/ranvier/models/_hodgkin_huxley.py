@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ranvier.models._part import Shape, filled
+from ranvier.models._part import Shape
 from ranvier.models._spiking import Spiking
 from ranvier.simulation import exprel
 
@@ -92,7 +92,7 @@ class HodgkinHuxley(Spiking):
 
     def init(self, shape: Shape, v: Any = -65, dtype: Any = float) -> HodgkinHuxleyState:
         """Neurons at the voltages `v`, whose gates have settled there."""
-        v = filled(shape, v, dtype)
+        v = self._filled(shape, v, dtype)
         m, h, n = (a / (a + b) for a, b in _KINETICS[self.kinetics](v))
         return HodgkinHuxleyState(v, m, h, n, *self._quiet(shape, dtype))
 
@@ -105,6 +105,7 @@ class HodgkinHuxley(Spiking):
         stable when they are large.
         """
         p, (v, m, h, n, left, _) = self._checked(), state
+        current, conductance = p._given("current", current), p._given("conductance", conductance)
         sodium, potassium = p.g_na * m**3 * h, p.g_k * n**4
         total = p.g_leak * (p.e_leak - v) + sodium * (p.e_na - v) + potassium * (p.e_k - v)
         scale, conductance = p.dt / p.capacitance, p.g_leak + conductance + sodium + potassium

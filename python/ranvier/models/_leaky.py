@@ -21,8 +21,8 @@ class _Leaky(Spiking):
     tau: Any
     _: dataclasses.KW_ONLY
     rest: Any = 0.0
-    threshold: Any = 1.0
-    reset: Any = 0.0
+    threshold: Any = None
+    reset: Any = None
     subtract: bool = False
 
     _STATIC: ClassVar[tuple[str, ...]] = (*Spiking._STATIC, "subtract")
@@ -30,10 +30,16 @@ class _Leaky(Spiking):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.threshold is None and not is_zero(self.rest):
+            raise TypeError(f"{self._named('threshold')} is needed unless rest is 0. Give it.")
+        threshold = 1.0 if self.threshold is None else self.threshold
+        vars(self).update(
+            threshold=threshold, reset=self.rest if self.reset is None else self.reset
+        )
         self._span("threshold", "reset")
 
     def _start(self, shape: Shape, v: Any, dtype: Any) -> jax.Array:
-        return filled(shape, self.rest if v is None else v, dtype)
+        return self._filled(shape, self.rest if v is None else v, dtype)
 
     def _spike(self, state: Any, v: jax.Array, threshold: Any) -> Any:
         """The state whose voltage would be `v`, but for refractoriness and the reset."""
@@ -70,10 +76,11 @@ class LIF(_Leaky):
 
     Args:
         dt: the length of a step.
-        tau: the membrane's time constant. snnTorch's `beta` is `exp(-dt / tau)`.
+        tau: the membrane's time constant. snnTorch's `beta` is `exp(-dt / tau)`, and its input
+            is `jump`. A `current` moves `v` by only `1 - beta` of its size in a step.
         rest: where `v` settles without input.
-        threshold: it must be above `reset`.
-        reset: the voltage after a spike.
+        threshold: it must be above `reset`. If `rest` is 0, the default is 1.
+        reset: the voltage after a spike; by default `rest`.
         subtract: whether a spike lowers `v` by `threshold - reset` instead.
         refractory: a time, which is rounded to whole steps.
         surrogate: gives the spikes their derivative; none passes through the reset. Spikes are
@@ -98,6 +105,7 @@ class LIF(_Leaky):
 
     def step(self, state: LIFState, current: Any = 0, jump: Any = 0) -> tuple[LIFState, jax.Array]:
         """The next state, and the spikes."""
+        current, jump = self._given("current", current), self._given("jump", jump)
         steps = self.dt / self._checked().tau
         share = steps if self.method == "euler" else -expm1(-steps)
         v = _leak(state.v, share, plus(self.rest, current), jump)
@@ -159,12 +167,12 @@ class CurrentLIF(_Leaky):
             inputs = arriving if is_several else (arriving,)
             if not isinstance(inputs, tuple) or len(inputs) != len(gs):
                 raise TypeError(f"CurrentLIF: expected a tuple of {len(gs)} as arriving.")
-            gs = [g + x for g, x in zip(gs, inputs, strict=True)]
+            gs = [g + p._given("arriving", x) for g, x in zip(gs, inputs, strict=True)]
         factors = [simulation.propagators(p.dt, p.tau, tau) for tau in jax.tree.leaves(p.tau_syn)]
         v = factors[0].v_to_v * state.v
         for f, g in zip(factors, gs, strict=True):
             v += f.g_to_v * g
-        v = plus(v, factors[0].drive_to_v * plus(p.rest, current))
+        v = plus(v, factors[0].drive_to_v * plus(p.rest, p._given("current", current)))
         gs = [f.g_to_g * g for f, g in zip(factors, gs, strict=True)]
         decayed = tuple(gs) if is_several else gs[0]
         state = self._spike(state._replace(g=decayed), v, p.threshold)
@@ -213,6 +221,7 @@ class AdaptiveLIF(_Leaky):
         self, state: AdaptiveLIFState, current: Any = 0, jump: Any = 0
     ) -> tuple[AdaptiveLIFState, jax.Array]:
         """The next state, and the spikes."""
+        current, jump = self._given("current", current), self._given("jump", jump)
         p = self._checked()
         rise = state.rise * p._decay(p.tau_adapt)
         v = _leak(state.v, -expm1(-p.dt / p.tau), plus(p.rest, current), jump)
@@ -238,9 +247,10 @@ class LeakyReadout(Part):
 
     def init(self, shape: Shape, dtype: Any = float) -> jax.Array:
         """Zeros."""
-        return filled(shape, 0, dtype)
+        return self._filled(shape, 0, dtype)
 
     def step(self, v: jax.Array, current: Any = 0, jump: Any = 0) -> tuple[jax.Array, jax.Array]:
-        """The next `v`, twice."""
+        """The next `v`, as both the state and the output."""
+        current, jump = self._given("current", current), self._given("jump", jump)
         v = _leak(v, -expm1(-self.dt / self._checked().tau), current, jump)
         return v, v

@@ -44,13 +44,14 @@ class Izhikevich(Spiking):
 
     def init(self, shape: Shape, v: Any = -65, dtype: Any = float) -> IzhikevichState:
         """Neurons at the voltages `v`, with `u = b v`."""
-        v = filled(shape, v, dtype)
+        v = self._filled(shape, v, dtype)
         return IzhikevichState(v, filled(shape, self.b * v, dtype), *self._quiet(shape, dtype))
 
     def step(
         self, state: IzhikevichState, current: Any = 0, jump: Any = 0
     ) -> tuple[IzhikevichState, jax.Array]:
         """The next state, and the spikes."""
+        current, jump = self._given("current", current), self._given("jump", jump)
         v, u, left, _ = state
         new = self._held(left, v, v + self.dt * ((0.04 * v + 5) * v + 140 - u + current) + jump)
         u += self.dt * self.a * (self.b * v - u)
@@ -101,13 +102,14 @@ class AdEx(Spiking):
 
     def init(self, shape: Shape, v: Any = None, dtype: Any = float) -> AdExState:
         """Neurons at rest, or at the voltages `v`."""
-        v = filled(shape, self.rest if v is None else v, dtype)
+        v = self._filled(shape, self.rest if v is None else v, dtype)
         return AdExState(v, filled(shape, 0, dtype), *self._quiet(shape, dtype))
 
     def step(
         self, state: AdExState, current: Any = 0, jump: Any = 0
     ) -> tuple[AdExState, jax.Array]:
         """The next state, and the spikes."""
+        current, jump = self._given("current", current), self._given("jump", jump)
         p, (v, w, left, _) = self._checked(), state
         # Beyond 40 the spike is certain, and an overflow would make the gradient NaN.
         upswing = p.slope * jnp.exp(jnp.minimum((v - p.threshold) * (1 / p.slope), 40))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ranvier._matrices.events.arrays import counted
 from ranvier._runtime import traced, units
 from ranvier._runtime.arguments import is_traced
 
@@ -25,6 +26,12 @@ def expm1(x: Any) -> Any:
     return math.expm1(x) if isinstance(x, float) else jnp.expm1(x)
 
 
+def fits(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Whether it broadcasts to `target`."""
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in pairs)
+
+
 def is_zero(x: Any) -> bool:
     """Whether it is the Python number, for which a step can leave an operation out."""
     return isinstance(x, int | float) and x == 0
@@ -34,11 +41,19 @@ def plus(a: Any, b: Any) -> Any:
     return a if is_zero(b) else b if is_zero(a) else a + b
 
 
+def without_unit(where: str, value: Any) -> Any:
+    try:
+        unit = units.split(value)[1]
+    except TypeError as error:
+        raise TypeError(f"{where}: {error}") from None
+    if unit is not None:
+        raise TypeError(f"{where} is in {unit}; expected a plain number. Divide it by its unit.")
+    return value
+
+
 def plain(where: str, value: Any) -> Any:
     """A Python float, or a floating-point array."""
-    if (unit := units.split(value)[1]) is not None:
-        raise TypeError(f"{where} is in {unit}; expected a plain number. Divide it by its unit.")
-    if isinstance(value, numbers.Real):
+    if isinstance(value := without_unit(where, value), numbers.Real):
         return float(value)
     try:
         array = jnp.asarray(value)
@@ -91,6 +106,35 @@ class Part:
         for name in self._parameters():
             vars(self)[name] = self._converted(name, getattr(self, name))
         self._checked()
+        for name, value in self._numbers():
+            if not is_traced(value):
+                require(self._named(name), value, lambda x: x == x, "expected a number.")
+
+    def _numbers(self) -> list[tuple[str, Any]]:
+        """The parameters that are numbers or arrays."""
+        found = ((name, getattr(self, name)) for name in self._parameters())
+        each = ((name, x) for name, own in found for x in (own if type(own) is tuple else [own]))
+        return [(name, x) for name, x in each if isinstance(x, float | jax.Array)]
+
+    def _given(self, name: str, value: Any) -> Any:
+        """An argument of `init` or `step`. Events count as 0 and 1."""
+        return without_unit(self._named(name), counted(value))
+
+    def _filled(self, shape: Shape, value: Any, dtype: Any) -> jax.Array:
+        """A variable of the state, for which each parameter must have a value."""
+        state = filled(shape, self._given("the first value", value), dtype)
+        if state.dtype.itemsize < 4:
+            raise TypeError(
+                f"{self._named('dtype')} is {state.dtype}, which would round a step's change away. "
+                "Use float32 or float64."
+            )
+        for name, own in self._numbers():
+            if not fits(np.shape(own), state.shape):
+                raise ValueError(
+                    f"{self._named(name)} has the shape {np.shape(own)}; expected one value, or a "
+                    f"shape that broadcasts to the state's {state.shape}."
+                )
+        return state
 
     def _named(self, name: str) -> str:
         return f"{type(self).__name__}: {name}"

@@ -11,7 +11,8 @@ import numpy as np
 from ranvier import simulation
 from ranvier._runtime.arguments import is_traced
 from ranvier.models._part import Part, Shape, filled, require
-from ranvier.models._surrogates import Triangle
+from ranvier.models._surrogates import Surrogate, Triangle
+from ranvier.simulation._time import SLACK
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +30,14 @@ class Spiking(Part):
                 f"{self._named('surrogate')} is {self.surrogate!r}; expected one such as "
                 "models.Triangle(), or None."
             )
+        if self.surrogate is not None and not isinstance(self.surrogate, Surrogate):
+            with jax.ensure_compile_time_eval():
+                found = np.asarray(self.surrogate(jnp.array([-1.0, -0.01, 0.01, 1.0])))
+            if not np.array_equal(found, [0, 0, 1, 1]):
+                raise ValueError(
+                    f"{self._named('surrogate')} gives {found} around the threshold; expected a "
+                    "step from 0 to 1, with a derivative of your own through jax.custom_jvp."
+                )
         if self.refractory is not None:
             self._refractory_steps()
 
@@ -40,7 +49,7 @@ class Spiking(Part):
             f"expected 0, or from half a step of {self.dt} to 2**30 steps.",
         )
         if is_traced(time):
-            return jnp.floor(time / self.dt + 0.5001).astype(np.int32)  # As `to_steps` rounds.
+            return jnp.floor(time / self.dt + (0.5 + SLACK)).astype(np.int32)
         steps = simulation.to_steps(time, self.dt)
         return steps if isinstance(steps, int) else steps.astype(np.int32)
 

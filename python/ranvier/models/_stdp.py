@@ -73,7 +73,7 @@ class _STDP(Part):
             value = value.apply(lambda data: jnp.broadcast_to(data, value._stored_shape()))
             return value.build_weight_indices()
 
-    def init(self, trials: int | None = None) -> STDPState:
+    def init(self, *, trials: int | None = None) -> STDPState:
         """The matrix's weights, and no traces. With `trials`, each trial learns by itself."""
         data, batch = self.synapses.data, () if trials is None else (trials,)
         pre, post = (

@@ -21,7 +21,7 @@ def _spike_jvp(surrogate: "Surrogate", primals: Any, tangents: Any) -> tuple[jax
     return _spike(surrogate, x), dx * (surrogate.height * bump)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Surrogate:
     width: float
     height: float
@@ -43,7 +43,7 @@ class Surrogate:
         raise NotImplementedError
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Triangle(Surrogate):
     """A spike with the derivative `height * max(0, 1 - |x| / width)` (Bellec et al. 2018).
 
@@ -61,7 +61,7 @@ class Triangle(Surrogate):
         return jnp.maximum(0, 1 - jnp.abs(u))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Boxcar(Surrogate):
     """A spike with the derivative `height` where `|x| < width`, and 0 elsewhere.
 
@@ -75,7 +75,7 @@ class Boxcar(Surrogate):
         return (jnp.abs(u) < 1).astype(u.dtype)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FastSigmoid(Surrogate):
     """A spike with the derivative `height / (1 + |x| / width)**2` (Zenke and Ganguli 2018).
 
@@ -89,7 +89,7 @@ class FastSigmoid(Surrogate):
         return 1 / (1 + jnp.abs(u)) ** 2
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Arctan(Surrogate):
     """A spike with the derivative `height / (1 + (x / width)**2)` (Fang et al. 2021).
 

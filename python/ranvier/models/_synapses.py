@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from ranvier._matrices.events.arrays import unwrap
-from ranvier.models._part import Part, Shape, filled, is_zero, plus, require
+from ranvier.models._part import Part, Shape, is_zero, plus, require
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class _Filter(Part):
             return g
         if v is None:
             raise TypeError(f"{self._named('a conductance')} needs the neurons' voltage. Pass v.")
+        v = self._given("v", v)
         return -(g * v) if is_zero(self.reversal) else g * (self.reversal - v)
 
 
@@ -47,11 +48,11 @@ class Exponential(_Filter):
 
     def init(self, shape: Shape, dtype: Any = float) -> jax.Array:
         """Zeros."""
-        return filled(shape, 0, dtype)
+        return self._filled(shape, 0, dtype)
 
     def step(self, g: jax.Array, arriving: Any = 0, v: Any = None) -> tuple[jax.Array, jax.Array]:
         """The next `g`, and the current into neurons at the voltages `v`."""
-        g = plus(g * self._decay(self._checked().tau), arriving)
+        g = plus(g * self._decay(self._checked().tau), self._given("arriving", arriving))
         return g, self.current(g, v)
 
 
@@ -82,13 +83,13 @@ class Alpha(_Filter):
 
     def init(self, shape: Shape, dtype: Any = float) -> AlphaState:
         """Zeros."""
-        return AlphaState(filled(shape, 0, dtype), filled(shape, 0, dtype))
+        return AlphaState(self._filled(shape, 0, dtype), self._filled(shape, 0, dtype))
 
     def step(
         self, state: AlphaState, arriving: Any = 0, v: Any = None
     ) -> tuple[AlphaState, jax.Array]:
         """The next state, and the current into neurons at the voltages `v`."""
-        tau = self._checked().tau
+        tau, arriving = self._checked().tau, self._given("arriving", arriving)
         g = (state.g + math.e * self.dt / tau * state.rise) * self._decay(tau)
         return AlphaState(g, state.rise * self._decay(tau) + arriving), self.current(g, v)
 
@@ -114,7 +115,7 @@ class TsodyksMarkram(Part):
     2. At a spike, `u` gains `use (1 - u)`. Then `u x` is released, and `x` loses it.
 
     The output is what was released, from 0 to 1. Deliver it with `WeightedArray(released) @ W`,
-    whose cost follows the spikes.
+    which is event-driven.
 
     Args:
         dt: the length of a step.
@@ -138,13 +139,15 @@ class TsodyksMarkram(Part):
 
     def init(self, shape: Shape, dtype: Any = float) -> TsodyksMarkramState:
         """Synapses after a long silence. `shape` is that of the presynaptic spikes."""
-        return TsodyksMarkramState(filled(shape, 0, dtype), filled(shape, 1, dtype))
+        return TsodyksMarkramState(self._filled(shape, 0, dtype), self._filled(shape, 1, dtype))
 
     def step(
         self, state: TsodyksMarkramState, spikes: Any
     ) -> tuple[TsodyksMarkramState, jax.Array]:
-        """The next state, and what each presynaptic neuron releases. A spike is 1 or True."""
-        p, spikes = self._checked(), unwrap(spikes)
+        """The next state, and what each neuron releases. Any value but 0 is one spike."""
+        p, spikes = self._checked(), jnp.asarray(unwrap(spikes))
+        if spikes.dtype != bool:
+            spikes += jax.lax.stop_gradient((spikes != 0) - spikes)
         u = jnp.zeros_like(state.u) if p.tau_fac is None else state.u * p._decay(p.tau_fac)
         x = 1 - (1 - state.x) * p._decay(p.tau_rec)
         gain = p.use * (1 - u)

@@ -15,7 +15,7 @@ from ranvier import simulation
 from ranvier._matrices.base import DataRepresentation
 from ranvier._matrices.events.unpacked import BinaryArray, WeightedArray
 from ranvier._runtime import units
-from ranvier.models._part import Part, filled
+from ranvier.models._part import Part, filled, fits
 
 Dims = tuple[int, ...]
 
@@ -29,12 +29,6 @@ def integers(name: str, value: Any, least: int, count: int | None = None) -> Dim
     if count and array.size not in (1, count):
         raise ValueError(f"{name} is {value}; expected {count} of them.")
     return tuple(map(int, np.broadcast_to(array, count or array.size)))
-
-
-def fits(shape: Dims, target: Dims) -> bool:
-    """Whether it broadcasts to `target`."""
-    pairs = zip(shape[::-1], target[::-1], strict=False)
-    return len(shape) <= len(target) and all(a in (1, b) for a, b in pairs)
 
 
 def elementwise(part: Part, shape: Dims) -> Dims:

@@ -83,6 +83,7 @@ def _euler_equivalent(part: Any) -> tuple[str, dict[str, Any]]:
         raise ValueError("NIR has no refractory period. Leave out refractory=.")
     if getattr(p, "subtract", False):
         raise ValueError("NIR has no reset by subtraction. Leave out subtract=.")
+    require("tau", p.tau, np.isfinite, "NIR has no such leak. Use a nir.IF node.")
     is_euler = getattr(p, "method", None) == "euler"
     tau = p.tau if is_euler else dt / -np.expm1(-dt / p.tau)
     if not isinstance(p, models.LIF | models.CurrentLIF):

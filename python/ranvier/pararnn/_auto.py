@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from ranvier._runtime.arguments import is_traced
 from ranvier._runtime.errors import ShapeError
-from ranvier._runtime.primitive import _vary_alike
+from ranvier._runtime.primitive import vary_alike
 from ranvier.pararnn import _arguments, _newton, _smoothness, _solver, _structure
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig
@@ -116,7 +116,7 @@ def _bind(cell_fn: Any, x: Any, params: Any, state_dim: Any, initial_state: Any)
         "parallel_rnn", given[0] if given else None, x, size, dtype=dtype
     )
     while True:  # What the cell closes over may widen the state, or make it vary between shards.
-        initial, x = _vary_alike([initial, x, *leaves])[:2]
+        initial, x = vary_alike([initial, x, *leaves])[:2]
         with _newton.precise_products():
             traced, after = jax.make_jaxpr(cell_fn, return_shape=True)(
                 _element(initial, 1), _element(x, 2), *jax.tree.unflatten(tree, leaves)
@@ -127,7 +127,7 @@ def _bind(cell_fn: Any, x: Any, params: Any, state_dim: Any, initial_state: Any)
                 f"shape; got {jax.tree.map(np.shape, after)}."
             )
         _, dtype = _arguments.types_of("parallel_rnn", initial, after.dtype)
-        settled = _vary_alike([initial.astype(dtype), *traced.consts])[0]
+        settled = vary_alike([initial.astype(dtype), *traced.consts])[0]
         if jax.typeof(settled) == jax.typeof(initial):
             step = _Traced(traced.jaxpr, len(traced.consts))
             return _Bound(step, initial, x, [*leaves, *traced.consts], result_type)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ranvier._runtime.errors import ShapeError
-from ranvier._runtime.primitive import _vary_alike
+from ranvier._runtime.primitive import vary_alike
 from ranvier.pararnn import _arguments, _derivatives, _measures, _newton, _scan, _solver
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode, NewtonConfig
@@ -158,7 +158,7 @@ def _sweep(cell: Any, initial: Array, x: Array, params: tuple[Any, ...]) -> Arra
         return h, h
 
     arrays = [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, jax.Array)]
-    start = _vary_alike([initial, x, *arrays])[0]
+    start = vary_alike([initial, x, *arrays])[0]
     return jax.lax.scan(advance, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
@@ -168,7 +168,7 @@ def _solve(
     guess = cell.assemble_initial_guess(x, state_dim, *params)
     dtype = jax.eval_shape(lambda: _every_step(cell, x, guess, params)).dtype
     dtype = dtype if initial is None else jnp.promote_types(dtype, initial.dtype)
-    guess = _vary_alike([guess.astype(dtype), x])[0]
+    guess = vary_alike([guess.astype(dtype), x])[0]
     start = jnp.zeros_like(guess[:, 0]) if initial is None else initial.astype(dtype)
     config = _newton.settle("apply_rnn", config, dtype)
 
@@ -231,7 +231,7 @@ def _in_parallel(
     solve = jax.custom_vjp(lambda *arrays: forward(*arrays)[0])
     solve.defvjp(forward, backward)
     leaves, tree = jax.tree.flatten((initial, x, params[:count], traced))
-    guarded = _derivatives.first_in_reverse(_vary_alike(leaves), _DERIVATIVE_LIMIT)
+    guarded = _derivatives.first_in_reverse(vary_alike(leaves), _DERIVATIVE_LIMIT)
     return solve(*jax.tree.unflatten(tree, guarded))
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from ranvier._runtime import backends
-from ranvier._runtime.primitive import _vary_alike
+from ranvier._runtime.primitive import vary_alike
 from ranvier.pararnn import _derivatives, _engine, _newton, _report, _solver, _tables
 from ranvier.pararnn._engine import Array
 from ranvier.pararnn._newton import ApplicationMode
@@ -121,7 +121,7 @@ def _without_heads(inputs: Array) -> Array:
 
 def _unfused(run: Run, mode: ApplicationMode, weights: Array, initial: Array, inputs: Array) -> Any:
     """The parts of the state. Here all sequences share `weights`, which lacks their axis."""
-    arrays = _vary_alike(
+    arrays = vary_alike(
         [_interleave(jnp.unstack(initial, axis=1)), _without_heads(inputs), weights]
     )
     if mode == ApplicationMode.SEQUENTIAL:
@@ -230,7 +230,7 @@ def fused(run: Run, weights: Array, initial: Array, inputs: Array, *matrices: Ar
             f"{run.caller}: fused mode has only the built-in nonlinearities. Use mode='parallel'."
         )
     weights, *each = (_engine.for_each_sequence(a, a.ndim, initial) for a in (weights, *matrices))
-    arrays = _vary_alike([weights, initial, inputs, *each])
+    arrays = vary_alike([weights, initial, inputs, *each])
     return _fused(run, *_derivatives.first_in_reverse(arrays, run.derivative_limit))
 
 

@@ -1,4 +1,14 @@
-"""Networks on several devices and machines, cut by postsynaptic neuron."""
+"""Networks on several devices and machines, cut by postsynaptic neuron.
+
+`by_probability`, `fixed_fan_in`, `fixed_fan_out` and `fixed_total` give the same synapses for a
+seed as in `ranvier.random`. They also take:
+
+    over: a `Partition`; or a mesh or a number of devices, for an even one.
+    weight: one for all synapses, or `weight(pre, post)`: a function of NumPy vectors of the
+        synapses' neurons, which gives one weight for each.
+    delay: the same, in steps. With it, the result is a `DelayedMatrix` that holds the matrix.
+    columns: more of those, by name.
+"""
 
 from ranvier._runtime.public import publish as _publish
 from ranvier.sharding._build import from_edges as from_edges

@@ -14,11 +14,12 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend import source_info_util
 from jax.extend.core import mapped_aval
 
+from ranvier._fuse.replay import within
 from ranvier._fuse.scan import fused_scan
 from ranvier.sharding import _faults, _stages
 from ranvier.sharding._device import Device, Rule, Value, bind, is_float
 from ranvier.sharding._places import Place
-from ranvier.sharding._program import COLLECTIVES, Program, is_library, within
+from ranvier.sharding._program import COLLECTIVES, Program, is_library
 
 Places = Sequence[Place | None]
 # Settles the place of one result, given its position and its value.

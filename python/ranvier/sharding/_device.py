@@ -22,12 +22,13 @@ import jax.numpy as jnp
 from jax.extend import source_info_util
 from jax.extend.core import Literal
 
+from ranvier._fuse.replay import within
 from ranvier._runtime import backends, placement
 from ranvier._runtime.errors import UnsupportedOperationError
 from ranvier.sharding import _axes, _places
 from ranvier.sharding._neurons import Partition
 from ranvier.sharding._places import Kind, Place
-from ranvier.sharding._program import Program, users_line, within
+from ranvier.sharding._program import Program, users_line
 
 
 class Origin(NamedTuple):
@@ -100,7 +101,7 @@ def _gather_neurons(place: Place, mesh_axis: Any, own: jax.Array) -> jax.Array:
 def report_gathers(where: str, program: Program) -> None:
     for equation in within(program.eqns):
         if equation.primitive.name == "jit" and equation.params["name"] == "_gather_neurons":
-            backends._say_once(
+            backends.say_once(
                 f"{where} gathers an array of shape {equation.outvars[0].aval.shape} on every "
                 f"device{users_line(equation.source_info.traceback)}, because that operation mixes "
                 "neurons. The result is right, but slower than with elementwise operations and "

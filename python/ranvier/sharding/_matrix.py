@@ -132,7 +132,7 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
         return self._on_shards(_ON_POST, post_spike, pre_trace, w_min, w_max)
 
     def build_weight_indices(self) -> Self:
-        """An equal matrix with a reverse index, with which `update_on_post` follows the spikes."""
+        """An equal matrix with a reverse index, with which `update_on_post` is event-driven."""
         rows, neurons = self._stored("build_weight_indices"), self.partition
         if self._columns:
             return self

@@ -1,23 +1,19 @@
 """A traced function as a list of equations, which can be pruned, searched and cut up."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from ranvier._fuse.replay import replay
+from ranvier._fuse.sources import JAX, RANVIER
 
 COLLECTIVES = frozenset(
     (
         *("psum", "psum_invariant", "pmax", "pmin", "all_gather", "all_gather_invariant"),
         *("ppermute", "all_to_all", "reduce_scatter", "axis_index"),
     )
-)
-_LIBRARIES = (
-    os.path.dirname(jax.__file__) + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
 
 
@@ -55,18 +51,8 @@ def has_effects(equation: Any) -> bool:
     return any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
 
 
-def within(equations: Iterable[Any]) -> Iterator[Any]:
-    """The equations, and all that they call."""
-    for equation in equations:
-        yield equation
-        is_fused = equation.primitive.name == "ranvier_fused_scan"
-        params = {"step": equation.params["loop"].step} if is_fused else equation.params
-        for jaxpr in jaxprs_in_params(params):
-            yield from within(jaxpr.eqns)
-
-
 def is_library(path: str) -> bool:
-    return path.startswith(_LIBRARIES)
+    return path.startswith((JAX, RANVIER))
 
 
 def users_line(traceback: Any) -> str:

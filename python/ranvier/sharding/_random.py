@@ -1,13 +1,4 @@
-"""The builders of `ranvier.random`, shard by shard. A seed gives the same synapses as there.
-
-Beyond its arguments, all take:
-
-    over: a `Partition`; or a mesh or a number of devices, for an even one.
-    weight: one for all synapses, or `weight(pre, post)`: a function of NumPy vectors of the
-        synapses' neurons, which gives one weight for each.
-    delay: the same, in steps. With it, the result is a `DelayedMatrix` that holds the matrix.
-    columns: more of those, by name.
-"""
+"""The builders of `ranvier.random`, shard by shard. A seed gives the same synapses as there."""
 
 from collections.abc import Mapping
 from typing import Any

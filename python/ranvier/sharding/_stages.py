@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 
+from ranvier._fuse.replay import within
 from ranvier.sharding import _varying
-from ranvier.sharding._program import COLLECTIVES, Program, variables, within
+from ranvier.sharding._program import COLLECTIVES, Program, variables
 
 Loop = Callable[..., Any]  # With the arguments of `lax.scan`.
 

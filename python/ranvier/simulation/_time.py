@@ -12,7 +12,7 @@ from ranvier.simulation._state import state_class
 
 _INT32_MAX = 2**31 - 1
 # In steps. 0.15 / 0.1 is just below 1.5, and further below if 0.15 was ever a float32.
-_SLACK = 1e-4
+SLACK = 1e-4
 
 
 def milliseconds(where: str, name: str, time: Any) -> Any:
@@ -65,7 +65,7 @@ def to_steps(time: Any, dt: Any) -> Any:
         time = units.linear(lambda plain: np.asarray(plain, np.float64), time)
     given = in_unit_of_dt("to_steps", dt, time=time)
     dt, times = _decimal("to_steps", given["dt"]), np.asarray(given["time"], np.float64)
-    steps = np.floor(times / dt + (0.5 + _SLACK))
+    steps = np.floor(times / dt + (0.5 + SLACK))
     is_good = (times == 0) | ((steps >= 1) & (steps < 2.0**53))
     if not is_good.all():
         at = np.unravel_index(np.argmin(is_good), times.shape)

@@ -118,7 +118,8 @@ Array power(const Array& x, int64_t exponent) {
 Array cast(const Array& x, DType dtype) { return x.dtype() == dtype ? x : map("cast", {x}, dtype); }
 
 Array bitcast(const Array& x, DType dtype) {
-  if (size_of(dtype) != size_of(x.dtype()) || dtype == DType::kBool) {
+  if (dtype == DType::kBool) refuse("bitcast", "to bool (compare with 0 instead)");
+  if (size_of(dtype) != size_of(x.dtype())) {
     refuse("bitcast", "from ", name_of(x.dtype()), " to ", name_of(dtype),
            ", which has another width");
   }

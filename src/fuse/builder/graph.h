@@ -53,7 +53,7 @@ Axes pick(const Axes& values, const Axes& axes);
 Axes joined(Axes axes, const Axes& more);
 /// The axes below `rank` that are not among `axes`.
 Axes other_axes(int64_t rank, const Axes& axes);
-/// Refuses axes that repeat or that `x` lacks.
+/// Refuses axes that repeat or that `shape` lacks.
 void check_axes(std::string_view operation, const Axes& axes, const Shape& shape);
 
 /// The body of a branch or a loop, or the step itself.
@@ -103,8 +103,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   Arrays open_rule(const Arrays& like, const std::vector<Shape>& shapes);
   /// Ends the innermost region, and sets it aside for `add_regions`.
   void close(const Arrays& results);
-  /// Drops the regions that were opened or set aside since `mark()`.
   std::pair<size_t, size_t> mark() const { return {open_.size(), closed_.size()}; }
+  /// Drops the regions that were opened or set aside since `mark()`.
   void unwind(std::pair<size_t, size_t> mark);
   /// The last `count` regions that were set aside.
   std::vector<Region> take_closed(size_t count);

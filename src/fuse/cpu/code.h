@@ -45,11 +45,4 @@ Code lay_out(const Plan& plan);
 /// Builds the stages with the host's compiler, unless the cache has them. `plan` must outlive them.
 Code build_code(const Plan& plan, const std::string& include_directory);
 
-/// What the library's kernel computes for a product of a plan.
-inline Product product_of(const Value& value) {
-  Product product = value.product;
-  product.accumulate |= value.is_cleared;
-  return product;
-}
-
 }  // namespace ranvier::fuse

@@ -38,7 +38,7 @@ class Governor {
       restart(now, 0);
       return true;
     }
-    // Sharing must earn the cores that it takes.
+    // Sharing takes more cores, so it must be a tenth faster.
     const Time cost = (now - start_) / batches_ * (is_shared_ ? 10 : 9);
     const bool stays = is_trial_ && cost < cost_to_beat_;
     if (is_trial_)

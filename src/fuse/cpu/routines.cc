@@ -13,7 +13,7 @@
 namespace ranvier::fuse {
 namespace {
 
-/// The builder makes no other calls, but words may come from anywhere.
+/// The builder makes no other calls, but a serialised program may come from anywhere.
 void require(bool holds) {
   if (!holds)
     throw InvalidArgument("fused_scan: a routine's call is malformed. Please report this.");

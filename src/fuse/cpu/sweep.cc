@@ -26,7 +26,7 @@ Sweep::Sweep(const Code& code, size_t first, const std::vector<void*>& slots, Th
                         code.stages[k].numbers.data(),
                         {stage.position, stage.position + count}});
     size_ = std::max(size_, stage.position + count);
-    work += stage.size * kOperationsPerVisit;
+    work += stage.size * kLoadAndStoreOperations;
     for (const int id : stage.values) work += stage.size * plan.values[id].operations();
   }
   block_ = members_.size() > 1 ? swept_elements() : kBlockElements;

@@ -1,5 +1,5 @@
 // The thresholds of fused loops on the CPU. None of these changes a result. Timings are of the COBA
-// network on two cores of an AMD EPYC (Zen 4).
+// network on two cores of an AMD EPYC (Zen 4). Rows such as T1 are those of docs/benchmarks.md.
 #pragma once
 
 #include <unistd.h>
@@ -16,7 +16,7 @@ using std::chrono_literals::operator""us;
 using std::chrono_literals::operator""ms;
 
 /// What it costs to load and store an element, in arithmetic operations.
-inline constexpr int64_t kOperationsPerVisit = 8;
+inline constexpr int64_t kLoadAndStoreOperations = 8;
 
 /// What it costs to start a share, in operations on one element. Shares start in turn, so the best
 /// number is the square root of a stage's work over this: two from 7,400 neurons on.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cpu/any_rows.h"
 #include "fuse/cpu/events.h"
 #include "fuse/cpu/run.h"
 #include "ranvier/cpu/products.h"
@@ -12,14 +13,9 @@
 namespace ranvier::fuse {
 namespace {
 
+using cpu::detail::integer_at;
 using cpu::detail::kCacheLine;
 using Side = Visit::Side;
-
-int64_t integer_at(const ArrayRef& array, int64_t position) {
-  return visit_integer(array.dtype, [&]<class T>(TypeTag<T>) {
-    return static_cast<int64_t>(static_cast<const T*>(array.data)[position]);
-  });
-}
 
 /// Returns the position of the first that does not lie from `least` to `most`, or -1.
 int64_t read_integers(const ArrayRef& array, Span span, int64_t least, int64_t most, int64_t* out) {

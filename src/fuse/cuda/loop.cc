@@ -22,7 +22,8 @@ std::string compile(const CudaPlan& gpu, int architecture) {
 
 toolchain::NvrtcProgram program_of(const CudaPlan& gpu) {
   toolchain::NvrtcProgram program = cuda::detail::program_from("fused_scan.cu", emit_cuda(gpu));
-  // Each operation is rounded once and subnormal numbers count as zero, as on the CPU.
+  // As on the CPU, each operation is rounded by itself, and subnormal float32 counts as zero.
+  // Subnormal float64 is kept, and matrix products ask for their fused multiply-adds by name.
   program.options.insert(program.options.end(), {"--fmad=false", "--ftz=true", "-w"});
   return program;
 }

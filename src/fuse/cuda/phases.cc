@@ -12,7 +12,7 @@ using Kind = Phase::Kind;
 
 constexpr int64_t kAlignment = 128;
 /// What it costs to load and store an element, and to deliver an event, in operations.
-constexpr int64_t kVisit = 8;
+constexpr int64_t kLoadAndStore = 8;
 constexpr int64_t kDelivery = 32;
 
 Places first_elements(int64_t count) { return Places{0, {{count, 1}}}.merged(); }
@@ -43,7 +43,7 @@ class Lister {
         add_product(values_[stage.values.back()]);
         continue;
       }
-      note_work(stage.size * (std::ssize(stage.values) + kVisit), stage.size);
+      note_work(stage.size * (std::ssize(stage.values) + kLoadAndStore), stage.size);
       if (stage.kind == Stage::Kind::kReduction) {
         add_reduction(values_[stage.values.back()]);
       } else if (stage.kind == Stage::Kind::kScatter) {
@@ -310,11 +310,11 @@ class Lister {
       // A weight is loaded once for a patch's vectors.
       const int64_t visits = a.groups * ceil_div<int64_t>(a.batch, gpu::kUnroll);
       const int64_t loads = std::min(a.entries, kMostElements / visits) * visits;
-      return note_work(loads * kVisit, loads / gpu::kLeastPatchRows);
+      return note_work(loads * kLoadAndStore, loads / gpu::kLeastPatchRows);
     }
     const bool is_sparse_by_row = is_sparse(product.variant.by_row.read.reading) &&
                                   given.matrix.format != Format::kCoordinate;
-    // Generated matrices keep their density from the plan; one in ten is a guess.
+    // A generated matrix's density is known only when it runs; one in ten is a guess.
     const int64_t entries =
         given.matrix.format == Format::kGenerated ? a.rows * a.cols / 10 : a.entries;
     const int64_t vectors = a.groups * a.batch;
@@ -322,7 +322,7 @@ class Lister {
     const int64_t terms = std::min(read, kMostElements / std::max<int64_t>(vectors, 1)) * vectors;
     const int64_t finished = product.variant.clips_all() ? a.groups * a.result_size : 0;
     const int64_t readers = is_sparse_by_row ? std::min(terms, gpu::kEventThreads) : terms;
-    note_work(terms * kDelivery + a.rows * vectors + finished * kVisit,
+    note_work(terms * kDelivery + a.rows * vectors + finished * kLoadAndStore,
               std::max({readers, a.rows * vectors, finished / gpu::kUnroll}));
   }
 
@@ -378,8 +378,7 @@ Place place_of(const CudaPlan& gpu, int id) {
 }
 
 gpu::Plan product_plan(const CudaPlan& gpu, const Value& value) {
-  Product product = value.product;
-  product.accumulate |= value.is_cleared;
+  Product product = product_of(value);
   product.is_clipped = gpu.arrays[value.slot].last_bounds >= 0;
   // The planner expects to launch several blocks for each multiprocessor.
   const auto multiprocessors = static_cast<int>(ceil_div<int64_t>(gpu.blocks, gpu::kOneWave));

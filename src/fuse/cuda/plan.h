@@ -115,8 +115,8 @@ struct Phase {
   Kind kind;
   int stage;
   /// The first of the stage's own arrays: its partial results; the four of its UpdateLists; the
-  /// last step in which its visit met a bad index; or its
-  /// product's scratch memory, and then the counts and the list of its events.
+  /// last step in which its visit met a bad index; or its product's scratch memory, and then the
+  /// counts and the list of its events.
   int array = -1;
   int launch = 0;     ///< Of a kernel, in its product's plan.
   int64_t parts = 1;  ///< Of a reduction.

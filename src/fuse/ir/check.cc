@@ -1,4 +1,5 @@
-// What makes a program sound. The builder makes no other, but words may come from anywhere.
+// What makes a program sound. The builder makes no other, but a serialised one may come from
+// anywhere.
 #include <algorithm>
 #include <array>
 #include <utility>

@@ -75,7 +75,7 @@ int64_t work_of(const Node& node) {
   if (node.op == Op::kProduct) {
     const Product& product = node.product;
     const MatrixRef& m = product.matrix;
-    // Generated matrices keep their density from the program; one in ten is a guess.
+    // A generated matrix's density is known only when it runs; one in ten is a guess.
     const int64_t entries = m.format == Format::kGenerated ? m.rows * m.cols / 10 : m.entries;
     work = static_cast<double>(entries) * static_cast<double>(product.batch * product.groups);
     work /= static_cast<double>((reads_whole_matrix(product) ? 1 : kNeuronsPerEvent) *

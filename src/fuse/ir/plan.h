@@ -1,5 +1,8 @@
 // How a step runs, on any backend: its stages, their order, and where each array lives.
 //
+// A *stage* is one loop over elements (a *pass*), or one reduction, scatter, product or call. On a
+// CPU, a *sweep* is several stages that a thread runs on one block of elements before the next.
+//
 // Stages are sorted into levels. Those of one level are independent, and none of them writes what
 // another touches, unless both are in one sweep; so a barrier is needed only between levels. Work
 // that does not change from step to step has levels of its own, which run once before the first
@@ -143,6 +146,13 @@ void assign_memory(Plan& plan);
 /// For a CPU.
 void join_sweeps(Plan& plan);
 
+/// What the library's kernel computes for a product of a plan.
+inline Product product_of(const Value& value) {
+  Product product = value.product;
+  product.accumulate |= value.is_cleared;
+  return product;
+}
+
 /// The per-synapse products that change a carry in place, if nothing else changes it.
 std::vector<int> sole_updates(const Plan& plan, size_t position);
 
@@ -163,6 +173,8 @@ struct Summary {
 };
 
 Summary summarize(const Plan& plan);
+/// The arrays that a stage copies because they are read after an update.
+int count_copies(const Plan& plan, const Stage& stage);
 
 /// The stages, barriers and memory, for people.
 std::string describe(const Plan& plan);

@@ -13,7 +13,7 @@ namespace {
 /// The attribute holds the grid's three extents, the block's three, and the shared bytes.
 cuda::driver::LaunchShape shape_of(std::span<const int64_t> fields) {
   if (fields.size() != 7) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    refuse_other_version();
   }
   const auto at = [&](size_t index) { return static_cast<uint32_t>(fields[index]); };
   return {{at(0), at(1), at(2)}, {at(3), at(4), at(5)}, at(6)};

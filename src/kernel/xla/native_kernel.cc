@@ -81,7 +81,7 @@ KernelTable& table() {
 template <class ArrayAt>
 void execute(std::span<const int64_t> key, int64_t count, const ArrayAt& array_at) {
   if (key.size() != 1) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    refuse_other_version();
   }
   const NativeKernel& kernel = table().find(key[0]);
 

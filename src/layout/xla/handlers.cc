@@ -14,8 +14,7 @@ using namespace ranvier::layout::detail;
 Problem read_problem(std::span<const int64_t> fields, std::vector<Dims>& parts) {
   const auto take = [&](int64_t count) {
     if (count < 0 || static_cast<size_t>(count) > fields.size()) {
-      throw InvalidArgument(
-          "This program was traced by another version of Ranvier; trace it again.");
+      xla::refuse_other_version();
     }
     const int64_t* taken = fields.data();
     fields = fields.subspan(count);

@@ -19,7 +19,7 @@ using Fields = std::span<const int64_t>;
 
 void expect(bool holds) {
   if (!holds) {
-    throw InvalidArgument("This program was traced by another version of Ranvier; trace it again.");
+    xla::refuse_other_version();
   }
 }
 

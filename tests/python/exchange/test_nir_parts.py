@@ -102,7 +102,7 @@ def test_gradients_pass_through_silent_neurons_as_in_a_plain_product():
         (models.LIF(DT, DT / 3, method="euler"), "forward Euler needs"),
         (models.Izhikevich(DT), "no Izhikevich"),
         (models.Alpha(DT, 1e-2), "no Alpha"),
-        (np.full((8, 2), np.nan), "weight is nan"),
+        (np.full((8, 2), np.inf), "weight is inf"),
     ],
 )
 def test_what_nir_cannot_express_runs_but_is_not_saved(part, cause, tmp_path):

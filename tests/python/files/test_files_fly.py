@@ -50,6 +50,12 @@ def test_rates_of_a_chain(capsys):
     assert [float(row["rate_hz"]) for row in rows] == [*table["rate_hz"][:2], 0, 0]
 
 
+def test_unsigned_counts_are_pointed_out(capsys):
+    assert main(f"{DEMO} --weight Connectivity".split()) == 0
+    report, warning = capsys.readouterr()
+    assert "of which 0 inhibit" in report and "every synapse excites" in warning
+
+
 def test_names_stay_text_in_a_spreadsheet():
     kept = ["AVAL", "29", "0", "MBON-a1, left", "Marginal 2", 'a"b', "é\n=1"]
     marked = ["=1+1", "-x", "@a", "+", "\t=1", "007", "1e5", "1-2", "SEPT2", "true", "'a", "1" * 16]

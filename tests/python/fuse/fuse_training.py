@@ -82,7 +82,7 @@ def native_loops():
 
     with (
         mock.patch.object(Program, "prepare", noting),
-        mock.patch("ranvier._runtime.backends._say_once", refuse),
+        mock.patch("ranvier._runtime.backends.say_once", refuse),
         warnings.catch_warnings(action="error", category=rv.PerformanceWarning),
     ):
         yield plans

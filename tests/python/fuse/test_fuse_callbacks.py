@@ -93,7 +93,7 @@ def test_a_callback_in_a_custom_derivative_is_made(kind):
     def step(v, _):
         return 2 * (lax.cond(v > 0, spy, jnp.negative, v) if "branch" in kind else spy(v)), None
 
-    rv._runtime.backends._say_once.cache_clear()
+    rv._runtime.backends.say_once.cache_clear()
     with pytest.warns(rv.PerformanceWarning, match="callback in a custom derivative"):
         assert jax.grad(lambda v: fused_scan(step, v, length=3)[0])(1.0) == 8
     jax.effects_barrier()

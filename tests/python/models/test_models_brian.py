@@ -85,7 +85,7 @@ def test_lif(method, subtract):
 
 @pytest.mark.parametrize("tau_syn", [2, 10.001])
 def test_current_lif(tau_syn):
-    part = models.CurrentLIF(DT, 10, (tau_syn, 4), rest=0.2, reset=-0.1, refractory=2)
+    part = models.CurrentLIF(DT, 10, (tau_syn, 4), rest=0.2, threshold=1, reset=-0.1, refractory=2)
     theirs = in_brian(
         f"""dv/dt = (0.2 - v + ge + gi + 3 * I) / (10 * ms) : 1 (unless refractory)
         dge/dt = -ge / ({tau_syn} * ms) : 1

@@ -44,7 +44,7 @@ SURROGATES = {
 
 def start(part, trials=None):
     if isinstance(part, models.PairSTDP | models.TripletSTDP):
-        return part.init(trials)
+        return part.init(trials=trials)
     return part.init(N if trials is None else (trials, N))
 
 
@@ -76,6 +76,30 @@ def test_closed_forms():
     np.testing.assert_allclose(rise, -np.expm1(-(t + DT) / 4), 1e-4)
     spikes = np.flatnonzero(answer(models.LIF(DT, 4, refractory=1), 2 * steady))
     assert set(np.diff(spikes)) == {math.ceil(4 * math.log(2) / DT) + 10}
+
+
+def test_an_exact_translation_of_a_reset_that_comes_a_step_later():
+    beta, v, fired, expected = 0.9, 0, 0, []
+    for x in NOISE.astype(float):
+        v = beta * v + x - fired
+        expected.append(fired := v > 1)
+    part = models.LIF(1, -1 / math.log(beta), reset=1 - 1 / beta, subtract=True)
+    _, spikes = jax.lax.scan(lambda s, x: part.step(s, jump=x), part.init((TRIALS, N)), NOISE)
+    np.testing.assert_array_equal(spikes, expected)
+
+
+def test_a_count_is_one_spike():
+    part = CASES["release"][0]
+    np.testing.assert_allclose(part.step(part.init(3), jnp.array([0, 1, 2]))[1], [0, 0.2, 0.2])
+
+
+@pytest.mark.parametrize("package", ["brian2", "quantities"])
+def test_another_librarys_quantity_is_refused(package):
+    dt = 0.1 * pytest.importorskip(package).ms
+    recording = rv.simulation.record(SPIKES[0][:, 0])
+    for call in (models.AdEx, recording.rates, lambda dt: rv.simulation.to_steps(1, dt)):
+        with pytest.raises(TypeError, match=f"{package} would lose its unit"):
+            call(dt)
 
 
 @pytest.mark.parametrize("name", ["readout", "alpha", "release", "squid", "pair"])
@@ -131,6 +155,12 @@ def test_an_optimiser_learns_a_neurons_parameters_in_a_fused_loop():
         (lambda: models.LIF(DT, 10, refractory=0.01), "LIF: refractory is 0.01"),
         (lambda: models.LIF(DT, 10, method="rk4"), "LIF: method is 'rk4'"),
         (lambda: models.LIF(DT, 10, surrogate=models.Boxcar), "LIF: surrogate is"),
+        (lambda: models.LIF(DT, 10, surrogate=jax.nn.sigmoid), "LIF: surrogate gives"),
+        (lambda: models.LIF(DT, 10, rest=-65), "LIF: threshold is needed"),
+        (lambda: models.LIF(DT, 10, reset=math.nan), "LIF: reset is nan"),
+        (lambda: models.LIF(DT, [1, 2]).init(3), r"LIF: tau has the shape \(2,\)"),
+        (lambda: models.LIF(DT, 10).init(3, dtype=jnp.bfloat16), "LIF: dtype is bfloat16"),
+        (lambda: (p := models.AdEx(DT)).step(p.init(1), 2 * u.pA), "AdEx: current is in pA"),
         (lambda: models.CurrentLIF(DT, 10, (1, 0)), "CurrentLIF: tau_syn is 0"),
         (lambda: models.AdaptiveLIF(DT, 10, math.nan, 1), "AdaptiveLIF: tau_adapt is nan"),
         (lambda: models.AdEx(DT, tau_w=0), "AdEx: tau_w is 0"),

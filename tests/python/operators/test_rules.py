@@ -38,7 +38,7 @@ def spikes_for(side, *steps, seed=1):
 
 @pytest.fixture(autouse=True)
 def nothing_said_yet():
-    backends._say_once.cache_clear()
+    backends.say_once.cache_clear()
 
 
 @pytest.mark.parametrize("side", SIDES)

@@ -57,6 +57,8 @@ def fields_of(value: Any, public: str | None) -> Fields:
         return form.fields(value)
     if cls.__module__.startswith("ranvier.sharding"):
         raise TypeError(f"a {cls.__name__} lies on several devices. Use ranvier.sharding.save.")
+    if cls.__module__ == "ranvier.nir" and not isinstance(value, tuple):
+        raise TypeError("it is a NIR network. Use ranvier.nir.save, or store its `parameters`.")
     # No file could be promised to open that depended on one of Ranvier's private dataclasses.
     is_private = cls.__module__.startswith("ranvier.") and not (public or isinstance(value, tuple))
     if _kind(cls) is None or is_private or not _can_be_filled(cls):

@@ -70,7 +70,7 @@ class JITCMatrix(DataRepresentation):
             also come as one tuple.
         seed: an integer of up to 64 bits, or a JAX key. None draws one.
         shape: (presynaptic, postsynaptic) neurons.
-        corder: True, the default, makes `spikes @ W` follow the spikes; False makes `W @ spikes`
+        corder: True, the default, makes `spikes @ W` event-driven; False makes `W @ spikes`
             do so. The two are different matrices.
         event_side: "left" for `corder=True`, or "right" for `corder=False`.
         backend: "jax_raw" for plain JAX; the native kernels otherwise.

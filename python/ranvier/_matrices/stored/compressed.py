@@ -22,19 +22,7 @@ from ranvier._runtime.pytree import public_pytree
 
 
 class CompressedSparseData(StoredMatrix):
-    """Base of CSR and CSC.
-
-    Args:
-        data: one weight per entry, or one for all. A tuple `(data, indices, indptr)` also works.
-        indices: each entry's column (CSR) or row (CSC). They become int32.
-        indptr: where each row (CSR) or column (CSC) starts, and where the last ends.
-        shape: (presynaptic, postsynaptic) neurons.
-        backend: "jax_raw" for plain JAX; the native kernels otherwise.
-        buffers: extra attributes; see `register_buffer`.
-        indptr_dtype: int32 or int64; "auto" takes int32 if the entries allow.
-        check_structure: False leaves the check of concrete indices to the kernels that read them.
-        precompute_weight_indices: as `build_weight_indices`.
-    """
+    """Base of CSR and CSC."""
 
     def __init__(
         self,
@@ -185,7 +173,19 @@ def _as_floats(weights: Any) -> Any:
 
 @public_pytree
 class CSR(CompressedSparseData):
-    """Compressed sparse rows: `spikes @ W` follows the spikes."""
+    """Compressed sparse rows. `spikes @ W` is event-driven: it reads only the rows that spike.
+
+    Args:
+        data: one weight per entry, or one for all. A tuple `(data, indices, indptr)` also works.
+        indices: each entry's column (CSR) or row (CSC). They become int32.
+        indptr: where each row (CSR) or column (CSC) starts, and where the last ends.
+        shape: (presynaptic, postsynaptic) neurons.
+        backend: "jax_raw" for plain JAX; the native kernels otherwise.
+        buffers: extra attributes; see `register_buffer`.
+        indptr_dtype: int32 or int64; "auto" takes int32 if the entries allow.
+        check_structure: False leaves the check of concrete indices to the kernels that read them.
+        precompute_weight_indices: as `build_weight_indices`.
+    """
 
     def slice_rows(self, index: Any) -> "CSR":
         rows = slicing.positions(index, self.shape[0]).ravel()
@@ -224,7 +224,7 @@ class CSR(CompressedSparseData):
 
 @public_pytree
 class CSC(CompressedSparseData):
-    """Compressed sparse columns: `W @ spikes` follows the spikes."""
+    """Compressed sparse columns. `W @ spikes` is event-driven. The arguments are those of `CSR`."""
 
     _flipped = True
 

@@ -122,7 +122,7 @@ class FixedNumConn(StoredMatrix):
 
 @public_pytree
 class FixedNumPerPre(FixedNumConn):
-    """Neuron i reaches `indices[i]`, (m, k): `spikes @ W` follows the spikes."""
+    """Neuron i reaches `indices[i]`, (m, k): `spikes @ W` is event-driven."""
 
     def slice_rows(self, index: Any) -> "FixedNumPerPre":
         rows = slicing.positions(index, self.shape[0]).ravel()
@@ -144,6 +144,6 @@ class FixedNumPerPre(FixedNumConn):
 
 @public_pytree
 class FixedNumPerPost(FixedNumConn):
-    """Neuron j is reached by `indices[j]`, (n, k): `W @ spikes` follows the spikes."""
+    """Neuron j is reached by `indices[j]`, (n, k): `W @ spikes` is event-driven."""
 
     _flipped = True

@@ -168,7 +168,7 @@ class StoredMatrix(DataRepresentation, TakesRules):
     def build_weight_indices(self) -> Self:
         """An equal matrix with a reverse index, at 8 bytes a synapse.
 
-        Products and plasticity then follow the spikes from either side.
+        Products and plasticity are then event-driven from either side.
         """
         return self._replace(_wiring=self._wiring.indexed())
 

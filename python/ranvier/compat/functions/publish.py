@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -36,7 +37,8 @@ def publish(implementation: Function, header: str, doc: str) -> Function:
     """The function that `header` declares, such as "csrmv(data, v, *, transpose=False)".
 
     It calls `implementation` with its own name, for errors, and then every argument: those before
-    the star by position, and the others by keyword.
+    the star by position, and the others by keyword. Its docstring ends with what the
+    implementation's module says of the whole family.
     """
     name, _, parameters = header.removesuffix(")").partition("(")
     signature = inspect.Signature(list(_parameters(parameters)), return_annotation=Any)
@@ -55,7 +57,8 @@ def publish(implementation: Function, header: str, doc: str) -> Function:
         return implementation(name, *[given.pop(key) for key in positional], **given)
 
     function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = "ranvier", doc
+    family = (sys.modules[implementation.__module__].__doc__ or "").partition("\n\n")[2]
+    function.__module__, function.__doc__ = "ranvier", f"{doc}\n\n{family}".strip()
     function.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
     function.__annotations__["return"] = Any
     function.__signature__ = signature  # type: ignore[attr-defined]

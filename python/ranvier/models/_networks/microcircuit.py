@@ -3,7 +3,7 @@
 It has 77,169 neurons, Poisson input, and a weight and a delay for each synapse. Voltages are in mV
 above rest, and currents in the mV that they would cause if they lasted. A scale below 1 keeps that
 share of the neurons and of each one's inputs, with weights and a constant drive that preserve the
-input's mean and variance.
+input's mean and variance. The rates are then lower.
 """
 
 import dataclasses
