@@ -1,5 +1,6 @@
 """`ranvier doctor --check`, and what it and tools/gpu_check.py say where a GPU cannot be used."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -67,7 +68,7 @@ def test_plain_jax_in_place_of_the_kernels_fails(doctor):
 
 
 def test_a_network_that_is_one_step_off_fails_though_its_rate_is_right(doctor, monkeypatch):
-    monkeypatch.setattr(coba, "REFRACTORY_STEPS", 49)
+    monkeypatch.setattr(coba, "_CELLS", dataclasses.replace(coba._CELLS, refractory=4.9))
     status, lines = doctor("Fused COBA, 4,000 neurons")
     assert status == 1 and "and the threshold is -50" in lines["Fused COBA, 4,000 neurons"]
 

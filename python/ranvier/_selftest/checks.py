@@ -6,6 +6,7 @@ import math
 import re
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -360,7 +361,9 @@ class Checks:
 def judge(check: Callable[[], str]) -> tuple[str, str]:
     """Runs a check. Gives "ok", "skipped" or "FAILED", and the details."""
     try:
-        return "ok", check()
+        with warnings.catch_warnings():  # The checks take the slow direction on purpose.
+            warnings.filterwarnings("ignore", "A product or an update reads all")
+            return "ok", check()
     except ranvier.NvccNotFoundError:
         return "skipped", "nvcc was not found; only users' .cu files need it"
     except WrongResultError as error:
