@@ -78,7 +78,8 @@ class Writer final : Statements {
     write();
     if (stage_.kind == Stage::Kind::kScatter) scatter(stage_.purpose());
     if (stage_.kind == Stage::Kind::kReduction) reduce(stage_.purpose());
-    if (stage_.counts_events) note_events(values_[stage_.values[0]].operands[0]);
+    if (stage_.changes == Stage::Changes::kAtEvents)
+      note_events(values_[stage_.values[0]].operands[0]);
     for (const int id : stage_.clears) stores_ += cat({address(id), "[first + j] = 0;\n"});
     model_.per_element += stores_;
     return std::move(model_);

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "fuse/cpu/events.h"
 #include "fuse/cpu/tuning.h"
 
 namespace ranvier::fuse {
@@ -44,18 +43,11 @@ void SparseSums::mark(const Product& push) {
 }
 
 void SparseSums::move(std::byte* sums, Span elements, std::byte* block) const {
-  const Span lines{elements.begin / kLine, ceil_div(elements.end, kLine)};
-  cpu::detail::with_isa([&](auto isa) {
-    for_each_event(isa, marks_.data(), lines, [&](int64_t line) {
-      __builtin_prefetch(sums + line * kLine * element_bytes_, 1);
-    });
-    for_each_event(isa, marks_.data(), lines, [&](int64_t line) {
-      const int64_t bytes = std::min(kLine, elements.end - line * kLine) * element_bytes_;
-      std::byte* const source = sums + line * kLine * element_bytes_;
-      std::memcpy(block + (line - lines.begin) * kLine * element_bytes_, source, bytes);
-      std::memset(source, 0, bytes);
-      marks_[line] = 0;
-    });
+  take_marked(sums, elements, [&](Span line) {
+    std::byte* const source = sums + line.begin * element_bytes_;
+    const int64_t bytes = line.size() * element_bytes_;
+    std::memcpy(block + (line.begin - elements.begin) * element_bytes_, source, bytes);
+    std::memset(source, 0, bytes);
   });
 }
 

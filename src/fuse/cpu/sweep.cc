@@ -73,7 +73,9 @@ void Sweep::add_listener(size_t stage, Listener listener) {
 void Sweep::add_sums(size_t stage, const SparseSums& sums, int slot) {
   if (locals_.empty()) make_locals();
   const std::vector<Line> zeros(block_ * sums.element_bytes() / sizeof(Line));
-  members_[stage - first_].sums.push_back({&sums, slot, std::vector(shares_, zeros)});
+  const bool are_only_added = plan_.stages[stage].changes == Stage::Changes::kAtSums;
+  members_[stage - first_].sums.push_back(
+      {&sums, slot, are_only_added, std::vector(shares_, zeros)});
 }
 
 void Sweep::run(int64_t turn, Team* team) const {
@@ -133,14 +135,23 @@ void Sweep::run_block(Span block, int64_t index, int64_t turn, bool is_first) co
   }
   for (const Member& member : members_) {
     const Span own = member.own(block);
+    const auto run = [&](Span span) {
+      member.function(slots, member.numbers, span.begin, span.end);
+    };
+    bool is_done = own.size() == 0;
     for (const Sums& sums : member.sums) {
-      if (own.size() == 0 || !sums.marks->is_marked()) continue;
-      Line* const zeros = sums.blocks[index].data();
-      sums.marks->move(static_cast<std::byte*>(slots_[sums.slot]), own,
-                       reinterpret_cast<std::byte*>(zeros));
-      redirect(sums.slot, zeros, own.begin, sums.marks->element_bytes());
+      if (is_done || !sums.marks->is_marked()) continue;
+      auto* const memory = static_cast<std::byte*>(slots_[sums.slot]);
+      if (sums.are_only_added) {
+        sums.marks->take_marked(memory, own, run);
+        is_done = true;
+      } else {
+        Line* const zeros = sums.blocks[index].data();
+        sums.marks->move(memory, own, reinterpret_cast<std::byte*>(zeros));
+        redirect(sums.slot, zeros, own.begin, sums.marks->element_bytes());
+      }
     }
-    if (own.size() > 0) member.function(slots, member.numbers, own.begin, own.end);
+    if (!is_done) run(own);
     for (const Listener& listener : member.listeners) {
       listener.lists->list(turn + listener.steps_ahead,
                            static_cast<const uint8_t*>(slots[listener.slot]), own, index, is_first);

@@ -51,6 +51,8 @@ class alignas(64) Sweep {
   struct Sums {
     const SparseSums* marks;
     int slot;
+    /// Whether the pass changes nothing where they are zero.
+    bool are_only_added;
     /// For each share, a block of zeros.
     mutable std::vector<std::vector<Line>> blocks;
   };

@@ -70,6 +70,13 @@ struct Stage {
     kCall
   };
 
+  /// Which elements a pass may change.
+  enum class Changes : uint8_t {
+    kAll,
+    kAtEvents,  ///< It only adds bools to a carry.
+    kAtSums,    ///< It only adds a push's result to an array, in place.
+  };
+
   Kind kind = Kind::kPass;
   bool varies = false;
   int level = 0;
@@ -82,8 +89,7 @@ struct Stage {
   std::vector<int> clears;
   /// Tallies that it reads.
   std::vector<int> tallies;
-  /// Whether it is a pass that only adds bools to a carry.
-  bool counts_events = false;
+  Changes changes = Changes::kAll;
   /// Whether it is in one sweep with the stage before, and the place of its first element there.
   bool continues = false;
   int64_t position = 0;

@@ -79,6 +79,23 @@ bool counts_events(const Plan& plan, int id) {
          plan.values[term.operands[0]].dtype == DType::kBool;
 }
 
+/// Whether an update adds a push's sums to what it overwrites, as a queue of input does. A CPU does
+/// that in a pass of its own too, which touches only what the push has reached.
+bool adds_sums(const Plan& plan, const Edges& edges, int id) {
+  const std::vector<Value>& values = plan.values;
+  if (plan.backend != Backend::kCpu || values[id].op != Op::kUpdate) return false;
+  const auto has_users = [&](int k, size_t count) {
+    return !values[k].is_result && edges[k].size() == count;
+  };
+  const Value& sum = values[values[id].operands[1]];
+  if (sum.op != Op::kMap || sum.function_name() != "add" || sum.size < kLeastSwept) return false;
+  const Value& push = values[sum.operands[1]];
+  // The view's second edge is to the update, which must not come before it.
+  return overwrites(values[id], values[sum.operands[0]]) && push.op == Op::kProduct &&
+         is_sparse(push.product.by_row.reading) && has_users(values[id].operands[1], 1) &&
+         has_users(sum.operands[0], 2) && has_users(sum.operands[1], 1);
+}
+
 /// All lead to later values: `prepare` lets only a base's last user change it.
 Edges find_edges(const std::vector<Value>& values) {
   Edges edges(values.size());
@@ -108,6 +125,9 @@ std::vector<int> find_owners(const Plan& plan, const Edges& edges) {
                edges[values[id].operands[0]].size() == 1 &&
                edges[values[id].operands[1]].size() == 1) {
       owners[id] = owners[values[id].operands[1]] = id;
+    } else if (adds_sums(plan, edges, id)) {
+      const int sum = values[id].operands[1];
+      owners[id] = owners[sum] = owners[values[sum].operands[0]] = id;
     } else if (owners[id] == kShared && !values[id].is_result && !edges[id].empty()) {
       const int owner = owners[edges[id][0].user];
       if (owner != kShared && kind_of(values[owner]) == Stage::Kind::kPass) continue;
@@ -152,6 +172,10 @@ std::vector<int> find_levels(const Plan& plan, const Edges& edges, const std::ve
   };
   const std::vector<bool> is_prelude = find_prelude(plan, edges);
   std::vector<int> levels(count);
+  const auto delay_users = [&](int id) {
+    for_each_user(
+        id, [&](int user, int gap) { levels[user] = std::max(levels[user], levels[id] + gap); });
+  };
   int start = 0;
   for (const bool is_first : {true, false}) {
     for (int id = 0; id < count; ++id) {
@@ -159,26 +183,37 @@ std::vector<int> find_levels(const Plan& plan, const Edges& edges, const std::ve
       if (!is_first) levels[id] = std::max(levels[id], start);
       if (is_first && needs_stage(values[id]) && values[id].varies)
         start = std::max(start, levels[id] + 1);
-      for_each_user(
-          id, [&](int user, int gap) { levels[user] = std::max(levels[user], levels[id] + gap); });
+      delay_users(id);
     }
   }
-  const int last =
-      (count > 0 ? std::ranges::max(levels) : 0) * (is_late ? 2 : 1) + 1 + (is_late ? 1 : 0);
-  for (int id = count - 1; id >= 0; --id) {
-    // A check goes last if it can, so that it draws nothing into a pass of its own.
-    const bool is_check = values[id].op == Op::kCheck;
-    const bool goes_late =
-        is_late && values[id].varies &&
-        (kind_of(values[id]) == Stage::Kind::kPass || is_small_scatter(values[id], values));
-    if (!values[id].is_pointwise() && !is_check && !goes_late) continue;
-    constexpr int kNever = INT32_MAX;
-    int latest = is_check || goes_late ? last : kNever;
-    // Counting has a pass of its own, which then comes after the others.
-    if (goes_late && owners[id] == kShared) --latest;
-    for_each_user(id, [&](int user, int gap) { latest = std::min(latest, levels[user] - gap); });
-    if (latest != kNever) levels[id] = latest;
+  const auto is_swept = [&](int id) {
+    return values[id].varies && !is_prelude[id] &&
+           (kind_of(values[id]) == Stage::Kind::kPass || is_small_scatter(values[id], values));
+  };
+  const auto sink = [&](bool all_passes) {
+    const int last = (count > 0 ? std::ranges::max(levels) : 0) + 1;
+    for (int id = count - 1; id >= 0; --id) {
+      // A check goes last if it can, so that it draws nothing into a pass of its own.
+      const bool goes_last = values[id].op == Op::kCheck || (all_passes && is_swept(id));
+      if (!values[id].is_pointwise() && !goes_last) continue;
+      constexpr int kNever = INT32_MAX;
+      int latest = !goes_last ? kNever : all_passes ? 2 * last : last;
+      for_each_user(id, [&](int user, int gap) { latest = std::min(latest, levels[user] - gap); });
+      if (latest != kNever) levels[id] = latest;
+    }
+  };
+  if (is_late) {
+    int tail = start;
+    for (int id = 0; id < count; ++id) {
+      const bool is_heavy = needs_stage(values[id]) && values[id].varies && !is_swept(id);
+      if (is_heavy && values[id].op != Op::kCheck) tail = std::max(tail, levels[id] + 1);
+    }
+    sink(true);
+    // What no product or reduction waits for starts together, after the last of those.
+    for (int& level : levels) level = std::min(level, tail);
+    for (int id = 0; id < count; ++id) delay_users(id);
   }
+  sink(false);
   return levels;
 }
 
@@ -258,7 +293,7 @@ std::vector<Stage> independent_parts(const Stage& pass, const std::vector<Value>
 std::vector<Stage> cut_for_cpu(const Stage& stage, const std::vector<Value>& values) {
   if (stage.kind != Stage::Kind::kPass) return {stage};
   if (stage.values.size() > kLongPass) return independent_parts(stage, values);
-  if (stage.size < kLeastSwept || stage.counts_events) return {stage};
+  if (stage.size < kLeastSwept || stage.changes != Stage::Changes::kAll) return {stage};
   const auto is_narrow = [&](int id) {
     return size_of(values[id].dtype) == 1 && std::ranges::all_of(values[id].reads, [&](auto read) {
              return values[read.value].size == 1 || size_of(values[read.value].dtype) == 1;
@@ -292,7 +327,9 @@ void schedule(Plan& plan) {
     stage.level = levels[id];
     stage.size = size;
     stage.values.push_back(id);
-    stage.counts_events = owners[id] == id && stage.kind == Stage::Kind::kPass;
+    if (owners[id] == id && stage.kind == Stage::Kind::kPass) {
+      stage.changes = value.op == Op::kUpdate ? Stage::Changes::kAtSums : Stage::Changes::kAtEvents;
+    }
   }
   // Levels are numbered anew, without gaps, and those that run once come first.
   std::pair<bool, int> previous{false, -1};

@@ -105,9 +105,14 @@ class Joiner {
     return stages_[k].kind == Stage::Kind::kPass && facts_[k].extent >= kLeastSwept;
   }
 
-  /// A stage that touches nothing of the sweep joins only one of its own size.
+  /// A stage that touches nothing of the sweep joins only one of its own size. One that follows a
+  /// scatter may lie after a product for that reason alone.
   std::optional<int64_t> position_in(const std::map<size_t, int64_t>& members, size_t k) const {
-    if (facts_[k].extent == 0 || !is_due(k)) return {};
+    const auto is_scatter_here = [&](const Wait& wait) {
+      return members.contains(wait.stage) && stages_[wait.stage].kind == Stage::Kind::kScatter;
+    };
+    const bool may_run = is_due(k) || std::ranges::any_of(facts_[k].waits, is_scatter_here);
+    if (facts_[k].extent == 0 || !may_run) return {};
     std::optional<int64_t> position;
     for (const Wait& wait : facts_[k].waits) {
       const auto member = members.find(wait.stage);
