@@ -55,15 +55,26 @@ enum class Strips : uint8_t { kPlain, kWide, kDeep };
 template <class Strip, class T = uint8_t>
 class StripWriter {
  public:
+  using Lane = typename Strip::Lane;
+
+  struct Element {
+    Lane& lane;
+
+    /// A mask holds true as -1, which is what a comparison of vectors gives.
+    void operator=(int32_t x) const {  // NOLINT(misc-unconventional-assign-operator)
+      lane = static_cast<Lane>(Strip::kHasMasks && kIsSame<T, uint8_t> ? -x : x);
+    }
+  };
+
   StripWriter(T* bytes, int64_t begin) : bytes_(bytes), begin_(begin) {}
   StripWriter(const StripWriter&) = delete;
   StripWriter& operator=(const StripWriter&) = delete;
   ~StripWriter() { Strip::store(bytes_ + begin_, lanes_); }
 
-  auto& operator[](int64_t j) { return lanes_[j - begin_]; }
+  Element operator[](int64_t j) { return {lanes_[j - begin_]}; }
 
  private:
-  alignas(Strip::kLanes * sizeof(typename Strip::Lane)) typename Strip::Lane lanes_[Strip::kLanes];
+  alignas(Strip::kLanes * sizeof(Lane)) Lane lanes_[Strip::kLanes];
   T* bytes_;
   int64_t begin_;
 };
@@ -81,6 +92,7 @@ class DeepStrip {
 #endif
 
   using Lane = uint8_t;
+  static constexpr bool kHasMasks = false;
 
   static void store(uint8_t* bytes, const Lane* lanes) { __builtin_memcpy(bytes, lanes, kLanes); }
 
@@ -107,6 +119,15 @@ class DeepStrip {
 };
 
 #ifdef __AVX2__
+/// For each eight bits, their eight bools.
+inline constexpr struct BoolsOfBits {
+  uint64_t words[256]{};
+
+  constexpr BoolsOfBits() {
+    for (unsigned bits = 1; bits < 256; ++bits) words[bits] = words[bits / 2] << 8 | bits % 2;
+  }
+} kBoolsOfBits;
+
 /// The conversions are in assembly, since GCC makes several instructions of each and the header of
 /// the intrinsics would double the time of a build. Memory operands would keep the lanes on the
 /// stack.
@@ -135,12 +156,20 @@ class WideStrip {
 
  public:
   using Lane = int32_t;
+  static constexpr bool kHasMasks = kLanes == 8;
 
   /// The lanes must fit the type.
   template <class T>
   static void store(T* narrow, const Lane* lanes) {
     Ints wide;
     __builtin_memcpy(&wide, lanes, sizeof(wide));
+    if constexpr (kHasMasks && kIsSame<T, uint8_t>) {
+      // The vector units are the busy ones, and packing would take four of their instructions.
+      uint64_t bits = 0;
+      asm("vmovmskps %1, %k0" : "=r"(bits) : "x"(wide));
+      __builtin_memcpy(narrow, &kBoolsOfBits.words[bits], kLanes);
+      return;
+    }
     Halves packed;
 #ifdef __AVX512F__
     if constexpr (sizeof(T) == 1) asm("vpmovdb %1, %x0" : "=v"(packed) : "v"(wide));

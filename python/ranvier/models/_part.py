@@ -118,7 +118,7 @@ class Part:
 
     def _given(self, name: str, value: Any) -> Any:
         """An argument of `init` or `step`. Events count as 0 and 1."""
-        return without_unit(self._named(name), counted(value))
+        return value if is_zero(value) else without_unit(self._named(name), counted(value))
 
     def _filled(self, shape: Shape, value: Any, dtype: Any) -> jax.Array:
         """A variable of the state, for which each parameter must have a value."""
