@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "fuse/cpu/groups.h"
 #include "ranvier/cpu/rows.h"
@@ -50,6 +51,9 @@ Run::Run(const Code& code, std::byte* scratch, Threads& threads)
     } else if (task.value->is_cleared && SparseSums::suits(task.product)) {
       set_up_sums(task);
     }
+  }
+  for (size_t k = 0; k < tasks_.size(); ++k) {
+    if (tasks_[k].visitor && tasks_[k].stage->varies) find_countable(k);
   }
   for (size_t k = 0; k < plan_.carries.size(); ++k) {
     for (const int id : sole_updates(plan_, k)) {
@@ -144,6 +148,17 @@ void Run::set_up_sums(Task& task) {
   sweep.add_sums(k, *task.sums, task.value->slot);
 }
 
+void Run::find_countable(size_t visit) {
+  Sweep* first = nullptr;
+  for (const Task& task : std::span(tasks_).subspan(visit)) {
+    for (const int id : task.stage->tallies) {
+      if (first == nullptr) first = task.sweep;
+      if (task.sweep == first && std::cmp_greater(plan_.values[id].stage, visit)) return;
+    }
+  }
+  tasks_[visit].countable = first;
+}
+
 void Run::set_up_regions(Task& task, const Code::OfStage& code) const {
   std::byte* scratch = task.scratch.data();
   const size_t carries = task.value->bases();
@@ -233,17 +248,20 @@ void Run::begin(const Buffers& buffers) {
 
 void Run::step(int64_t turn, int64_t index) {
   for (const Moving& array : moving_) slots_[array.slot] = array.start + index * array.bytes;
-  for (Task& task : tasks_) {
+  for (size_t k = 0; k < tasks_.size(); ++k) {
+    Task& task = tasks_[k];
     if (turn > 0 && !task.stage->varies) continue;
-    if (ahead_ != 0) fetch_ahead(&task - tasks_.data());
+    if (ahead_ != 0) fetch_ahead(static_cast<int64_t>(k));
     if (task.sweep != nullptr) {
-      if (!task.stage->continues) task.sweep->run(turn, threads_.team());
+      const bool is_counted = task.sweep == counted_;
+      if (is_counted) counted_ = nullptr;
+      if (!task.stage->continues) task.sweep->run(turn, threads_.team(), is_counted);
     } else if (task.stage->kind == Stage::Kind::kProduct) {
       run_product(task, turn);
     } else if (task.stage->kind == Stage::Kind::kCheck) {
       run_check(*task.value);
     } else if (task.stage->kind == Stage::Kind::kVisit) {
-      run_visit(task);
+      k = run_visits(k, turn) - 1;
     } else if (task.stage->kind == Stage::Kind::kCall) {
       run_call(task);
     } else {
@@ -337,12 +355,40 @@ void Run::run_regions(Task& task) const {
   region.run->scan(buffers, value.op == Op::kScan ? value.length : 1, value.reverse);
 }
 
-void Run::run_visit(Task& task) const {
+/// Visits that keep only one thread busy run while another fills the next tallies, unless that
+/// would take longer. Returns the first stage that it has not run.
+size_t Run::run_visits(size_t first, int64_t turn) {
+  const Sweep* const sweep = tasks_[first].countable;
+  const bool has_helper = sweep != nullptr && counted_ == nullptr && threads_.team() != nullptr;
+  size_t end = first;
+  int64_t synapses = 0;
+  for (; has_helper && tasks_[end].visitor && tasks_[end].visitor->is_serial(); ++end) {
+    synapses += tasks_[end].visitor->synapses();
+  }
+  if (synapses == 0 || sweep->events(turn) > kCountsForEachSynapse * synapses) {
+    run_visit(tasks_[first], threads_.executor());
+    return first + 1;
+  }
+  std::exception_ptr failure;
+  share(threads_.team(), 2, [&](int64_t k) {
+    if (k == 1) return sweep->count_all(turn);
+    try {
+      for (size_t visit = first; visit < end; ++visit) run_visit(tasks_[visit], nullptr);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+  counted_ = sweep;
+  return end;
+}
+
+void Run::run_visit(Task& task, cpu::Executor* executor) const {
   const Value& value = *task.value;
   std::ranges::transform(value.operands, task.visitor->operands().begin(),
                          [&](int id) { return address_of(start_of(id)); });
   try {
-    task.visitor->run(threads_.executor());
+    task.visitor->run(executor);
   } catch (const InvalidArgument& error) {
     if (!value.fails_as_nan) throw;
     report_nan(error);

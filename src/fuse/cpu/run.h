@@ -60,6 +60,8 @@ class alignas(64) Run {
     std::span<std::byte> scratch;
     std::vector<Region> regions;
     std::unique_ptr<Visitor> visitor;
+    /// Of a visit: a later sweep whose tallies have all begun, so that a helper can fill them.
+    Sweep* countable = nullptr;
     const Routine* routine = nullptr;
     Invocation invocation;
     alignas(64) Product product;
@@ -77,6 +79,7 @@ class alignas(64) Run {
   void set_up_lists(Task& task, int64_t shares);
   void set_up_tally(Task& task);
   void set_up_sums(Task& task);
+  void find_countable(size_t visit);
   void set_up_regions(Task& task, const Code::OfStage& code) const;
   void set_up_call(Task& task) const;
   /// Of a value in memory, or of an inlined window on one.
@@ -94,7 +97,8 @@ class alignas(64) Run {
   void run_product(Task& task, int64_t turn) const;
   void run_check(const Value& check) const;
   void run_regions(Task& task) const;
-  void run_visit(Task& task) const;
+  size_t run_visits(size_t first, int64_t turn);
+  void run_visit(Task& task, cpu::Executor* executor) const;
   void run_call(Task& task) const;
 
   const Plan& plan_;
@@ -105,6 +109,7 @@ class alignas(64) Run {
   std::vector<Task> tasks_;
   std::list<Sweep> sweeps_;
   std::vector<Clipping> clippings_;  // For each carry.
+  const Sweep* counted_ = nullptr;   // Whose tallies a helper has filled in this step.
   std::vector<Moving> moving_;
   int64_t ahead_ = 0;  // The step whose slices are fetched, counted from this one; or 0.
   std::vector<std::pair<size_t, size_t>> alternating_;

@@ -78,17 +78,25 @@ void Sweep::add_sums(size_t stage, const SparseSums& sums, int slot) {
       {&sums, slot, are_only_added, std::vector(shares_, zeros)});
 }
 
-void Sweep::run(int64_t turn, Team* team) const {
+int64_t Sweep::events(int64_t turn) const {
+  int64_t sum = 0;
+  for (const Member& member : members_) {
+    for (const Counter& counter : member.counters) sum += counter.tally->events(turn);
+  }
+  return sum;
+}
+
+void Sweep::run(int64_t turn, Team* team, bool is_counted) const {
   if (shares_ == 1 || team == nullptr) {
-    count_events(0, 1, turn);
+    if (!is_counted) count_all(turn);
     for (int64_t k = 0; k < shares_; ++k) run_share(turn % 2 == 1 ? shares_ - 1 - k : k, turn);
   } else {
     const Team::Body body = [](const void* context, int64_t index, int64_t word) {
       const auto& sweep = *static_cast<const Sweep*>(context);
-      sweep.count_events(index, sweep.shares_, word);
-      sweep.run_share(index, word);
+      if (word % 2 == 0) sweep.count_events(index, sweep.shares_, word / 2);
+      sweep.run_share(index, word / 2);
     };
-    team->share(shares_, body, this, turn);
+    team->share(shares_, body, this, 2 * turn + (is_counted ? 1 : 0));
   }
   if (failure_) std::rethrow_exception(failure_);
 }

@@ -36,7 +36,11 @@ class alignas(64) Sweep {
   /// That stage is the only one to read `slot`, whose sums it clears.
   void add_sums(size_t stage, const SparseSums& sums, int slot);
 
-  void run(int64_t turn, Team* team) const;
+  /// About how many events its tallies have to count.
+  int64_t events(int64_t turn) const;
+  /// Fills all its tallies on one thread, which may be any. `run` must then be told so.
+  void count_all(int64_t turn) const { count_events(0, 1, turn); }
+  void run(int64_t turn, Team* team, bool is_counted) const;
 
  private:
   struct alignas(64) Line {
@@ -93,7 +97,7 @@ class alignas(64) Sweep {
   int64_t shares_ = 1;
   int64_t block_ = 0;
   std::vector<Local> locals_;
-  /// Of a tally. Only the calling thread, which runs share 0, touches it.
+  /// Of a tally. Only the thread that counts for share 0 sets it.
   mutable std::exception_ptr failure_;
 };
 

@@ -120,6 +120,12 @@ void TallyPush::begin(const Product& product) const {
   });
 }
 
+int64_t TallyPush::events(int64_t turn) const {
+  int64_t rows = 0;
+  for (int64_t k = 0; k < lists_.shares(); ++k) rows += std::ssize(lists_.rows(turn, k));
+  return rows * product_.matrix.entries / product_.matrix.rows;
+}
+
 void TallyPush::count(int64_t turn, Span targets, int64_t share) const {
   const bool is_part = targets.size() < product_.matrix.cols;
   const std::span<Stretch> stretches =

@@ -28,6 +28,9 @@ class TallyPush {
   /// Takes the weight from where `product` has it now, at its own place in the step.
   void begin(const Product& product) const;
 
+  /// How many there are to count, if the active rows have the mean length.
+  int64_t events(int64_t turn) const;
+
   /// Throws as `cpu::run` does, and then leaves NaN in the targets.
   void count(int64_t turn, Span targets, int64_t share) const;
 

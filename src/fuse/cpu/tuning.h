@@ -95,6 +95,9 @@ inline constexpr int64_t kSharedSynapses = 2048;
 /// It prefetches the rows that start within this many synapses after the present one.
 inline constexpr int64_t kFetchedSynapses = 512;
 
+/// A tally counts about this many events while a visit takes one synapse through its rule.
+inline constexpr int64_t kCountsForEachSynapse = 4;
+
 /// From rows this long on, each thread of a tally notes where its own targets lie in them.
 inline constexpr int64_t kStretchedRow = 128;
 

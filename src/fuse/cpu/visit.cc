@@ -378,8 +378,10 @@ void Visitor::run_group(int64_t group, cpu::Executor* executor) {
   for (const int32_t row : rows_) synapses += first.span_of(row).size();
   const bool adds =
       std::ranges::any_of(visit.writes, [](Side side) { return side != Side::kSynapse; });
-  const int64_t most = adds || executor == nullptr ? 1 : executor->threads();
-  const int64_t shares = std::clamp<int64_t>(synapses / kSharedSynapses, 1, most);
+  const int64_t most = adds ? 1 : std::max<int64_t>(synapses / kSharedSynapses, 1);
+  const int64_t shares = executor == nullptr ? 1 : std::min<int64_t>(most, executor->threads());
+  is_serial_ = most == 1;
+  synapses_ = synapses;
   while (std::ssize(workers_) < shares) workers_.push_back(std::make_unique<Worker>(*this));
   cpu::parallel_for(executor, shares, [&](int64_t k) {
     workers_[k]->walk(group, rows_, share_of(synapses, shares, k));

@@ -28,6 +28,9 @@ class Visitor {
   /// Throws InvalidArgument for a bad index, offset or delay that it reads. `executor` may be null,
   /// and never changes the result.
   void run(cpu::Executor* executor);
+  /// Of the last group that it ran: its synapses, and whether they were work for only one thread.
+  int64_t synapses() const { return synapses_; }
+  bool is_serial() const { return is_serial_; }
 
  private:
   class Worker;
@@ -41,6 +44,8 @@ class Visitor {
   const Code& rule_;
   std::vector<uint8_t*> operands_;
   std::vector<int32_t> rows_;
+  int64_t synapses_ = 0;
+  bool is_serial_ = true;
   std::vector<std::unique_ptr<Worker>> workers_;
 };
 

@@ -116,6 +116,57 @@ def test_a_quiet_network_takes_two_sweeps_however_it_is_written(held, drive, n=7
     assert ours[0][2].sum() > 10_000
 
 
+@pytest.mark.parametrize("places", [slice(0, 70_000), slice(7, 70_007), slice(0, None, 2)])
+def test_sums_are_added_to_a_row_where_the_push_has_reached(places, n=70_000):
+    random = np.random.default_rng(0)
+    targets = random.integers(n, size=(500, 9), dtype=np.int32)
+    targets[0, :2] = 0, n - 1
+    weights = jnp.float32(random.integers(-3, 4, targets.shape))
+    matrix = rv.FixedNumPerPre((weights, targets), shape=(500, n))
+
+    def step(sums, spikes):
+        after = sums.at[places].set(sums[places] + rv.BinaryArray(spikes) @ matrix)
+        return after, after[::97]
+
+    spikes = random.random((8, 500)) < np.array([0.01, 0, 1, 0.02, 0, 0.5, 0.1, 0.1])[:, None]
+    spikes[3, 0], sums = True, jnp.float32(random.integers(9, size=2 * n))
+    assert_same(fused_scan(step, sums, spikes), lax.scan(step, sums, spikes))
+
+
+def plastic_step(static_targets, plastic_targets, n):
+    static = rv.FixedNumPerPre((jnp.float32(2), static_targets), shape=(40, n))
+    plastic = rv.FixedNumPerPre((jnp.float32(0), plastic_targets), shape=(40, n))
+
+    def step(carry, spikes):
+        v, w = carry
+        w, sent = plastic.deliver_on_pre(
+            lambda w, _, v, __: (lax.rem(w + v, 7.0), w), spikes[0], edge_state=w, post_vals=v
+        )
+        w = plastic.apply_on_pre(lambda w, *_: w + 1, spikes[1], edge_state=w)
+        v = jnp.floor(jnp.sqrt(v * v + 1)) + sent + rv.BinaryArray(spikes[2]) @ static
+        return (lax.rem(v, 50.0), w), None
+
+    return step, (jnp.zeros(n), jnp.ones(plastic_targets.shape))
+
+
+def test_events_are_counted_while_rules_run(n=60_000):
+    random = np.random.default_rng(0)
+    step, init = plastic_step(*random.integers(n, size=(2, 40, 300), dtype=np.int32), n)
+    spikes = random.random((300, 3, 40)) < random.choice([0, 0.05, 0.2, 0.9], (300, 3, 1))
+    assert_same(fused_scan(step, init, spikes), lax.scan(step, init, spikes))
+
+
+@pytest.mark.parametrize("faulty", [0, 1])
+def test_a_bad_index_is_refused_while_rules_run(faulty, n=60_000):
+    targets = np.random.default_rng(0).integers(n, size=(2, 40, 300), dtype=np.int32)
+    targets[faulty, 39, 5] = n
+    spikes = np.zeros((200, 3, 40), bool)
+    spikes[:, :, 0] = spikes[-1, :, 39] = True
+    with pytest.raises(Exception, match=f"indices.*{n}"):
+        run = jax.jit(lambda targets: rv.fused_scan(*plastic_step(*targets, n), spikes))
+        jax.block_until_ready(run(targets))
+
+
 @pytest.mark.parametrize("is_sorted", [True, False])
 def test_long_rows_are_counted_by_each_thread_for_its_own_targets(is_sorted, n=60_000):
     random = np.random.default_rng(0)
