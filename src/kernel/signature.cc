@@ -168,14 +168,14 @@ void match(const Declaration& declaration, std::vector<Parameter>& parameters) {
               ":<type>."});
     }
     if (!parameter.type) parameter.type = required_type(declaration, declared[i]);
-    const bool is_half = parameter.type == DType::kFloat16 || parameter.type == DType::kBFloat16;
-    if (is_half && ((type && is_floating(*type)) ||
-                    is_one_of(declared[i].type, "half __half nv_bfloat16 __nv_bfloat16"))) {
+    const bool has_halves = parameter.type && is_half(*parameter.type);
+    if (has_halves && ((type && is_floating(*type)) ||
+                       is_one_of(declared[i].type, "half __half nv_bfloat16 __nv_bfloat16"))) {
       refuse({describe(declaration), ": the 16-bit float '", parameter.name,
               "' arrives as raw bits, so its parameter must be a uint16_t."});
     }
     // With the parameter's own type, a value that does not fit is refused at the call.
-    if (type && parameter.type && !is_half && truncates(*parameter.type, *type))
+    if (type && parameter.type && !has_halves && truncates(*parameter.type, *type))
       parameter.type = type;
   }
   check_directions(declaration, parameters);

@@ -199,7 +199,7 @@ inline DType accumulator_of(const Problem& problem) {
     refuse<Unsupported>(problem,
                         {"cannot add ", element, ". Convert the gradient to a wider type."});
   }
-  if (element == DType::kFloat16 || element == DType::kBFloat16) return DType::kFloat32;
+  if (is_half(element)) return DType::kFloat32;
   if (element == DType::kComplex64) return DType::kComplex128;
   return element == DType::kFloat32 ? DType::kFloat64 : element;
 }

@@ -12,6 +12,10 @@ RANVIER_HOST_DEVICE constexpr bool is_real(DType dtype) { return dtype <= DType:
 
 RANVIER_HOST_DEVICE constexpr bool is_floating(DType dtype) { return dtype <= DType::kBFloat16; }
 
+RANVIER_HOST_DEVICE constexpr bool is_half(DType dtype) {
+  return dtype == DType::kFloat16 || dtype == DType::kBFloat16;
+}
+
 RANVIER_HOST_DEVICE constexpr bool is_integer(DType dtype) {
   return dtype >= DType::kInt8 && dtype <= DType::kUInt64;
 }

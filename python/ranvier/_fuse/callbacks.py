@@ -17,6 +17,7 @@ from ranvier._fuse.roles import by_role, roles_of
 from ranvier._fuse.sources import blame
 from ranvier._runtime.errors import UnsupportedOperationError
 from ranvier._runtime.jax_private import jaxprs_in_params
+from ranvier._runtime.memory import bytes_of
 
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback")
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr"}
@@ -41,12 +42,8 @@ def _holds_any(equation: Any) -> bool:
     return _is_callback(equation) or any(map(are_in, inner))
 
 
-def _bytes_of(arrays: Any) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(arrays))
-
-
 def _is_noted_whole(equation: Any) -> bool:
-    is_small = _bytes_of([x.aval for x in equation.invars]) <= _SMALL_BRANCH
+    is_small = bytes_of([x.aval for x in equation.invars]) <= _SMALL_BRANCH
     return not equation.outvars and (is_small or _is_callback(equation))
 
 
@@ -139,7 +136,7 @@ def between_chunks(
 ) -> list[Any]:
     """`quiet` is the loop of `quiet_scan`, and `fused(function, args)` fuses such a scan."""
     constants, init, xs = by_role(loop.roles, args)
-    noted = _bytes_of(quiet.results[len(loop.results) :]) // max(loop.length, 1)
+    noted = bytes_of(quiet.results[len(loop.results) :]) // max(loop.length, 1)
     best = min(int(_CHUNK_SECONDS / step_seconds), _CHUNK_BYTES // max(noted, 1))
 
     def run(carry: Any, xs: Any, _: None, steps: int) -> Any:

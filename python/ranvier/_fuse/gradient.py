@@ -20,6 +20,7 @@ from ranvier._fuse.loop import Loop, call_fused
 from ranvier._fuse.lowering import check_room
 from ranvier._fuse.residuals import Residuals
 from ranvier._fuse.roles import by_role
+from ranvier._runtime.memory import bytes_of
 
 # The most bytes that a forward pass stores for its steps, and the least for a chunk. Recomputing
 # costs one more forward pass, and each chunk two calls.
@@ -128,9 +129,7 @@ class Gradient:
         """From the cotangents of some results to those of some moving arguments."""
         own, steps = self.step, self.loop.length
         constants, init, xs = by_role(self.loop.roles, args)
-        check_room(
-            sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((args, kept, cotangents)))
-        )
+        check_room(bytes_of((args, kept, cotangents)))
         back = BackwardStep(own, cotangents.keys())
         given = {k: x for k, x in cotangents.items() if k < len(init)}
         of_outputs = {k: x for k, x in cotangents.items() if k >= len(init)}

@@ -17,7 +17,7 @@ from ranvier._fuse.program import Program
 from ranvier._fuse.roles import Role, by_role
 from ranvier._runtime import native, placement
 from ranvier._runtime.jax_private import lower_with_devices
-from ranvier._runtime.memory import device_memory
+from ranvier._runtime.memory import bytes_of, device_memory
 
 # Only the largest carries are aliased: XLA took 39 s to compile a call with 1,200 aliases.
 _MOST_ALIASES = 32
@@ -65,7 +65,7 @@ def _call(
     may_stop: bool = False,
 ) -> Any:
     if loop.is_derivative:
-        check_room(sum(x.size * x.dtype.itemsize for x in (*args, *results)) + prepared[1])
+        check_room(bytes_of((*args, *results)) + prepared[1])
     settings = loop.length, loop.reverse, may_stop
     return call_program(prepared, program, args, carries, results, settings)
 

@@ -1,4 +1,4 @@
-"""A translated step, and what the engine does with one (src/xla/fused_loop.cc)."""
+"""A translated step, and what the engine does with one (fused_loop.cc and loop_plans.cc)."""
 
 import ctypes
 import dataclasses

@@ -2,11 +2,18 @@
 
 import contextlib
 import os
+import tokenize
+import zipfile
+import zlib
 from collections.abc import Iterator
 
 from ranvier._runtime.errors import BrainEventError
 
 PathLike = str | os.PathLike[str]
+_DAMAGE: tuple[type[Exception], ...] = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
+    *(ValueError, TypeError, LookupError, AttributeError, SyntaxError, tokenize.TokenError),
+)
 
 
 class FileFormatError(BrainEventError, ValueError):
@@ -29,6 +36,17 @@ def naming(path: PathLike) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise FileFormatError(f"{os.fspath(path)}: {refusal}") from refusal.__cause__
+
+
+@contextlib.contextmanager
+def as_damage(part: str, *others: type[Exception]) -> Iterator[None]:
+    """Libraries report damage in many ways, an OSError from a bad offset among them."""
+    kinds = _DAMAGE + others
+    try:
+        yield
+    except kinds as error:
+        cause = shown(error, 200)
+        raise Refusal(f"{part} is damaged or cut short ({cause}). Use another copy.") from error
 
 
 def shown(text: object, limit: int = 60) -> str:

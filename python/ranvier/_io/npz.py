@@ -1,16 +1,12 @@
 """Arrays from an .npz, whose claims are checked before any memory is allocated."""
 
-import contextlib
 import math
-import tokenize
 import zipfile
-import zlib
-from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 
-from ranvier._io.errors import Refusal, shown
+from ranvier._io.errors import Refusal, as_damage, shown
 
 MAX_HEADER = 1 << 20  # NumPy's own limit is too low for an array with a few hundred fields.
 _BEST_DEFLATE_RATIO = 1032
@@ -19,21 +15,6 @@ _HEADER_READERS = {
     (2, 0): np.lib.format.read_array_header_2_0,
     (3, 0): np.lib.format.read_array_header_2_0,  # The same, with field names in UTF-8.
 }
-_DAMAGE: tuple[type[Exception], ...] = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, OverflowError),
-    *(ValueError, TypeError, LookupError, AttributeError, SyntaxError, tokenize.TokenError),
-)
-
-
-@contextlib.contextmanager
-def as_damage(part: str, *others: type[Exception]) -> Iterator[None]:
-    """Libraries report damage in many ways, an OSError from a bad offset among them."""
-    kinds = _DAMAGE + others
-    try:
-        yield
-    except kinds as error:
-        cause = shown(error, 200)
-        raise Refusal(f"{part} is damaged or cut short ({cause}). Use another copy.") from error
 
 
 class Npz:

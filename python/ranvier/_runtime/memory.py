@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -17,3 +18,8 @@ def host_memory() -> int:
 def device_memory() -> int:
     """The bytes of the default device."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()
+
+
+def bytes_of(tree: Any) -> int:
+    """Of all its arrays, which may be abstract."""
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

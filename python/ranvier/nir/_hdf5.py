@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ranvier._io.errors import PathLike, Refusal, shown
+from ranvier._io.errors import PathLike, Refusal, as_damage, shown
 from ranvier._io.hdf5 import CheckedFile
-from ranvier._io.npz import as_damage
 from ranvier._runtime.packages import require
 from ranvier.nir._translation import KINDS, unknown
 from ranvier.nir._wiring import MAX_EDGES, MAX_NODES

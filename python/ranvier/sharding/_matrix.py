@@ -102,7 +102,7 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
         return dataclasses.replace(self, _weights=self._weights.astype(dtype))
 
     def with_columns(self, /, **columns: Any) -> Self:
-        """In a step or under `on_shards`: as for other matrices."""
+        """The matrix with those columns set, or dropped if None. In a step or `on_shards` only."""
         where = "ShardedMatrix.with_columns"
         shape = checked.stored_shape(self._for_rules(where).wiring.conn)
         given = {name: column for name, column in columns.items() if column is not None}
@@ -122,13 +122,13 @@ class ShardedMatrix(ShardedSynapses, TakesRules):
     def update_on_pre(
         self, pre_spike: Any, post_trace: Any, w_min: Any = None, w_max: Any = None
     ) -> Self:
-        """As for other matrices."""
+        """Each synapse of a neuron that spiked gains its target's trace, within the bounds."""
         return self._on_shards(_ON_PRE, pre_spike, post_trace, w_min, w_max)
 
     def update_on_post(
         self, pre_trace: Any, post_spike: Any, w_min: Any = None, w_max: Any = None
     ) -> Self:
-        """As for other matrices."""
+        """Each synapse onto a neuron that spiked gains its source's trace, within the bounds."""
         return self._on_shards(_ON_POST, post_spike, pre_trace, w_min, w_max)
 
     def build_weight_indices(self) -> Self:

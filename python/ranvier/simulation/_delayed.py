@@ -165,9 +165,9 @@ class DelayedMatrix:
         return tuple(part(*pair) for pair in self._parts())
 
     def apply_on_pre(self, rule: Rule, pre_spike: Any, **values: Any) -> Any:
-        """That of `matrix`. The rule sees a spike when it is fired, whatever the delay."""
+        """As `matrix.apply_on_pre`. The rule sees a spike when it is fired, whatever the delay."""
         return self.matrix.apply_on_pre(rule, pre_spike, **values)
 
     def apply_on_post(self, rule: Rule, post_spike: Any, **values: Any) -> Any:
-        """That of `matrix`."""
+        """As `matrix.apply_on_post`. The rule sees a spike when it is fired."""
         return self.matrix.apply_on_post(rule, post_spike, **values)

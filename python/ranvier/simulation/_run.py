@@ -11,7 +11,7 @@ import numpy as np
 
 from ranvier._fuse.scan import Step, fused_scan
 from ranvier._runtime.arguments import is_traced, loop_length, whole
-from ranvier._runtime.memory import host_memory
+from ranvier._runtime.memory import bytes_of, host_memory
 from ranvier._runtime.progress import bar
 from ranvier.simulation._closure import open_step
 from ranvier.simulation._queue import Queue
@@ -37,10 +37,6 @@ class Interrupted(KeyboardInterrupt):
         return f"after {self.steps:,} steps. This exception's .state and .outputs hold the result."
 
 
-def _bytes(tree: Any) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
-
-
 def _default_chunk(length: int, state: Any, bytes_per_step: int) -> int:
     elements = sum(x.size for x in jax.tree.leaves(state))
     most = min(max(_CHUNK_ELEMENTS // max(elements, 1), _CHUNK_STEPS[0]), _CHUNK_STEPS[1])
@@ -49,7 +45,7 @@ def _default_chunk(length: int, state: Any, bytes_per_step: int) -> int:
 
 
 def _allocate(length: int, shapes: Any) -> Any:
-    needed = length * _bytes(shapes)
+    needed = length * bytes_of(shapes)
     if needed > (memory := host_memory()):
         raise MemoryError(
             f"run: the outputs of {length:,} steps need {needed / 1e9:,.1f} GB, and this machine "
@@ -149,7 +145,7 @@ def run(
         raise ValueError("run: an array is traced. Inside jit, vmap or grad, use fused_scan.")
     outputs = _allocate(length, shapes[1])
     if chunk is None:
-        chunk = _default_chunk(length, state, _bytes((x, shapes[1])))
+        chunk = _default_chunk(length, state, bytes_of((x, shapes[1])))
     chunk = whole("run", "chunk", chunk, 1, 2**31 - 1)
     scan: Any = functools.partial(fused_scan, fallback=fallback) if fuse else jax.lax.scan
 

@@ -14,7 +14,7 @@ constexpr std::string_view kPredicates = "eq ne lt le gt ge is_event is_finite";
 
 /// As in `fuse::Function::kinds`.
 char kind_of(DType dtype) {
-  if (is_floating(dtype)) return size_of(dtype) == 2 ? 'h' : 'f';
+  if (is_floating(dtype)) return is_half(dtype) ? 'h' : 'f';
   return dtype == DType::kBool ? 'b' : dtype >= DType::kUInt8 ? 'u' : 'i';
 }
 

@@ -247,9 +247,7 @@ class Writer final : Statements {
   void note_events(int id) {
     const Value& events = values_[id];
     const Value& sum = values_[stage_.purpose()];
-    const bool is_in_memory =
-        !events.is_inlined ||
-        (events.op == Op::kView && events.operands.size() == 1 && events.places.is_contiguous());
+    const bool is_in_memory = !events.is_inlined || events.is_window();
     if (is_in_memory && sum.slot == values_[sum.operands[0]].slot) model_.events = address(id);
   }
 

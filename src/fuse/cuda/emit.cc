@@ -234,17 +234,13 @@ struct Moves {
           in += fill(k, memory_.element({k, half, 0}, "i"), "0");
         }
       }
-      if (array.is_doubled && is_private(array)) {
+      if (array.is_doubled && is_private(array.home)) {
         turns += fill(k, own, memory_.element({k, 1, 0}, "i"));
       }
     }
   }
 
  private:
-  static bool is_private(const CudaArray& array) {
-    return array.home == Home::kOwnThread || array.home == Home::kEveryThread;
-  }
-
   static std::string buffer(const CudaArray& array, int64_t position) {
     const std::string whole =
         cat({"buffer<", stored_type_of(array.dtype), ", ", text(position), ">(launch)"});
@@ -313,13 +309,14 @@ struct Moves {
     }
     if (array.home == Home::kDevice) return;
     const std::string name = cat({"registers", text(k)});
-    if (is_private(array)) {
+    if (is_private(array.home)) {
       declarations +=
           cat({type, " ", name, "[", text(array.halves() * memory_.extent(k)), "] = {};\n"});
     }
-    declarations += cat(
-        {"auto* const c", text(k), " = ",
-         is_private(array) ? name : at(array, "gpu::launch_shared()", array.shared_offset), ";\n"});
+    declarations +=
+        cat({"auto* const c", text(k), " = ",
+             is_private(array.home) ? name : at(array, "gpu::launch_shared()", array.shared_offset),
+             ";\n"});
   }
 
   const CudaPlan& gpu_;

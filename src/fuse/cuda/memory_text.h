@@ -43,15 +43,14 @@ class Memory {
   std::string pointer(Place place) const {
     const CudaArray& array = gpu_.arrays[place.array];
     const Home where = home(place.array);
-    const bool is_private = where == Home::kOwnThread || where == Home::kEveryThread;
     const int64_t size = extent(place.array);
     const std::string base = cat({where == Home::kDevice ? "d" : "c", text(place.array)});
     std::string rest;
     if (array.is_sliced) rest = " + step.index * " + step_stride(place.array);
-    if (array.is_doubled && !is_private) {
+    if (array.is_doubled && !is_private(where)) {
       rest = cat({" + step.half(", text(place.half), ") * ", text(size)});
     }
-    const int64_t offset = place.offset + (is_private ? place.half * size : 0);
+    const int64_t offset = place.offset + (is_private(where) ? place.half * size : 0);
     if (offset != 0) rest += " + " + text(offset);
     return rest.empty() ? base : cat({"(", base, rest, ")"});
   }

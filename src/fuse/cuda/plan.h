@@ -35,6 +35,10 @@ enum class Home : uint8_t {
   kEveryThread,  ///< One element, which every thread computes for itself.
 };
 
+constexpr bool is_private(Home home) {
+  return home == Home::kOwnThread || home == Home::kEveryThread;
+}
+
 /// The plan's slots, in their order, and then the phases' own arrays.
 struct CudaArray {
   DType dtype = DType::kUInt8;

@@ -8,10 +8,6 @@
 namespace ranvier::fuse {
 namespace {
 
-bool is_window(const Node& node) {
-  return node.op == Op::kView && node.operands.size() == 1 && node.places.is_contiguous();
-}
-
 /// For each live node, the last one that uses it, or past the end for a result. What is computed
 /// once and read in the steps is also used to the end, whichever nodes follow its reader.
 std::vector<int> last_users(const Program& program, const std::vector<bool>& is_live,
@@ -64,7 +60,7 @@ void choose_inlined(std::vector<Value>& values) {
                        std::ranges::all_of(value.operands, is_stable);
     for (size_t k = 0; k < value.operands.size(); ++k) {
       Value& operand = values[value.operands[k]];
-      if (!value.reads_locally(k) && !is_window(operand)) operand.is_inlined = false;
+      if (!value.reads_locally(k) && !operand.is_window()) operand.is_inlined = false;
     }
   }
 }

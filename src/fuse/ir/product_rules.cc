@@ -120,8 +120,7 @@ bool adds_to_base(const Node& node) {
 /// synapses of the events. In a gradient, a whole sum of such terms does. A push is better left
 /// alone: the pass that adds it also clears it.
 Result accumulate_product(Rewriter& nodes, const Node& node) {
-  const bool is_half = is_floating(node.dtype) && size_of(node.dtype) == 2;
-  if (node.op != Op::kMap || node.function_name() != "add" || is_half) return {};
+  if (node.op != Op::kMap || node.function_name() != "add" || is_half(node.dtype)) return {};
   for (const int side : {1, 0}) {
     Node term = nodes[node.operands[side]];
     const int other = node.operands[1 - side];

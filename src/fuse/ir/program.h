@@ -109,6 +109,10 @@ struct Node {
   bool is_pointwise() const { return op >= Op::kFill && op <= Op::kTake; }
   /// Whether an element follows from its position alone, with at most one load.
   bool is_view_like() const { return op == Op::kFill || op == Op::kIota || op == Op::kView; }
+  /// Whether it is a view of neighbours at a fixed place, which needs no more than an address.
+  bool is_window() const {
+    return op == Op::kView && operands.size() == 1 && places.is_contiguous();
+  }
   /// Whether the result is the first operand with changes. In a plan, so is a region's last carry.
   bool has_base() const {
     return op == Op::kUpdate || op == Op::kScatter || (op == Op::kProduct && product.accumulate) ||

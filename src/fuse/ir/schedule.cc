@@ -6,8 +6,8 @@
 // inlined views aside.
 //
 // That leaves results as early as they can be, and a product in the middle of a step then cuts the
-// neurons' work in two. So a CPU also tries everything as late as it can be, and takes the order
-// that moves fewer bytes.
+// neurons' work in two. So a CPU also tries to put off all that no product waits for, and takes the
+// order that moves fewer bytes.
 #include <algorithm>
 #include <map>
 #include <numeric>

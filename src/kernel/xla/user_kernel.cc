@@ -41,8 +41,8 @@ uint64_t encode(const Kernel& kernel, size_t index, const XLA_FFI_Scalar& scalar
   const DType type = dtype_of(scalar.dtype);
   const jit::Parameter& attribute = kernel.attributes()[index];
   if (!is_real(type)) kernel.reject({"needs a real number for '", attribute.name, "'."});
-  const bool is_half = attribute.type == DType::kFloat16 || attribute.type == DType::kBFloat16;
-  if (attribute.type == type || (is_half && type == DType::kUInt16)) {
+  if (attribute.type == type ||
+      (type == DType::kUInt16 && attribute.type && is_half(*attribute.type))) {
     uint64_t word = 0;
     std::memcpy(&word, scalar.value, size_of(type));
     return word;

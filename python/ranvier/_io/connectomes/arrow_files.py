@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from ranvier._io.connectomes import columns, edges, numbers, rows
 from ranvier._io.connectomes.job import Connectome, Job, check_size
-from ranvier._io.errors import PathLike, Refusal, shown
-from ranvier._io.npz import as_damage
+from ranvier._io.errors import PathLike, Refusal, as_damage, shown
 
 _BATCH_ROWS = 1 << 21
 

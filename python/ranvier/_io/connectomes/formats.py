@@ -7,8 +7,7 @@ from typing import IO, Any
 
 from ranvier._io.connectomes import arrow_files, scipy_npz, sonata, text, workbook
 from ranvier._io.connectomes.job import Connectome, Job
-from ranvier._io.errors import PathLike, Refusal, naming
-from ranvier._io.npz import as_damage
+from ranvier._io.errors import PathLike, Refusal, as_damage, naming
 from ranvier._runtime.progress import bar
 
 _UNREAD = {

@@ -8,8 +8,8 @@ import scipy.sparse
 
 from ranvier._io.connectomes import numbers
 from ranvier._io.connectomes.job import Connectome, Job, check_size
-from ranvier._io.errors import Refusal
-from ranvier._io.npz import Npz, as_damage
+from ranvier._io.errors import Refusal, as_damage
+from ranvier._io.npz import Npz
 from ranvier._product import structure
 
 _INDEX_ARRAYS = ("indices", "indptr", "row", "col", "coords", "offsets")

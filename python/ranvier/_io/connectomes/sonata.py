@@ -9,9 +9,8 @@ import pyarrow as pa
 from ranvier._io.connectomes import columns, edges, numbers, table_form
 from ranvier._io.connectomes.blocks import blocks
 from ranvier._io.connectomes.job import Connectome, Job, check_size
-from ranvier._io.errors import PathLike, Refusal, naming, shown
+from ranvier._io.errors import PathLike, Refusal, as_damage, naming, shown
 from ranvier._io.hdf5 import CheckedFile
-from ranvier._io.npz import as_damage
 from ranvier._runtime.packages import require
 
 _IDS = 2**40  # A neuron's number is its node id, plus this for each population before its own.

@@ -11,8 +11,7 @@ from typing import IO, Any
 from ranvier._io.connectomes import columns, text
 from ranvier._io.connectomes.blocks import BREAK
 from ranvier._io.connectomes.job import Connectome, Job
-from ranvier._io.errors import Refusal, shown
-from ranvier._io.npz import as_damage
+from ranvier._io.errors import Refusal, as_damage, shown
 from ranvier._runtime.packages import require
 
 MAX_CELLS = 50_000_000
