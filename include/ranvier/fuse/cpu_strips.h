@@ -158,7 +158,7 @@ class WideStrip {
   using Lane = int32_t;
   static constexpr bool kHasMasks = kLanes == 8;
 
-  /// The lanes must fit the type.
+  /// The lanes must fit the type. With `kHasMasks`, those of bools must be 0 or -1.
   template <class T>
   static void store(T* narrow, const Lane* lanes) {
     Ints wide;

@@ -356,7 +356,7 @@ void Run::run_regions(Task& task) const {
 }
 
 /// Visits that keep only one thread busy run while another fills the next tallies, unless that
-/// would take longer. Returns the first stage that it has not run.
+/// would take longer. Each is judged by its last run. Returns the first stage that is still to run.
 size_t Run::run_visits(size_t first, int64_t turn) {
   const Sweep* const sweep = tasks_[first].countable;
   const bool has_helper = sweep != nullptr && counted_ == nullptr && threads_.team() != nullptr;

@@ -16,7 +16,8 @@ struct Stretch {
 };
 
 /// Counts the events of a product that the plan tallies, into `product.result`. Each thread of the
-/// pass that reads the tally first counts for the targets that it will read.
+/// pass that reads the tally first counts for the targets that it will read, unless one has counted
+/// for all.
 class TallyPush {
  public:
   /// The counts are read in `readers` shares.

@@ -1,5 +1,6 @@
-// The thresholds of fused loops on the CPU. None of these changes a result. Timings are of the COBA
-// network on two cores of an AMD EPYC (Zen 4). Rows such as T1 are those of docs/benchmarks.md.
+// The thresholds of fused loops on the CPU. None of these changes a result, but for the sign of a
+// zero. Timings are of the COBA network on two cores of an AMD EPYC (Zen 4). Rows such as T1 are
+// those of docs/benchmarks.md.
 #pragma once
 
 #include <unistd.h>

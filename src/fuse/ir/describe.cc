@@ -65,6 +65,7 @@ void describe_stage(std::ostream& out, const Plan& plan, const Stage& stage) {
   }
   out << kKinds[static_cast<int>(stage.kind)] << stage.size << ": operations "
       << stage.values.size() << ", arrays read " << read.size() << ", written " << written;
+  if (stage.changes == Stage::Changes::kAtSums) out << ", adding a push in place";
   if (const int copies = count_copies(plan, stage); copies > 0)
     out << ", copied before an update " << copies;
 }

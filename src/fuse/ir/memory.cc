@@ -135,7 +135,7 @@ class Allocator {
       return value.dtype == DType::kFloat32 && m.entries < cuda::detail::kFaultyTally &&
              is_constant(Field::kWeights) && std::ranges::none_of(values_, reads_it);
     }
-    // A CPU counts just before the pass that reads the counts, so the structure must be constant.
+    // A CPU may count as late as the pass that reads the counts, so the structure must be constant.
     const bool is_compressed = m.format == Format::kCompressed && m.indptr.dtype == DType::kInt32 &&
                                is_constant(Field::kIndptr);
     const bool has_options = value.operands.size() > (is_compressed ? 4 : 3);

@@ -113,7 +113,7 @@ Edges find_edges(const std::vector<Value>& values) {
   return edges;
 }
 
-/// For each value, the reduction, scatter or product whose stage it belongs to, or kShared.
+/// For each value, the one whose stage it belongs to; or kShared, if it goes into any pass.
 /// A small scatter may run once for each block of a sweep, and so takes none.
 std::vector<int> find_owners(const Plan& plan, const Edges& edges) {
   const std::vector<Value>& values = plan.values;
@@ -209,7 +209,7 @@ std::vector<int> find_levels(const Plan& plan, const Edges& edges, const std::ve
       if (is_heavy && values[id].op != Op::kCheck) tail = std::max(tail, levels[id] + 1);
     }
     sink(true);
-    // What no product or reduction waits for starts together, after the last of those.
+    // What only passes wait for starts together, after the last of the other stages.
     for (int& level : levels) level = std::min(level, tail);
     for (int id = 0; id < count; ++id) delay_users(id);
   }

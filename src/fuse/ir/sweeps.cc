@@ -105,8 +105,8 @@ class Joiner {
     return stages_[k].kind == Stage::Kind::kPass && facts_[k].extent >= kLeastSwept;
   }
 
-  /// A stage that touches nothing of the sweep joins only one of its own size. One that follows a
-  /// scatter may lie after a product for that reason alone.
+  /// A stage that touches nothing of the sweep joins only one of its own size. One that waits for a
+  /// scatter of the sweep joins even if it is not due: the scatter may have put it after a product.
   std::optional<int64_t> position_in(const std::map<size_t, int64_t>& members, size_t k) const {
     const auto is_scatter_here = [&](const Wait& wait) {
       return members.contains(wait.stage) && stages_[wait.stage].kind == Stage::Kind::kScatter;

@@ -116,21 +116,27 @@ def test_a_quiet_network_takes_two_sweeps_however_it_is_written(held, drive, n=7
     assert ours[0][2].sum() > 10_000
 
 
-@pytest.mark.parametrize("places", [slice(0, 70_000), slice(7, 70_007), slice(0, None, 2)])
-def test_sums_are_added_to_a_row_where_the_push_has_reached(places, n=70_000):
+@pytest.mark.parametrize("moves", [False, True])
+def test_sums_are_added_to_a_row_where_the_push_has_reached(moves, n=70_003):
     random = np.random.default_rng(0)
     targets = random.integers(n, size=(500, 9), dtype=np.int32)
     targets[0, :2] = 0, n - 1
     weights = jnp.float32(random.integers(-3, 4, targets.shape))
     matrix = rv.FixedNumPerPre((weights, targets), shape=(500, n))
 
-    def step(sums, spikes):
-        after = sums.at[places].set(sums[places] + rv.BinaryArray(spikes) @ matrix)
-        return after, after[::97]
+    def step(sums, x):
+        spikes, start = x
+        pushed = rv.BinaryArray(spikes) @ matrix
+        if moves:
+            row = lax.dynamic_slice(sums, [start], [n], allow_negative_indices=False) + pushed
+            return lax.dynamic_update_slice(sums, row, [start], allow_negative_indices=False), None
+        return sums.at[7 : n + 7].add(pushed), None
 
     spikes = random.random((8, 500)) < np.array([0.01, 0, 1, 0.02, 0, 0.5, 0.1, 0.1])[:, None]
     spikes[3, 0], sums = True, jnp.float32(random.integers(9, size=2 * n))
-    assert_same(fused_scan(step, sums, spikes), lax.scan(step, sums, spikes))
+    xs = spikes, np.arange(8, dtype=np.int32) * 11_111
+    assert "adding a push in place" in rv.explain(step, sums, xs)
+    assert_same(fused_scan(step, sums, xs), lax.scan(step, sums, xs))
 
 
 def plastic_step(static_targets, plastic_targets, n):

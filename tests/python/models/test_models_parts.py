@@ -78,6 +78,12 @@ def test_closed_forms():
     assert set(np.diff(spikes)) == {math.ceil(4 * math.log(2) / DT) + 10}
 
 
+def test_a_long_time_constant_is_kept_in_float32():
+    part = models.LeakyReadout(0.01, 100)
+    last, _ = jax.lax.scan(lambda v, _: part.step(v), part.init(1) + 1, length=10_000)
+    np.testing.assert_allclose(last, math.exp(-1), 1e-5)
+
+
 def test_an_exact_translation_of_a_reset_that_comes_a_step_later():
     beta, v, fired, expected = 0.9, 0, 0, []
     for x in NOISE.astype(float):
