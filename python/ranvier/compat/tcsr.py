@@ -66,7 +66,7 @@ def _forward(name: str, *, rewrap: bool = False) -> Callable[..., Any]:
 
 @public_pytree
 class TCSR(DataRepresentation):
-    """A CSR matrix whose event products are event-driven from either side.
+    """A CSR matrix whose products with spikes are event-driven from either side.
 
     `data`, `indices` and `indptr` are in row order, also after `T`.
 

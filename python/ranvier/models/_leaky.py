@@ -13,6 +13,7 @@ from ranvier.models._spiking import Spiking
 
 def _leak(v: jax.Array, share: Any, target: Any, jump: Any) -> jax.Array:
     """`v` after it has gone a share of the way to `target`, and jumped."""
+    v = jnp.asarray(v)
     # Rounding 1 - share would change a long time constant.
     return plus(v - share * v if is_zero(target) else v + share * (target - v), jump)
 

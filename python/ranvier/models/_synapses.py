@@ -52,7 +52,8 @@ class Exponential(_Filter):
 
     def step(self, g: jax.Array, arriving: Any = 0, v: Any = None) -> tuple[jax.Array, jax.Array]:
         """The next `g`, and the current into neurons at the voltages `v`."""
-        g = plus(g * self._decay(self._checked().tau), self._given("arriving", arriving))
+        g = jnp.asarray(g) * self._decay(self._checked().tau)
+        g = plus(g, self._given("arriving", arriving))
         return g, self.current(g, v)
 
 

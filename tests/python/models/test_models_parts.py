@@ -84,6 +84,12 @@ def test_a_long_time_constant_is_kept_in_float32():
     np.testing.assert_allclose(last, math.exp(-1), 1e-5)
 
 
+@pytest.mark.parametrize("part", [models.LeakyReadout(DT, 5), models.Exponential(DT, 5)])
+def test_a_numpy_state_without_input_gives_a_jax_array(part):
+    state, _ = part.step(np.ones(3))
+    assert isinstance(state, jax.Array) and state.dtype == np.float32
+
+
 def test_an_exact_translation_of_a_reset_that_comes_a_step_later():
     beta, v, fired, expected = 0.9, 0, 0, []
     for x in NOISE.astype(float):

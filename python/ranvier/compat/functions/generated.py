@@ -48,7 +48,8 @@ _KEYWORDS = "*, shape, transpose=False, corder=True, backend=None"
 _DOCUMENTATION = """{summary}
 
 Entries are present with probability `prob`, and {law}.
-M has `shape`, or its reverse if `transpose`. With `corder=False`, event products are event-driven.
+M has `shape`, or its reverse if `transpose`.
+With `corder=False`, products with spikes are event-driven.
 Flipping both `transpose` and `corder` transposes M; flipping one gives another matrix.
 A `seed` of None draws one when the call is traced. See also `JITCMatrix`.
 """

@@ -6,7 +6,7 @@ In every function, `shape` is that of the matrix W, (m, n), and W is never trans
     transpose=True     W^T x    (m,) -> (n,)      `*mm`: (m, batch) -> (n, batch)
 
 `binary_*` functions read their operand as events: any value but zero counts as 1. With
-`weighted=True` they use its values, and skip its zeros. Event products are event-driven when
+`weighted=True` they use its values, and skip its zeros. The cost follows the spikes when
 `transpose` is True. There is one weight per entry, or one for all. `backend="jax_raw"` runs plain
 JAX. `workspace` and `max_row_nnz` are accepted, and never needed.
 """
